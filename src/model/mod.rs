@@ -6,7 +6,7 @@ mod network;
 use std::path::Path;
 
 pub use error::ModelError;
-pub(crate) use network::{Blueprint, Network, NetworkOptions, NetworkInput, Probes};
+pub(crate) use network::{Blueprint, Network, NetworkInput, NetworkOptions, Probes};
 
 use crate::{Matrix, gate::Calibration};
 

@@ -1,1 +1,28 @@
-fn main(){}
+//! The project's automation, run as `cargo xtask`: one file for each task.
+
+use std::{path::Path, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// Benchmarks, evaluation, tests on a device and packaging for automap-gate.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+struct Arguments {
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {}
+
+fn main() -> ExitCode {
+    let result: anyhow::Result<()> = match Arguments::parse().task {};
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// The root of the checkout.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}

@@ -1,0 +1,6 @@
+//! Readouts, coils and 3D volumes to slices.
+
+mod error;
+pub mod limits;
+
+pub use error::ScanError;
