@@ -1,0 +1,70 @@
+//! The names of acquisition faults.
+
+use serde::{Serialize, Serializer};
+
+/// A fault of the acquisition. Neither path cures it, so it does not choose the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flag {
+    /// A sample of k-space far above those around it, which stripes the whole image.
+    Spike,
+    /// Empty or nearly empty lines between measured ones.
+    LostLines,
+    /// A row or column of the image that is far noisier than the others, from end to end.
+    Interference,
+}
+
+impl Flag {
+    /// Every flag, in the order of [`Flags::bits`].
+    pub const ALL: [Self; 3] = [Self::Spike, Self::LostLines, Self::Interference];
+
+    /// The name used in reports.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Spike => "spike",
+            Self::LostLines => "lost_lines",
+            Self::Interference => "interference",
+        }
+    }
+}
+
+/// The faults found in one slice. It serializes as a list of names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Flags(u32);
+
+impl Flags {
+    /// Whether this fault was found.
+    pub const fn contains(self, flag: Flag) -> bool {
+        self.0 & (1 << flag as u32) != 0
+    }
+
+    /// Whether no fault was found.
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The faults found.
+    pub fn iter(self) -> impl Iterator<Item = Flag> {
+        Flag::ALL.into_iter().filter(move |&flag| self.contains(flag))
+    }
+
+    /// One bit for each of [`Flag::ALL`], lowest first.
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
+    pub(crate) fn set(&mut self, flag: Flag, found: bool) {
+        self.0 |= u32::from(found) << flag as u32;
+    }
+}
+
+impl std::ops::BitOrAssign for Flags {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl Serialize for Flags {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter().map(Flag::name))
+    }
+}
