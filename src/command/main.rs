@@ -1,8 +1,13 @@
 //! The `automap-gate` command: one file for each subcommand.
 
+mod options;
+mod recon;
+mod serve;
+
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Gated AUTOMAP reconstruction for low-field MRI.
 #[derive(Parser)]
@@ -13,7 +18,12 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Reconstructs a file of k-space, gating each slice
+    Recon(recon::Arguments),
+    /// Reconstructs scans that arrive as an MRD v1 (ISMRMRD) stream
+    Serve(serve::Arguments),
+}
 
 const STATUSES: &str = "Exit status: 0 done (slices may be referred or flagged), 1 refused, 2 wrong usage, \
                         3 done except for slices that could not be reconstructed.";
@@ -28,10 +38,20 @@ fn main() -> ExitCode {
         .filter_module("automap_gate", log::LevelFilter::Info)
         .format(|out, record| writeln!(out, "{}: {}", record.level().as_str().to_lowercase(), one_line(record.args())))
         .init();
-    let result: anyhow::Result<()> = match Arguments::parse().command {};
+    let result = match Arguments::parse().command {
+        Command::Recon(arguments) => recon::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
+    };
     let Err(error) = result else { return ExitCode::SUCCESS };
     log::error!("{error:#}");
     ExitCode::from(if error.is::<LostSlices>() { 3 } else { 1 })
+}
+
+/// A bar for this many slices. It shows only on a terminal, and clears itself.
+fn progress(slices: usize) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {pos}/{len} slices, {eta} left").expect("the template is valid");
+    ProgressBar::new(slices as u64).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 /// Text from a file must not start a line of its own in a log, nor steer a terminal.

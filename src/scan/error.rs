@@ -1,5 +1,7 @@
 //! Why a scan could not be reconstructed.
 
+use crate::LoadError;
+
 /// Why a scan could not be reconstructed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -20,4 +22,7 @@ pub enum ScanError {
     /// The scan contradicts itself or the settings.
     #[error("{0}")]
     Inconsistent(String),
+    /// No engine could be loaded for the scan's matrix.
+    #[error(transparent)]
+    Load(#[from] LoadError),
 }

@@ -1,0 +1,73 @@
+//! The options that `recon` and `serve` share.
+
+use std::path::PathBuf;
+
+use automap_gate::{
+    InstructionSet, Model, Path, Settings,
+    scan::{Reconstructor, ScanSettings},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineOptions {
+    /// An imported model [default: the built-in one]
+    #[arg(long, value_name = "FILE")]
+    pub model: Option<PathBuf>,
+    /// Overrides the gate's decision; the scores are still reported
+    #[arg(long, value_name = "network|ifft")]
+    force: Option<Path>,
+    /// Replaces the model's limit on the Lipschitz value
+    #[arg(long, value_name = "T")]
+    threshold: Option<f64>,
+    /// Random perturbations of each slice [default: the model's]
+    #[arg(long, value_name = "K")]
+    probes: Option<usize>,
+    /// A probe's deviation over that of the network's input [default: the model's]
+    #[arg(long, value_name = "F")]
+    probe_size: Option<f32>,
+    /// The noise deviation of each part of a sample [default: from noise readouts, or else from each slice]
+    #[arg(long, value_name = "S")]
+    noise_sd: Option<f32>,
+    /// Threads that share the work on a slice
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
+    /// The fastest kernels to use: scalar, avx2, avx512-vnni, neon or neon-dot [default: the best available]
+    #[arg(long, value_name = "SET")]
+    instruction_set: Option<InstructionSet>,
+    /// Refuses to load an engine that needs more than this
+    #[arg(long, value_name = "BYTES")]
+    memory_budget: Option<usize>,
+    /// Lets stock tract, which allocates on every slice, run nodes that have no operator here
+    #[arg(long)]
+    allow_allocation: bool,
+    /// The receiver channels to use, counted from 0 [default: all]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = "Scan")]
+    channels: Vec<usize>,
+    /// The console's images are the forward FFT of its k-space (negative exponent), as with MRI4ALL and OCRA
+    #[arg(long, help_heading = "Scan")]
+    forward_fft: bool,
+}
+
+impl EngineOptions {
+    pub fn reconstructor(&self, uncertainty: bool) -> anyhow::Result<Reconstructor> {
+        let model = self.model.as_ref().map_or_else(Model::embedded, Model::open)?;
+        let Self { probes, probe_size, threshold, force, noise_sd, threads, .. } = *self;
+        let Self { instruction_set, memory_budget, allow_allocation, forward_fft, .. } = *self;
+        let settings = Settings {
+            probes,
+            probe_size,
+            threshold,
+            force,
+            noise_sd,
+            threads,
+            instruction_set,
+            memory_budget,
+            allow_allocation,
+        };
+        Ok(Reconstructor::new(
+            model,
+            settings,
+            ScanSettings { channels: self.channels.clone(), forward_fft, uncertainty },
+        ))
+    }
+}

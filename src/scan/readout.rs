@@ -1,0 +1,126 @@
+//! One readout: where its samples belong, and what a noise readout says.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::ScanError;
+use crate::Complex32;
+
+/// The counters that tell one slice or slab from another. They order by their fields, from the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Counters {
+    /// Which of the scan's encodings applies.
+    pub encoding: u16,
+    /// The time frame.
+    pub repetition: u16,
+    /// The cardiac phase.
+    pub phase: u16,
+    /// The preparation.
+    pub set: u16,
+    /// The echo.
+    pub echo: u16,
+    /// The 2D slice or 3D slab.
+    pub slice: u16,
+}
+
+/// One line of k-space, or of noise, on all channels.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Readout<'a> {
+    /// All samples of the first channel, then of the second, and so on, in the order of acquisition.
+    pub samples: &'a [Complex32],
+    /// The number of channels.
+    pub channels: usize,
+    /// Samples to drop at the start and at the end of each channel.
+    pub discard: [usize; 2],
+    /// The sample at the centre of k-space, counted from the first stored one.
+    pub centre: usize,
+    /// Whether the readout ran from right to left.
+    pub reversed: bool,
+    /// The time between samples, in any one unit; zero if unknown.
+    pub dwell: f32,
+    /// The slice or slab.
+    pub counters: Counters,
+    /// The phase-encode counter.
+    pub line: usize,
+    /// The partition counter of a 3D scan.
+    pub partition: usize,
+    /// Which repeat of this line it is, from zero.
+    pub average: usize,
+}
+
+impl Readout<'_> {
+    /// The indices, within a channel, of the samples that are not discarded.
+    pub(super) fn kept(&self) -> Result<Range<usize>, ScanError> {
+        let length = self.samples.len().checked_div(self.channels).unwrap_or(0);
+        let kept = self.discard[0]..length.saturating_sub(self.discard[1]);
+        if kept.is_empty() || length * self.channels != self.samples.len() {
+            return Err(ScanError::Inconsistent(format!(
+                "a readout has {} samples on {} channels, and discards {} and {} of each",
+                self.samples.len(),
+                self.channels,
+                self.discard[0],
+                self.discard[1]
+            )));
+        }
+        Ok(kept)
+    }
+
+    /// The kept samples of each channel.
+    pub(super) fn by_channel(&self, kept: Range<usize>) -> impl Iterator<Item = &[Complex32]> {
+        self.samples.chunks_exact(self.samples.len() / self.channels).map(move |channel| &channel[kept.clone()])
+    }
+
+    /// The column of the leftmost kept sample. The grid is periodic, so the rest may wrap round its right edge.
+    pub(super) fn first_column(&self, kept: &Range<usize>, columns: usize) -> Result<usize, ScanError> {
+        let half = columns / 2;
+        let fills_the_row = kept.len() == columns;
+        // The centre was never filled in, or was counted from the first kept sample.
+        if fills_the_row && (self.centre == 0 || (kept.start > 0 && self.centre == half)) {
+            return Ok(0);
+        }
+        if kept.len() <= columns && kept.contains(&self.centre) {
+            let (before, after) = (self.centre - kept.start, kept.end - 1 - self.centre);
+            if fills_the_row || before.max(after) <= half {
+                return Ok((columns + half - if self.reversed { after } else { before }) % columns);
+            }
+        }
+        Err(ScanError::Inconsistent(format!(
+            "a readout of {} samples with its centre at {} does not fit the {columns} encoded columns of the header",
+            kept.len(),
+            self.centre
+        )))
+    }
+}
+
+/// What the latest run of like noise readouts has measured.
+#[derive(Debug, Default)]
+pub(super) struct NoiseScan {
+    energy: Vec<f64>,
+    samples: usize,
+    dwell: f32,
+}
+
+impl NoiseScan {
+    /// With fewer samples than this, the engine's own estimate is the better one.
+    const FEWEST_SAMPLES: usize = 32;
+
+    pub fn add(&mut self, readout: &Readout<'_>) {
+        let Ok(kept) = readout.kept() else { return };
+        if self.energy.len() != readout.channels || self.dwell != readout.dwell {
+            *self = Self { energy: vec![0.0; readout.channels], samples: 0, dwell: readout.dwell };
+        }
+        self.samples += kept.len();
+        for (energy, samples) in self.energy.iter_mut().zip(readout.by_channel(kept)) {
+            *energy +=
+                samples.iter().map(|sample| f64::from(sample.re).powi(2) + f64::from(sample.im).powi(2)).sum::<f64>();
+        }
+    }
+
+    /// The deviation of each part of a sample of this channel, at another dwell time.
+    pub fn deviation(&self, channel: usize, dwell: f32) -> Option<f32> {
+        let bandwidth_ratio = if self.dwell > 0.0 && dwell > 0.0 { f64::from(self.dwell / dwell) } else { 1.0 };
+        let deviation = (self.energy.get(channel)? * bandwidth_ratio / (2 * self.samples) as f64).sqrt() as f32;
+        (self.samples >= Self::FEWEST_SAMPLES && deviation.is_normal()).then_some(deviation)
+    }
+}
