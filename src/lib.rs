@@ -1,5 +1,6 @@
 //! Gated AUTOMAP reconstruction for low-field MRI.
 
+pub mod calibration;
 mod engine;
 #[cfg(feature = "formats")]
 pub mod formats;

@@ -14,10 +14,11 @@ pub use settings::{MAX_THREADS, Settings, SliceOptions};
 use units::Unit;
 
 use crate::{
-    Complex32, InstructionSet, Matrix, Model, Path, Reason, Scores, Thresholds, Verdict,
+    Calibration, Complex32, InstructionSet, Matrix, Model, Path, Reason, Scores, Thresholds, Verdict,
     fourier::Fourier,
     gate,
     lanes::{self, widest},
+    probes::Response,
     screen::{Flags, Screen},
 };
 
@@ -55,7 +56,8 @@ struct Slice<'a> {
 struct LastSlice {
     unit: Unit,
     noise_sd: f32,
-    network_ran: bool,
+    /// `None` if the network did not run.
+    response: Option<Response>,
 }
 
 /// The complex images of the last slice, row by row. A value times `unit` is in the caller's units.
@@ -80,19 +82,17 @@ impl Engine {
         if !matrix.is_within_limits() {
             return Err(LoadError::Matrix(matrix));
         }
-        let (mut settings, mut thresholds) = (settings.clone(), Thresholds::default());
-        if let Some(calibration) = model.calibration() {
-            let calibrated = (calibration.probes, calibration.probe_size);
-            let used = (*settings.probes.get_or_insert(calibrated.0), *settings.probe_size.get_or_insert(calibrated.1));
-            if used != calibrated {
-                log::warn!("the model's thresholds were found with {} probes of size {}", calibrated.0, calibrated.1);
+        settings.check(model)?;
+        let mut thresholds = Thresholds::default();
+        if let Some(&Calibration { probes, probe_size, thresholds: calibrated, .. }) = model.calibration() {
+            if settings.probes_for(model) != (probes, probe_size) {
+                log::warn!("the model's thresholds were found with {probes} probes of size {probe_size}");
             }
-            thresholds = calibration.thresholds;
+            thresholds = calibrated;
         }
         thresholds.lipschitz = settings.threshold.or(thresholds.lipschitz);
-        settings.check()?;
 
-        let plan = model.fits(matrix).then(|| ScorerPlan::new(model, matrix, &settings)).transpose()?;
+        let plan = model.fits(matrix).then(|| ScorerPlan::new(model, matrix, settings)).transpose()?;
         let pixels = matrix.pixels();
         let reserved_bytes = plan.as_ref().map_or(0, ScorerPlan::reserved_bytes)
             + Fourier::reserved_bytes(matrix)
@@ -107,7 +107,7 @@ impl Engine {
         log::debug!("loaded an engine for {matrix} in {reserved_bytes} bytes");
         Ok(Self {
             matrix,
-            settings,
+            settings: settings.clone(),
             thresholds,
             reserved_bytes,
             fourier,
@@ -240,17 +240,21 @@ impl Engine {
         self.stopwatch.lap("screen");
 
         let mut thresholds = self.thresholds;
-        let (scores, objection) = if let Some(scorer) = &mut self.scorer {
+        let (scores, objection, response) = if let Some(scorer) = &mut self.scorer {
             let slice = Slice { kspace: &self.kspace, plain: &self.plain, energy: findings.energy, noise_sd, unit };
             let (scores, response) = scorer.score(&slice, &mut self.fourier, &mut self.magnitude, &mut self.stopwatch);
             thresholds.predicted_error =
                 thresholds.predicted_error.map(|share| share * response.brightness * unit.value());
-            (scores, gate::objection(&scores, &thresholds, findings.coverage))
+            (scores, gate::objection(&scores, &thresholds, findings.coverage), Some(response))
         } else {
             thresholds.predicted_error = None;
-            (Scores { noise_sd: Some(f64::from(noise_sd) * unit.value()), ..Scores::default() }, Some(Reason::Matrix))
+            (
+                Scores { noise_sd: Some(f64::from(noise_sd) * unit.value()), ..Scores::default() },
+                Some(Reason::Matrix),
+                None,
+            )
         };
-        let last = LastSlice { unit, noise_sd, network_ran: self.scorer.is_some() };
+        let last = LastSlice { unit, noise_sd, response };
         (Verdict::new(objection, force, findings.flags, scores, thresholds), last)
     }
 
@@ -269,7 +273,11 @@ impl Engine {
     }
 
     fn last_scorer(&self) -> Option<&Scorer> {
-        self.scorer.as_ref().filter(|_| self.last.is_some_and(|last| last.network_ran))
+        self.last_response().and(self.scorer.as_ref())
+    }
+
+    pub(crate) fn last_response(&self) -> Option<Response> {
+        self.last?.response
     }
 
     /// The size of the slices that this engine takes.

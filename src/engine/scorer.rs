@@ -4,7 +4,7 @@ use super::{Settings, Slice, Stopwatch, magnitudes};
 use crate::{
     Complex32, Matrix, Model, ModelError, Scores,
     fourier::Fourier,
-    gate::{self, ErrorModel},
+    gate::{self, ErrorModel, Familiar},
     model::{Blueprint, Network, NetworkInput, NetworkOptions, Probes},
     probes::{self, Passes, Response, ResponseMeter},
 };
@@ -20,8 +20,7 @@ pub(super) struct ScorerPlan<'a> {
 
 impl<'a> ScorerPlan<'a> {
     pub fn new(model: &'a Model, matrix: Matrix, settings: &Settings) -> Result<Self, ModelError> {
-        let probes = settings.probes.unwrap_or(Settings::DEFAULT_PROBES);
-        let probe_size = settings.probe_size.unwrap_or(Settings::DEFAULT_PROBE_SIZE);
+        let (probes, probe_size) = settings.probes_for(model);
         let Settings { threads, instruction_set, allow_allocation, .. } = *settings;
         let blueprint =
             Blueprint::new(model, matrix, NetworkOptions { probes, threads, instruction_set, allow_allocation })?;
@@ -34,6 +33,7 @@ impl<'a> ScorerPlan<'a> {
             + ResponseMeter::reserved_bytes(self.matrix, self.probes)
             + self.matrix.pixels() * size_of::<Complex32>()
             + masking
+            + self.model.calibration().map_or(0, |calibration| calibration.familiar.reserved_bytes())
     }
 
     pub fn build(self, fourier: &mut Fourier) -> Result<Scorer, ModelError> {
@@ -48,7 +48,9 @@ impl<'a> ScorerPlan<'a> {
             amplitude_per_norm: self.probe_size / ((2 * samples) as f32).sqrt(),
             masking: model.mask().map(|mask| Masking { mask: mask.to_vec(), kspace: blank(), image: blank() }),
             meter: ResponseMeter::new(self.matrix, model.is_complex(), images),
-            error_model: model.calibration().map_or_else(ErrorModel::default, |calibration| calibration.error_model),
+            error_model: ErrorModel::of(model),
+            familiar: model.calibration().map(|calibration| calibration.familiar.clone()),
+            matrix: self.matrix,
             image: blank(),
             probe_amplitude: 0.0,
         })
@@ -63,6 +65,8 @@ pub(super) struct Scorer {
     masking: Option<Masking>,
     meter: ResponseMeter,
     error_model: ErrorModel,
+    familiar: Option<Familiar>,
+    matrix: Matrix,
     /// The network's image of the last slice.
     pub image: Vec<Complex32>,
     probe_amplitude: f32,
@@ -101,16 +105,19 @@ impl Scorer {
         let response = self.meter.measure(&Passes { measured, clean, perturbed, probe_amplitude, noise_sd }, magnitude);
         stopwatch.lap("scores");
 
-        let noise_sd = f64::from(noise_sd) * unit;
+        let shape = || gate::features(magnitude, self.matrix, response.brightness as f32);
+        let ood_score = self.familiar.as_ref().map(|familiar| familiar.score(&shape()));
+        stopwatch.lap("ood_score");
+
         let scores = Scores {
             lipschitz: Some(response.lipschitz),
             variance: response.variance.map(|variance| variance * unit * unit),
-            predicted_error: Some(self.error_model.predict(&response) * noise_sd),
+            predicted_error: Some(self.error_model.predict(&response) * unit),
             // The data say nothing about the error in the samples that were left out.
             error_ratio: self.masking.is_none().then(|| gate::error_ratio(&response)),
             disagreement: Some(response.disagreement),
-            ood_score: None,
-            noise_sd: Some(noise_sd),
+            ood_score,
+            noise_sd: Some(response.noise_sd * unit),
         };
         (scores, response)
     }

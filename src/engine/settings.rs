@@ -1,7 +1,7 @@
 //! What the caller chooses, at load and per slice.
 
 use super::LoadError;
-use crate::{InstructionSet, MAX_PROBES, Path};
+use crate::{InstructionSet, MAX_PROBES, Model, Path};
 
 /// The most threads that one engine can use.
 pub const MAX_THREADS: usize = 64;
@@ -52,12 +52,23 @@ impl Settings {
     /// The size of a probe for a model that has not been calibrated.
     pub const DEFAULT_PROBE_SIZE: f32 = 0.05;
 
-    pub(super) fn check(&self) -> Result<(), LoadError> {
+    /// The number and the size of the probes.
+    pub(crate) fn probes_for(&self, model: &Model) -> (usize, f32) {
+        let calibration = model.calibration();
+        (
+            self.probes.unwrap_or(calibration.map_or(Self::DEFAULT_PROBES, |calibration| calibration.probes)),
+            self.probe_size
+                .unwrap_or(calibration.map_or(Self::DEFAULT_PROBE_SIZE, |calibration| calibration.probe_size)),
+        )
+    }
+
+    pub(super) fn check(&self, model: &Model) -> Result<(), LoadError> {
+        let (probes, probe_size) = self.probes_for(model);
         let require =
             |holds: bool, name, allowed| if holds { Ok(()) } else { Err(LoadError::Setting { name, allowed }) };
         const _: () = assert!(MAX_PROBES == 16 && MAX_THREADS == 64, "the messages below name these limits");
-        require(self.probes.is_none_or(|count| (1..=MAX_PROBES).contains(&count)), "number of probes", "from 1 to 16")?;
-        require(self.probe_size.is_none_or(|size| (1e-4..=1.0).contains(&size)), "probe size", "from 0.0001 to 1")?;
+        require((1..=MAX_PROBES).contains(&probes), "number of probes", "from 1 to 16")?;
+        require((1e-4..=1.0).contains(&probe_size), "probe size", "from 0.0001 to 1")?;
         require(self.threshold.is_none_or(|threshold| threshold >= 0.0), "threshold", "zero or more")?;
         require(self.noise_sd.is_none_or(is_noise_level), "noise level", "finite, and zero or more")?;
         require((1..=MAX_THREADS).contains(&self.threads), "number of threads", "from 1 to 64")

@@ -1,10 +1,16 @@
 //! Scores and thresholds to a verdict.
 
 mod error_model;
+mod familiar;
+mod shape;
 mod verdict;
 
+use std::fmt;
+
 pub(crate) use error_model::{ErrorModel, error_ratio};
+pub(crate) use familiar::Familiar;
 use serde::{Deserialize, Serialize};
+pub(crate) use shape::{FEATURES, features};
 pub use verdict::{Path, Reason, Scores, Thresholds, Verdict};
 
 use crate::screen::{Coverage, Flags};
@@ -21,6 +27,28 @@ pub struct Calibration {
     /// How they were found, in words.
     pub method: String,
     pub(crate) error_model: ErrorModel,
+    pub(crate) familiar: Familiar,
+}
+
+impl fmt::Display for Calibration {
+    /// The probes, one line for each threshold, and the method.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(formatter, "{} probes of size {}", self.probes, self.probe_size)?;
+        let Thresholds { lipschitz, predicted_error, error_ratio, disagreement, ood_score } = self.thresholds;
+        let limits = [
+            ("lipschitz", lipschitz, ""),
+            ("error_ratio", error_ratio, ""),
+            ("disagreement", disagreement, ""),
+            ("ood_score", ood_score, ""),
+            ("predicted_error", predicted_error, " of the image's 99th percentile"),
+        ];
+        for (name, limit, unit) in limits {
+            if let Some(limit) = limit {
+                writeln!(formatter, "{name} at most {limit:.4}{unit}")?;
+            }
+        }
+        write!(formatter, "{}", self.method.escape_debug())
+    }
 }
 
 /// Why a slice on which the network ran must be referred, if it must.

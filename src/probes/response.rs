@@ -12,7 +12,7 @@ use crate::{
 /// Pixels worked on at a time, so that the partial results stay in the first-level cache.
 const TILE: usize = 256;
 /// Anatomy is where the network's image exceeds this share of its brightness.
-const ANATOMY: f32 = 0.1;
+pub(crate) const ANATOMY: f32 = 0.1;
 /// The side of the squares in which the image is compared with the data.
 const BLOCK: usize = 8;
 
@@ -34,6 +34,8 @@ pub(crate) struct Response {
     pub variance: Option<f64>,
     /// The 99th percentile of the network's image, in working units.
     pub brightness: f64,
+    /// In working units.
+    pub noise_sd: f64,
     /// The root mean square of data minus image in the worst block, in noise deviations.
     pub disagreement: f64,
     /// Inside the anatomy: the mean square of data minus image, in noise variances.
@@ -106,6 +108,7 @@ impl ResponseMeter {
             lipschitz: ratios.sum::<f64>() / (probes * amplitude),
             variance: (probes > 1.0).then(|| scatter.abs() / (probes - 1.0) / magnitude.len() as f64),
             brightness: brightness.into(),
+            noise_sd: passes.noise_sd.into(),
             disagreement: (f64::from(worst_block) / noise_variance).sqrt(),
             residual: totals.squared_residual / (totals.anatomy * noise_variance),
             divergence: totals.response_by_probe / (totals.squared_probe * amplitude),
