@@ -1,5 +1,6 @@
 //! The `automap-gate` command: one file for each subcommand.
 
+mod calibrate;
 mod options;
 mod recon;
 mod serve;
@@ -23,6 +24,8 @@ enum Command {
     Recon(recon::Arguments),
     /// Reconstructs scans that arrive as an MRD v1 (ISMRMRD) stream
     Serve(serve::Arguments),
+    /// Sets a model's thresholds from a site's own scans
+    Calibrate(calibrate::Arguments),
 }
 
 const STATUSES: &str = "Exit status: 0 done (slices may be referred or flagged), 1 refused, 2 wrong usage, \
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Recon(arguments) => recon::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Calibrate(arguments) => calibrate::run(arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     log::error!("{error:#}");

@@ -225,6 +225,7 @@ impl Engine {
                 map.iter_mut().zip(scorer.pixel_gains()).for_each(|(deviation, gain)| *deviation *= gain);
             }
             last.unit.restore(map);
+            map.iter_mut().for_each(|deviation| *deviation = deviation.min(f32::MAX));
         }
         self.last = Some(last);
         self.stopwatch.lap("gate and image");

@@ -1,0 +1,106 @@
+//! `automap-gate calibrate`, as a site would run it.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use automap_gate::{
+    Complex32, Engine, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error, formats::npy,
+};
+use ndarray::Array3;
+use tempfile::TempDir;
+
+use crate::phantom;
+
+const MATRIX: Matrix = Matrix::new(36, 32);
+const SLICES: u64 = 2;
+
+/// The truth and the scan of one slice, with noise from 0.04 to 0.2.
+fn slice(number: u64) -> (Vec<f32>, Vec<Complex32>) {
+    let truth = phantom::head(MATRIX, number);
+    let kspace = phantom::scan(MATRIX, &truth, 0.04 + 0.16 * (number as f32 * 0.618).fract(), number);
+    (truth, kspace)
+}
+
+fn site(subjects: u64, with_references: bool) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for subject in 0..subjects {
+        let (truth, kspace): (Vec<_>, Vec<_>) = (0..SLICES).map(|index| slice(SLICES * subject + index)).unzip();
+        let shape = (SLICES as usize, MATRIX.rows, MATRIX.columns);
+        let file = |ending| File::create(folder.path().join(format!("subject {subject:02}.{ending}"))).unwrap();
+        npy::write(&mut file("npy"), Array3::from_shape_vec(shape, kspace.concat()).unwrap().view()).unwrap();
+        if with_references {
+            npy::write(&mut file("truth.npy"), Array3::from_shape_vec(shape, truth.concat()).unwrap().view()).unwrap();
+        }
+    }
+    folder
+}
+
+fn calibrate(folder: &Path, options: &[&str]) -> (Output, PathBuf) {
+    let mut scans: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    scans.sort();
+    let model = folder.join("site.onnx");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_automap-gate"));
+    command.current_dir(folder).arg("calibrate").args(scans).args(options).arg("--output").arg(&model);
+    (command.output().unwrap(), model)
+}
+
+/// The table printed, and the verdict and error of each of these slices under the new thresholds.
+fn calibrated(folder: &Path, options: &[&str], slices: std::ops::Range<u64>) -> (String, Vec<(Verdict, f64)>) {
+    let (output, model) = calibrate(folder, options);
+    assert!(output.status.success(), "{output:?}");
+    let mut engine = Engine::load(&Model::open(model).unwrap(), MATRIX, &Settings::default()).unwrap();
+    let judge = |(truth, kspace): (Vec<_>, Vec<_>)| {
+        let mut image = vec![0.0; MATRIX.pixels()];
+        (engine.reconstruct(&kspace, &mut image).unwrap(), relative_error(&image, &truth).unwrap())
+    };
+    (String::from_utf8(output.stdout).unwrap(), slices.map(slice).map(judge).collect())
+}
+
+#[track_caller]
+fn assert_refused(folder: &Path, options: &[&str], message: &str) {
+    let (output, model) = calibrate(folder, options);
+    assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{output:?}");
+    assert_eq!((output.status.code(), model.exists()), (Some(1), false));
+}
+
+#[test]
+fn without_references_the_chosen_share_is_referred() {
+    let (text, results) = calibrated(site(10, false).path(), &["--refer", "0.3", "--probes", "2"], 0..20);
+    assert_eq!(results.iter().filter(|(verdict, _)| verdict.reason == Some(Reason::Lipschitz)).count(), 6);
+    assert!(text.contains("30.0%") && text.contains("20 slices of 10 subjects") && text.contains("2 probes"), "{text}");
+}
+
+#[test]
+fn with_references_new_subjects_keep_the_guarantee() {
+    let options = ["--risk", "0.2", "--confidence", "0.9", "--max-error", "0.055", "--refer", "0"];
+    let (text, results) = calibrated(site(40, true).path(), &options, 1000..1100);
+    assert!(text.contains("with 90% confidence, at most 20% of accepted slices"), "{text}");
+    let accepted: Vec<_> = results.iter().filter(|(verdict, _)| verdict.reason.is_none()).collect();
+    assert!(accepted.len() >= 25 && 5 * accepted.iter().filter(|(_, error)| *error > 0.055).count() <= accepted.len());
+    assert!(results.iter().any(|(verdict, _)| verdict.reason == Some(Reason::PredictedError)));
+}
+
+#[test]
+fn a_fit_makes_predicted_error_true_on_new_subjects() {
+    let (_, results) = calibrated(site(15, true).path(), &["--fit", "--max-error", "1"], 1000..1030);
+    let accepted = results.iter().filter(|(verdict, _)| verdict.reason.is_none());
+    let ratios: Vec<_> = accepted.map(|(verdict, error)| verdict.scores.predicted_error.unwrap() / error).collect();
+    assert!((ratios.iter().sum::<f64>() / ratios.len() as f64 - 1.0).abs() < 0.08, "{ratios:?}");
+}
+
+#[test]
+fn what_cannot_be_calibrated_is_refused_with_the_cause() {
+    let folder = site(3, true);
+    assert_refused(folder.path(), &["--risk", "0.05"], "at least 59 subjects");
+    assert_refused(folder.path(), &[], "at least 8 usable slices");
+    assert_refused(folder.path(), &["--refer", "20"], "share to refer");
+    assert_refused(folder.path(), &["./subject 00.npy"], "given twice");
+    assert_refused(
+        folder.path(),
+        &["--model", concat!(env!("CARGO_MANIFEST_DIR"), "/models/automap-32.onnx")],
+        "36x32",
+    );
+}

@@ -1,0 +1,8 @@
+//! Thresholds from scans: the statistics, and the `calibrate` command.
+
+#[cfg(feature = "command")]
+mod command;
+mod guarantee;
+#[cfg(feature = "command")]
+#[path = "../engine/phantom.rs"]
+mod phantom;

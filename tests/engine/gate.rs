@@ -1,0 +1,159 @@
+//! Each reason for a referral, and what the scores mean.
+
+use automap_gate::{
+    Complex32, Engine, Matrix, Path, Reason, Scores, Settings, SliceOptions, Thresholds, calibration::relative_error,
+};
+
+use crate::{
+    NOISE, SMALL, assert_near, default_model, distance, forced, head_scan, inverse_by_definition, load, magnitude,
+    model_with, phantom, phantom_model, run,
+};
+
+#[test]
+fn every_threshold_is_hard() {
+    let kspace = head_scan(SMALL, NOISE);
+    let plain = magnitude(&inverse_by_definition(SMALL, &kspace));
+    let open = Thresholds { lipschitz: Some(f64::MAX), ..Thresholds::default() };
+    let (network, verdict) =
+        run(&mut load(&model_with(Thresholds { predicted_error: Some(1.0), ..open }), SMALL), &kspace);
+    let Scores { lipschitz, error_ratio, disagreement, ood_score, predicted_error, .. } = verdict.scores;
+    let relative = predicted_error.unwrap() / verdict.thresholds.predicted_error.unwrap();
+    for factor in [0.999, 1.001] {
+        let times = |score: Option<f64>| Some(score.unwrap() * factor);
+        for (reason, thresholds) in [
+            (Reason::Lipschitz, Thresholds { lipschitz: times(lipschitz), ..open }),
+            (Reason::NoBenefit, Thresholds { error_ratio: times(error_ratio), ..open }),
+            (Reason::Disagreement, Thresholds { disagreement: times(disagreement), ..open }),
+            (Reason::Unfamiliar, Thresholds { ood_score: times(ood_score), ..open }),
+            (Reason::PredictedError, Thresholds { predicted_error: times(Some(relative)), ..open }),
+        ] {
+            let (image, gated) = run(&mut load(&model_with(thresholds), SMALL), &kspace);
+            assert_eq!(gated.scores, verdict.scores);
+            if factor < 1.0 {
+                assert_eq!((gated.path, gated.reason), (Path::Ifft, Some(reason)));
+                assert!(distance(&image, &plain) < 1e-5);
+            } else {
+                assert_eq!((gated.path, gated.reason, &image), (Path::Network, None, &network));
+            }
+        }
+    }
+}
+
+#[test]
+fn without_thresholds_only_a_given_one_accepts() {
+    let (model, kspace) = (model_with(Thresholds::default()), head_scan(SMALL, NOISE));
+    for (threshold, reason) in
+        [(None, Some(Reason::Uncalibrated)), (Some(0.0), Some(Reason::Lipschitz)), (Some(9.0), None)]
+    {
+        let mut engine = Engine::load(&model, SMALL, &Settings { threshold, ..Settings::default() }).unwrap();
+        assert_eq!(run(&mut engine, &kspace).1.reason, reason);
+    }
+}
+
+#[test]
+fn forcing_changes_the_path_and_no_score() {
+    let (model, kspace) = (model_with(Thresholds::default()), head_scan(SMALL, NOISE));
+    let (_, gated) = run(&mut load(&model, SMALL), &kspace);
+    for (path, reason) in [(Path::Network, None), (Path::Ifft, Some(Reason::Forced))] {
+        let (_, verdict) = run(&mut Engine::load(&model, SMALL, &forced(path)).unwrap(), &kspace);
+        assert_eq!((verdict.path, verdict.reason, verdict.overruled), (path, reason, gated.reason));
+        assert_eq!(verdict.scores, gated.scores);
+    }
+    let too_small = Matrix::new(15, 20);
+    let (_, verdict) =
+        run(&mut Engine::load(&model, too_small, &forced(Path::Network)).unwrap(), &head_scan(too_small, NOISE));
+    assert_eq!((verdict.path, verdict.reason, verdict.scores.lipschitz), (Path::Ifft, Some(Reason::Matrix), None));
+}
+
+#[test]
+fn a_clean_slice_is_referred_because_the_network_cannot_help() {
+    let mut engine = load(&phantom_model(), SMALL);
+    for noise_sd in [0.0, 1e-3] {
+        let reason = run(&mut engine, &head_scan(SMALL, noise_sd)).1.reason;
+        assert!(matches!(reason, Some(Reason::NoBenefit | Reason::Lipschitz)), "{reason:?}");
+    }
+}
+
+#[test]
+fn sampling_that_the_model_was_not_made_for_is_referred() {
+    let mut engine = load(&model_with(Thresholds { lipschitz: Some(f64::MAX), ..Thresholds::default() }), SMALL);
+    let mut reason = |kept: fn(usize, usize) -> bool| {
+        let keep = |(at, sample): (usize, Complex32)| sample * f32::from(kept(at / SMALL.columns, at % SMALL.columns));
+        run(&mut engine, &head_scan(SMALL, NOISE).into_iter().enumerate().map(keep).collect::<Vec<_>>()).1.reason
+    };
+    assert_eq!(reason(|row, column| row >= 2 && (1..20).contains(&column)), None);
+    assert_eq!(reason(|row, _| row != 5), None);
+    assert_eq!(reason(|row, _| (4..20).contains(&row)), Some(Reason::ZeroPadded));
+    assert_eq!(reason(|_, column| column >= 7), Some(Reason::ZeroPadded));
+    assert_eq!(reason(|row, _| row % 2 == 0), Some(Reason::Undersampled));
+    assert_eq!(reason(|row, column| (row + column) % 2 == 0), Some(Reason::Undersampled));
+}
+
+#[test]
+fn the_scores_are_the_finite_differences_of_the_delivered_network() {
+    const PROBE_SIZE: f32 = 0.1;
+    let matrix = Matrix::new(32, 27);
+    let settings = Settings { probe_size: Some(PROBE_SIZE), noise_sd: Some(NOISE), ..forced(Path::Network) };
+    let (mut engine, kspace) = (Engine::load(&default_model(), matrix, &settings).unwrap(), head_scan(matrix, NOISE));
+    let mut network = |kspace: &[Complex32]| {
+        let scores = run(&mut engine, kspace).1.scores;
+        let images = engine.last_images().unwrap();
+        (images.network.unwrap().iter().map(|pixel| pixel * images.unit as f32).collect::<Vec<_>>(), scores)
+    };
+    let energy =
+        |values: &mut dyn Iterator<Item = Complex32>| f64::from(values.map(|value| value.norm_sqr()).sum::<f32>());
+    let deviation = PROBE_SIZE * (energy(&mut kspace.iter().copied()) / (2 * matrix.pixels()) as f64).sqrt() as f32;
+    let [(clean, scores), (first, _), (second, _)] = [(0.0, 0), (deviation, 1), (deviation, 2)].map(|(size, seed)| {
+        network(
+            &kspace.iter().zip(phantom::noise(seed)).map(|(sample, noise)| sample + noise * size).collect::<Vec<_>>(),
+        )
+    });
+    let between =
+        |one: &[Complex32], other: &[Complex32]| energy(&mut one.iter().zip(other).map(|(one, other)| one - other));
+    let probe_energy = energy(&mut phantom::noise(1).take(matrix.pixels()).map(|noise| noise * deviation));
+    assert_near(scores.lipschitz.unwrap(), (between(&first, &clean) / probe_energy).sqrt(), 0.08);
+    assert_near(scores.variance.unwrap(), between(&first, &second) / (2 * matrix.pixels()) as f64, 0.16);
+}
+
+#[test]
+fn an_accepted_image_beats_the_inverse_fft_by_about_what_is_predicted() {
+    let matrix = Matrix::new(48, 40);
+    let (truth, kspace) = (phantom::head(matrix, 0), head_scan(matrix, NOISE));
+    let mut engine = load(&phantom_model(), matrix);
+    let (image, verdict) = run(&mut engine, &kspace);
+    assert_eq!(verdict.reason, None);
+    let images = engine.last_images().unwrap();
+    let plain: Vec<_> = images.plain.iter().map(|pixel| pixel.norm() * images.unit as f32).collect();
+    let [error, plain_error] = [image, plain].map(|image| relative_error(&image, &truth).unwrap());
+    assert!(error < 0.8 * plain_error, "{error} against {plain_error}");
+    assert_near(verdict.scores.predicted_error.unwrap(), error, 0.3);
+    assert_near(verdict.scores.error_ratio.unwrap(), error / plain_error, 0.3);
+}
+
+#[test]
+fn the_shipped_gate_refers_what_is_no_head() {
+    let matrix = Matrix::new(32, 32);
+    let bars = phantom::draw(matrix, |down, across| f32::from(across.abs() > 0.3) * (0.8 + 0.2 * down));
+    let mut engine =
+        Engine::load(&default_model(), matrix, &Settings { threshold: Some(1.0), ..Settings::default() }).unwrap();
+    assert_eq!(run(&mut engine, &phantom::scan(matrix, &bars, NOISE, 0)).1.reason, Some(Reason::Unfamiliar));
+}
+
+#[test]
+fn the_uncertainty_map_is_the_noise_left_in_the_delivered_image() {
+    let (mut engine, kspace) = (load(&phantom_model(), SMALL), head_scan(SMALL, NOISE));
+    let mut run = |path, kspace: &[Complex32]| {
+        let (mut image, mut map) = (vec![0.0; SMALL.pixels()], vec![f32::NAN; SMALL.pixels()]);
+        let options = SliceOptions { noise_sd: Some(NOISE), force: Some(path), uncertainty: Some(&mut map) };
+        engine.reconstruct_with(kspace, &mut image, options).unwrap();
+        (image, map)
+    };
+    assert_eq!(run(Path::Ifft, &kspace).1, vec![NOISE; SMALL.pixels()]);
+
+    let truth = phantom::head(SMALL, 0);
+    let (image, map) = run(Path::Network, &kspace);
+    let (repeat, _) = run(Path::Network, &phantom::scan(SMALL, &truth, NOISE, 1));
+    let inside = || (0..SMALL.pixels()).filter(|&at| truth[at] > 0.3);
+    let scatter: f32 = inside().map(|at| (image[at] - repeat[at]).powi(2) / 2.0).sum();
+    assert_near(inside().map(|at| map[at].powi(2)).sum::<f32>().sqrt().into(), scatter.sqrt().into(), 0.2);
+}
