@@ -1,0 +1,91 @@
+"""Magnitude slices of varied plane, thickness and contrast, cut from a folder of images."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch.nn import functional
+
+# A stack this deep is taken for adjacent slices of cubic voxels, so it can be averaged and recut.
+VOLUME_DEPTH = 32
+# A pixel is anatomy where the true magnitude exceeds this share of the 99th percentile.
+ANATOMY = 0.1
+
+
+def load_subjects(folder: Path, pattern: str) -> list[list[np.ndarray]]:
+    """One list of (slice, rows, columns) stacks for each matching `.npy` file."""
+    files = []
+    for path in sorted(folder.glob(pattern)):
+        scans = np.load(path)
+        if scans.ndim != 4 or scans.dtype.kind not in "uif" or not np.isfinite(scans).all():
+            raise ValueError(f"{path}: expected finite magnitudes shaped (scan, slice, rows, columns)")
+        if not scans.size or (scans.max((1, 2, 3)) <= 0).any():
+            raise ValueError(f"{path}: holds an empty scan")
+        files.append(list(scans))
+    if not files:
+        raise ValueError(f"no file in {folder} matches {pattern}")
+    return files
+
+
+def cut(rng: Generator, stack: np.ndarray, *, varied: bool) -> np.ndarray:
+    """A slice one to five voxels thick: as stored, or `varied` in plane, contrast and mirroring."""
+    is_volume = len(stack) >= VOLUME_DEPTH
+    thickness = int(rng.choice([1, 2, 3, 4, 5], p=[0.08, 0.17, 0.4, 0.15, 0.2])) if is_volume else 1
+    axis = int(rng.integers(1, 3)) if varied and is_volume and rng.random() < 0.15 else 0
+    slabs = np.moveaxis(stack, axis, 0)
+    margin = len(slabs) // 4 if axis else 0
+    first = rng.integers(margin, len(slabs) - margin - thickness + 1)
+    slab = slabs[first : first + thickness].astype(np.float32)
+    if slab.max() <= 0:
+        return cut(rng, stack, varied=varied)
+    slab /= slab.max()
+    if varied and rng.random() < 0.35:
+        slab = _recontrast(rng, slab)
+    image = slab.mean(0)
+    if axis:
+        image = _fade_into_square(image)
+    if varied:
+        image = np.rot90(image[::-1] if rng.random() < 0.5 else image, rng.integers(4))
+    return np.ascontiguousarray(image)
+
+
+def turn(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """The image at another angle, zoom and position."""
+    angle = rng.uniform(-0.4, 0.4)
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    affine = np.column_stack([rotation * rng.uniform(0.75, 1.15, 2), rng.uniform(-0.08, 0.08, 2)])
+    source = torch.from_numpy(image)[None, None]
+    grid = functional.affine_grid(torch.tensor(affine[None]).float(), list(source.shape), False)
+    return functional.grid_sample(source, grid, "bicubic", align_corners=False)[0, 0].numpy()
+
+
+def add_lesions(rng: Generator, image: np.ndarray, noise_sd: float) -> np.ndarray:
+    """A few small spots, brighter or darker by a few noise deviations."""
+    image = image.copy()
+    level = np.percentile(image, 99)
+    tissue = np.argwhere(image > 0.3 * level)
+    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
+    for row, column in tissue[rng.integers(len(tissue), size=rng.integers(1, 5))]:
+        height, width = rng.uniform(1, 3, 2)
+        radius = np.hypot((rows - row) / height, (columns - column) / width)
+        contrast = rng.choice([-1, 1]) * min(rng.uniform(1.5, 5) * noise_sd, 0.4) * level
+        image += contrast * np.clip(2.5 - 2 * radius, 0, 1)
+    return image.clip(min=0)
+
+
+def _recontrast(rng: Generator, slab: np.ndarray) -> np.ndarray:
+    """Map intensities through a random curve, before averaging, as another sequence would."""
+    knots = np.array([0, 0.05, 0.2, 0.4, 0.6, 0.8, 1.0])
+    tissue = rng.uniform(0.25, 1, 5)
+    # Rising is T1-like with flat tissue, falling is T2-like, and unordered stands for the rest.
+    tissue = (np.sort(tissue), -np.sort(-tissue), tissue)[rng.choice(3, p=[0.5, 0.3, 0.2])]
+    return np.interp(slab, knots, [0, 0.04, *tissue]).astype(np.float32)
+
+
+def _fade_into_square(strip: np.ndarray) -> np.ndarray:
+    """Pad a recut slice, fading it where the volume ends as a coil's sensitivity would."""
+    depth, width = strip.shape
+    fade = np.minimum(1, np.minimum(np.arange(1, depth + 1), np.arange(depth, 0, -1)) / 6)
+    spare = max(width - depth, 0)
+    return np.pad(strip * fade[:, None].astype(np.float32), ((spare // 2, spare - spare // 2), (0, 0)))
