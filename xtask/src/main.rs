@@ -1,5 +1,7 @@
 //! The project's automation, run as `cargo xtask`: one file for each task.
 
+mod evaluate;
+
 use std::{path::Path, process::ExitCode};
 
 use clap::{Parser, Subcommand};
@@ -13,10 +15,15 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Task {}
+enum Task {
+    /// Measures how well the scores rank errors and tell unfamiliar anatomy
+    Evaluate(evaluate::Arguments),
+}
 
 fn main() -> ExitCode {
-    let result: anyhow::Result<()> = match Arguments::parse().task {};
+    let result = match Arguments::parse().task {
+        Task::Evaluate(arguments) => evaluate::run(arguments),
+    };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
