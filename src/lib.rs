@@ -6,6 +6,7 @@ mod engine;
 pub mod formats;
 mod fourier;
 mod gate;
+#[doc(hidden)]
 pub mod kernels;
 mod lanes;
 mod matrix;

@@ -1,6 +1,8 @@
 //! The `automap-gate` command: one file for each subcommand.
 
 mod calibrate;
+mod import;
+mod inspect;
 mod options;
 mod recon;
 mod serve;
@@ -24,6 +26,10 @@ enum Command {
     Recon(recon::Arguments),
     /// Reconstructs scans that arrive as an MRD v1 (ISMRMRD) stream
     Serve(serve::Arguments),
+    /// Turns an ONNX AUTOMAP into a model file, quantizing it if asked
+    Import(import::Arguments),
+    /// Prints a model's manifest, its layers and what a slice costs
+    Inspect(inspect::Arguments),
     /// Sets a model's thresholds from a site's own scans
     Calibrate(calibrate::Arguments),
 }
@@ -44,6 +50,8 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Recon(arguments) => recon::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Import(arguments) => import::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Calibrate(arguments) => calibrate::run(arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -281,6 +281,11 @@ impl Engine {
         self.last?.response
     }
 
+    /// The operators of the network's plan, in order; none if the model does not take the matrix.
+    pub fn stages(&self) -> &[crate::model::StageSummary] {
+        self.scorer.as_ref().map_or(&[], |scorer| scorer.network.stages())
+    }
+
     /// The size of the slices that this engine takes.
     pub fn matrix(&self) -> Matrix {
         self.matrix

@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
+use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
+
+use super::{Kernel, scalar};
 
 /// A family of kernels. Within one architecture, a later variant is faster than an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,7 +28,17 @@ impl InstructionSet {
 
     /// The sets that this processor runs, slowest first.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Self::Scalar].into_iter()
+        Self::ALL.into_iter().filter(|&set| Kernels::new(set).is_some())
+    }
+
+    /// The fastest set of this processor that is no faster than `cap`, or `None` if `cap` is of another architecture.
+    pub(crate) fn fastest(cap: Option<Self>) -> Option<Self> {
+        let foreign = match cap {
+            Some(Self::Avx2 | Self::Avx512Vnni) => !cfg!(target_arch = "x86_64"),
+            Some(Self::Neon | Self::NeonDot) => !cfg!(target_arch = "aarch64"),
+            Some(Self::Scalar) | None => false,
+        };
+        Self::available().filter(|&set| !foreign && cap.is_none_or(|cap| set <= cap)).last()
     }
 
     /// The name used on the command line and in reports.
@@ -52,5 +65,42 @@ impl FromStr for InstructionSet {
     fn from_str(text: &str) -> Result<Self, String> {
         let known = Self::ALL.into_iter().find(|set| set.name() == text);
         known.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+/// The kernels of one instruction set. Holding them proves that the processor runs it.
+#[derive(Clone, Copy)]
+pub struct Kernels {
+    /// Which set this is.
+    pub set: InstructionSet,
+    /// For the loops around the products.
+    pub(super) level: Level,
+    /// `f32` by `f32`.
+    pub floats: Kernel<f32, f32, f32>,
+    /// 16 bits by 16 bits.
+    pub words: Kernel<i16, i16, i32>,
+    /// 16 bits by int8.
+    pub words_by_bytes: Kernel<i16, i8, i32>,
+    /// 8 bits by int8, where an instruction does that exactly. Elsewhere bytes are widened to words.
+    pub bytes: Option<Kernel<u8, i8, i32>>,
+    /// Whether `bytes` reads its input as signed.
+    pub signed_bytes: bool,
+}
+
+impl Kernels {
+    /// `None` if this processor lacks the set.
+    pub fn new(set: InstructionSet) -> Option<Self> {
+        match set {
+            InstructionSet::Scalar => Some(scalar::kernels()),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2 => super::avx2::kernels(),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512Vnni => super::avx512::kernels(),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => Some(super::neon::kernels()),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::NeonDot => super::neon::kernels_with_dot(),
+            _ => None,
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use crate::InstructionSet;
+
 /// Why a model could not be opened, imported or loaded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -14,4 +16,74 @@ pub enum ModelError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The system failed while weights were read or threads started.
+    #[error("loading the model failed: {0}")]
+    System(#[from] io::Error),
+    /// The bytes are not a sound ONNX model.
+    #[error("the model is malformed: {0}")]
+    Malformed(String),
+    /// The model is past a stated limit.
+    #[error("the model is over the limit of {limit} {what}")]
+    Limit {
+        /// What is counted.
+        what: &'static str,
+        /// How many there may be.
+        limit: u64,
+    },
+    /// The file is ONNX, but has no manifest.
+    #[error("the model has no manifest: run `automap-gate import` on it first")]
+    NotImported,
+    /// The manifest comes from a later release.
+    #[error("the model's manifest has format version {0}, which needs a newer automap-gate")]
+    Newer(u64),
+    /// The bytes are not those that were written.
+    #[error("the checksum of {0} does not match: the file was damaged or changed after import")]
+    Checksum(String),
+    /// The network did not give the output that it gave at import.
+    #[error("the self-test failed: the {0} kernels do not give the manifest's known output")]
+    SelfTest(InstructionSet),
+    /// A node needs stock tract, and allocation was not permitted.
+    #[error(
+        "node {0} has no allocation-free operator: permit allocation (--allow-allocation) to run it on stock tract"
+    )]
+    NeedsAllocation(String),
+    /// A node runs neither here nor on stock tract.
+    #[error("node {node} cannot run: {cause}")]
+    Node {
+        /// Its name and type.
+        node: String,
+        /// Why.
+        cause: String,
+    },
+    /// The cap on the kernels belongs to another architecture.
+    #[error("{0} is not an instruction set of this architecture")]
+    InstructionSet(InstructionSet),
+    /// The network does not fit the matrix, the layout or the samples that it was given.
+    #[error("{0}")]
+    Mismatch(String),
+    /// The network's image is a mirrored, transposed or shifted copy of the inverse FFT, or would match it with
+    /// another input layout.
+    #[error("the network's image of a phantom is {fault}; to mend it, {remedy}")]
+    Orientation {
+        /// What is wrong with the image.
+        fault: String,
+        /// The options to add or drop.
+        remedy: String,
+    },
+}
+
+pub(super) type Result<T> = std::result::Result<T, ModelError>;
+
+pub(super) fn malformed(cause: impl ToString) -> ModelError {
+    ModelError::Malformed(cause.to_string())
+}
+
+/// The product of `sizes`, unless that is over `limit`.
+pub(super) fn within(sizes: &[usize], limit: usize, what: &'static str) -> Result<usize> {
+    // A zero must not hide an absurd neighbour.
+    let bound = sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size.max(1)));
+    match bound {
+        Some(bound) if bound <= limit => Ok(sizes.iter().product()),
+        _ => Err(ModelError::Limit { what, limit: limit as u64 }),
+    }
 }

@@ -1,11 +1,23 @@
 //! The seam between the engine and a model: one slice and fixed probes in, an image for each pass out.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustfft::num_complex::Complex32;
+use super::{
+    Model, ModelError, Scale, StageSummary,
+    error::Result,
+    lower::lower,
+    phantom::{Phantom, known_pixels},
+    plan::{Draft, Plan},
+    ports::{Ends, Ports},
+};
+use crate::{
+    Complex32, InstructionSet, Matrix,
+    kernels::{Kernels, Passes},
+    lanes::{self, widest},
+};
 
-use super::{Model, ModelError};
-use crate::{InstructionSet, Matrix};
+/// How far the known output may be off. Instruction sets differ in rounding, which 8-bit activations amplify.
+const KNOWN_TOLERANCE: f32 = 0.05;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NetworkOptions {
@@ -15,6 +27,11 @@ pub(crate) struct NetworkOptions {
     pub instruction_set: Option<InstructionSet>,
     /// Lets stock tract run the nodes that we have no operator for.
     pub allow_allocation: bool,
+}
+
+impl NetworkOptions {
+    /// The clean pass alone, by whatever means.
+    pub(super) const OFFLINE: Self = Self { probes: 0, threads: 1, instruction_set: None, allow_allocation: true };
 }
 
 /// The fixed perturbations, one after another, zero outside the model's mask.
@@ -39,54 +56,201 @@ pub(crate) struct NetworkInput<'a> {
 
 /// A network checked and sized for one matrix, with nothing large reserved yet.
 pub(crate) struct Blueprint {
-    pixels: usize,
-    probes: usize,
+    model: Model,
+    options: NetworkOptions,
+    instruction_set: InstructionSet,
+    ends: Ends,
+    ports: Ports,
+    draft: Draft,
 }
 
 impl Blueprint {
     /// `model` must fit `matrix`.
-    pub fn new(_model: &Model, matrix: Matrix, options: NetworkOptions) -> Result<Self, ModelError> {
-        Ok(Self { pixels: matrix.pixels(), probes: options.probes })
+    pub fn new(model: &Model, matrix: Matrix, options: NetworkOptions) -> Result<Self> {
+        let kernels = InstructionSet::fastest(options.instruction_set).and_then(Kernels::new);
+        let kernels =
+            kernels.ok_or(ModelError::InstructionSet(options.instruction_set.unwrap_or(InstructionSet::Scalar)))?;
+        let extended = Ends::extended(&model.manifest, matrix);
+        let program = lower(&model.onnx, &model.manifest.outputs, extended)?;
+        let ends = Ends::of(&program, matrix, extended);
+        let ports = Ports::new(&model.manifest.layout, &ends)?;
+        let passes = Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs };
+        let draft = Draft::new(program, kernels, passes, options.threads);
+        if let (Some(node), false) = (draft.stock_node(), options.allow_allocation) {
+            return Err(ModelError::NeedsAllocation(node.into()));
+        }
+        Ok(Self { model: model.clone(), options, instruction_set: kernels.set, ends, ports, draft })
+    }
+
+    fn probe_length(&self) -> usize {
+        self.options.probes * self.ports.runs * self.ends.input_length
     }
 
     /// The heap that [`Blueprint::build`] will keep.
     pub fn reserved_bytes(&self) -> usize {
-        (2 * self.probes + 1) * self.pixels * size_of::<Complex32>()
+        let images = (self.options.probes + 1) * self.ends.matrix.pixels() * size_of::<Complex32>();
+        self.draft.reserved_bytes() + self.ports.bytes() + self.probe_length() * size_of::<f32>() + images
     }
 
     /// Packs the weights, reserves everything and replays the manifest's known input.
-    pub fn build(self, probes: Probes<'_>) -> Result<Network, ModelError> {
-        let _ = probes.kspace;
-        let images = vec![Complex32::ZERO; (self.probes + 1) * self.pixels];
-        Ok(Network { probes: probes.images.to_vec(), images })
+    pub fn build(self, probes: Probes<'_>) -> Result<Network> {
+        let (model, known_matrix) = (self.model.clone(), self.model.manifest.known_matrix());
+        let replays_itself = self.ends.matrix == known_matrix;
+        if !replays_itself {
+            let options = NetworkOptions { probes: 1, threads: 1, ..self.options };
+            Self::new(&model, known_matrix, options)?.build_untested()?.replay(&model)?;
+        }
+        let pixels = self.ends.matrix.pixels();
+        let mut network = self.build_untested()?;
+        if replays_itself {
+            network.replay(&model)?;
+        }
+        let values = if network.ports.takes_image { probes.images } else { probes.kspace };
+        let length = network.probes.len() / (values.len() / pixels).max(1);
+        for (probe, target) in values.chunks(pixels).zip(network.probes.chunks_mut(length.max(1))) {
+            network.ports.arrange(probe, 1.0, target);
+        }
+        Ok(network)
+    }
+
+    /// With probes of zero.
+    pub(super) fn build_untested(self) -> Result<Network> {
+        let layout = &self.model.manifest.layout;
+        Ok(Network {
+            instruction_set: self.instruction_set,
+            scale: layout.scale,
+            factors: [layout.input_factor, layout.output_factor],
+            probes: vec![0.0; self.probe_length()],
+            images: vec![Complex32::ZERO; (self.options.probes + 1) * self.ends.matrix.pixels()],
+            plan: self.draft.build(&self.model.onnx)?,
+            ports: self.ports,
+            times: [Duration::ZERO; 2],
+        })
     }
 }
 
 pub(crate) struct Network {
-    probes: Vec<Complex32>,
+    instruction_set: InstructionSet,
+    scale: Scale,
+    /// On the input and on the output.
+    factors: [f32; 2],
+    pub(super) ports: Ports,
+    plan: Plan,
+    /// Arranged as the network's input.
+    probes: Vec<f32>,
     images: Vec<Complex32>,
+    /// Before and after the plan.
+    times: [Duration; 2],
 }
 
 impl Network {
     /// The image of the clean pass and then that of each perturbed pass, row by row, in working units. They are
     /// real unless the model is complex. They may hold values that are not finite, and do if a stock node fails.
     pub fn run(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
-        let _ = (input.kspace, input.unit);
-        let shrink = |pixel: Complex32| pixel * (1.0 - input.noise_sd.powi(2) / pixel.norm_sqr()).max(0.0);
-        let (clean, perturbed) = self.images.split_at_mut(input.plain.len());
-        clean.iter_mut().zip(input.plain).for_each(|(out, &pixel)| *out = shrink(pixel));
-        for ((out, probe), pixel) in perturbed.iter_mut().zip(&self.probes).zip(input.plain.iter().cycle()) {
-            *out = shrink(pixel + probe * input.probe_amplitude);
+        self.run_watched(input, |_, _| ())
+    }
+
+    /// Shows `watch` each stage's first input.
+    pub(super) fn run_watched(&mut self, input: &NetworkInput<'_>, watch: impl FnMut(usize, &[u8])) -> &[Complex32] {
+        let (start, pixels) = (Instant::now(), input.plain.len());
+        let scale = self.scale_of(input);
+        let (factor, mut is_finite) = ((f64::from(self.factors[0]) / scale) as f32, true);
+        let fill = |passes: &mut [f32]| {
+            let (clean, perturbed) = passes.split_at_mut(passes.len() - self.probes.len());
+            widest(
+                #[inline(always)]
+                || {
+                    self.ports.arrange(if self.ports.takes_image { input.plain } else { input.kspace }, factor, clean);
+                    // Quantizing would hide an overflow.
+                    is_finite = clean.iter().fold(true, |all, value| all & value.is_finite());
+                    let amplitude = input.probe_amplitude * factor;
+                    for (pass, probe) in perturbed.chunks_mut(clean.len()).zip(self.probes.chunks(clean.len())) {
+                        for ((value, clean), probe) in pass.iter_mut().zip(&*clean).zip(probe) {
+                            *value = clean + amplitude * probe;
+                        }
+                    }
+                },
+            );
+            self.times[0] = start.elapsed();
+        };
+        let outputs = self.plan.run(fill, watch).filter(|_| is_finite);
+
+        let (start, factor) = (Instant::now(), (f64::from(self.factors[1]) * scale) as f32);
+        for (pass, image) in self.images.chunks_mut(pixels).enumerate() {
+            match &outputs {
+                Some(outputs) => widest(
+                    #[inline(always)]
+                    || self.ports.collect(|output| outputs.floats(output), pass, factor, image),
+                ),
+                None => image.fill(Complex32::new(f32::NAN, 0.0)),
+            }
         }
+        self.times[1] = start.elapsed();
         &self.images
     }
 
+    /// What the slice is divided by, in working units.
+    fn scale_of(&mut self, input: &NetworkInput<'_>) -> f64 {
+        let scale = match self.scale {
+            Scale::None => return input.unit.recip(),
+            Scale::Noise => return input.noise_sd.into(),
+            Scale::Rms => {
+                let parts = bytemuck::cast_slice(input.kspace);
+                (lanes::dot(parts, parts) / input.kspace.len() as f32).sqrt()
+            }
+            Scale::Percentile(percentile) => {
+                // The images are not needed until the network has run.
+                let powers = &mut bytemuck::cast_slice_mut::<_, f32>(&mut self.images)[..input.plain.len()];
+                powers.iter_mut().zip(input.plain).for_each(|(power, pixel)| *power = pixel.norm_sqr());
+                // Between the two nearest ranks, as NumPy has it, and so as the network was trained.
+                let rank = f64::from(percentile) / 100.0 * (powers.len() - 1) as f64;
+                let (_, below, above) = powers.select_nth_unstable_by(rank as usize, f32::total_cmp);
+                let (below, above) = (below.sqrt(), above.iter().copied().reduce(f32::min).unwrap_or(*below).sqrt());
+                below + (above - below) * rank.fract() as f32
+            }
+        };
+        // An image of a few bright pixels has a percentile of zero.
+        scale.max(1e-6).into()
+    }
+
+    /// The pixels of each pass that the manifest keeps, for the known input.
+    pub(super) fn known_outputs(&mut self, model: &Model) -> Vec<Vec<[f32; 2]>> {
+        let phantom = Phantom::noisy(model.manifest.known_matrix(), model.mask());
+        let images = self.run(&phantom.input(model.manifest.known.unit));
+        images.chunks(phantom.image.len()).map(|image| known_pixels(image).collect()).collect()
+    }
+
+    /// The perturbed passes may use other kernels than the clean one, so all must give the known output.
+    fn replay(&mut self, model: &Model) -> Result<()> {
+        let known = model.manifest.known.output.as_flattened();
+        let agrees = |output: &Vec<[f32; 2]>| relative_error(output.as_flattened(), known) <= KNOWN_TOLERANCE;
+        if self.known_outputs(model).iter().all(agrees) {
+            Ok(())
+        } else {
+            Err(ModelError::SelfTest(self.instruction_set))
+        }
+    }
+
+    pub fn stages(&self) -> &[StageSummary] {
+        &self.plan.summaries
+    }
+
     pub fn instruction_set(&self) -> InstructionSet {
-        InstructionSet::Scalar
+        self.instruction_set
     }
 
     /// The name of each stage and its time in the last run.
     pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        [].into_iter()
+        let (before, after) = ([("network input", self.times[0])], [("network output", self.times[1])]);
+        before.into_iter().chain(self.plan.stage_times()).chain(after)
     }
+}
+
+/// The norm of the difference over that of `wanted`; NaN if they cannot be compared.
+pub(super) fn relative_error(values: &[f32], wanted: &[f32]) -> f32 {
+    let squares = |term: fn(f64, f64) -> f64| -> f64 {
+        values.iter().zip(wanted).map(|(&value, &wanted)| term(value.into(), wanted.into()).powi(2)).sum()
+    };
+    let ratio = squares(|value, wanted| value - wanted) / (squares(|_, wanted| wanted) + f64::MIN_POSITIVE);
+    if values.len() == wanted.len() { ratio.sqrt() as f32 } else { f32::NAN }
 }

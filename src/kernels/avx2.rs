@@ -1,0 +1,99 @@
+//! Innermost loops for AVX2. Bytes are widened to words, because `vpmaddubsw` saturates.
+#![allow(unsafe_code)]
+
+use std::{arch::x86_64::*, marker::PhantomData};
+
+use fearless_simd::Level;
+
+use super::{
+    InstructionSet, Kernel, Kernels, Rows,
+    multiply::{Inner, blocked},
+};
+
+/// Covers the latency of main memory, from which a dense layer's int8 weights stream.
+pub(super) const PREFETCH_BYTES: usize = 2048;
+
+pub(super) fn kernels() -> Option<Kernels> {
+    let level = Level::Avx2(Level::new().as_avx2()?);
+    // SAFETY: the level proves AVX2 and FMA.
+    let (floats, words, words_by_bytes) = unsafe {
+        (
+            Kernel::new::<Floats>(run::<Floats>),
+            Kernel::new::<Words<i16>>(run::<Words<i16>>),
+            Kernel::new::<Words<i8>>(run::<Words<i8>>),
+        )
+    };
+    Some(Kernels { set: InstructionSet::Avx2, level, floats, words, words_by_bytes, bytes: None, signed_bytes: false })
+}
+
+#[target_feature(enable = "avx2,fma")]
+unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+    // SAFETY: the caller's promises are those of `blocked`.
+    unsafe { blocked::<I>(rows, weights, sums) }
+}
+
+struct Floats;
+
+impl Inner for Floats {
+    type Input = f32;
+    type Weight = f32;
+    type Sum = f32;
+    type Sums = [__m256; 2];
+    const GROUP: usize = 1;
+    const STEP: usize = 1;
+    const ROWS: usize = 6;
+    const PANELS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn step<const R: usize, const P: usize>(
+        sums: &mut [[Self::Sums; P]; R],
+        inputs: [*const f32; R],
+        weights: [*const f32; P],
+    ) {
+        // SAFETY: reads 16 weights and one input a row.
+        unsafe {
+            let (low, high) = (_mm256_loadu_ps(weights[0]), _mm256_loadu_ps(weights[0].add(8)));
+            for (sums, input) in sums.iter_mut().zip(inputs) {
+                let input = _mm256_set1_ps(*input);
+                sums[0] = [_mm256_fmadd_ps(input, low, sums[0][0]), _mm256_fmadd_ps(input, high, sums[0][1])];
+            }
+        }
+    }
+}
+
+/// `W` is `i16` or `i8`.
+struct Words<W>(PhantomData<W>);
+
+impl<W> Inner for Words<W> {
+    type Input = i16;
+    type Weight = W;
+    type Sum = i32;
+    type Sums = [__m256i; 2];
+    const GROUP: usize = 2;
+    const STEP: usize = 2;
+    const ROWS: usize = 6;
+    const PANELS: usize = 1;
+
+    #[inline(always)]
+    unsafe fn step<const R: usize, const P: usize>(
+        sums: &mut [[Self::Sums; P]; R],
+        inputs: [*const i16; R],
+        weights: [*const W; P],
+    ) {
+        // SAFETY: reads 32 weights and two inputs a row. A prefetch may point anywhere.
+        unsafe {
+            let (low, high) = (weights[0], weights[0].add(16));
+            let (low, high) = if size_of::<W>() == 1 {
+                _mm_prefetch::<_MM_HINT_T0>(low.wrapping_add(PREFETCH_BYTES).cast());
+                (_mm256_cvtepi8_epi16(_mm_loadu_si128(low.cast())), _mm256_cvtepi8_epi16(_mm_loadu_si128(high.cast())))
+            } else {
+                (_mm256_loadu_si256(low.cast()), _mm256_loadu_si256(high.cast()))
+            };
+            for (sums, input) in sums.iter_mut().zip(inputs) {
+                let pair = _mm256_set1_epi32(input.cast::<i32>().read_unaligned());
+                sums[0][0] = _mm256_add_epi32(sums[0][0], _mm256_madd_epi16(pair, low));
+                sums[0][1] = _mm256_add_epi32(sums[0][1], _mm256_madd_epi16(pair, high));
+            }
+        }
+    }
+}

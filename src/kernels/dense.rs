@@ -1,0 +1,218 @@
+//! Dense layers. The weights are packed in the order of use, and stream from memory once for all passes.
+
+use std::io;
+
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+
+use super::{
+    Arithmetic, Kernel, Layer, PANEL, Rows, Threads,
+    aligned::{Aligned, bytes_for, carve},
+    layer::{Builder, Epilogue, WORD_DEPTH, product_name},
+    values::{Factor, Staging, Sum},
+};
+
+/// The columns of one job.
+const STRIP: usize = 8 * PANEL;
+/// Weights converted at once while packing: few enough to stay in cache.
+const SLAB: usize = 1 << 17;
+
+/// The size of a dense layer.
+#[derive(Clone, Copy, Debug)]
+pub struct DenseShape {
+    /// Separate vectors in one pass.
+    pub rows: usize,
+    /// The length of an input vector.
+    pub depth: usize,
+    /// The length of an output vector.
+    pub columns: usize,
+    /// Whether the weights arrive one output column after another, and not one input after another.
+    pub by_column: bool,
+}
+
+/// Plans a dense layer.
+pub fn plan_dense(shape: DenseShape, arithmetic: &Arithmetic<'_>) -> Box<dyn Layer> {
+    arithmetic.build(shape.depth.min(WORD_DEPTH), true, (shape, arithmetic))
+}
+
+impl Builder for (DenseShape, &Arithmetic<'_>) {
+    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
+        let (shape, arithmetic) = self;
+        Box::new(Dense {
+            shape,
+            level: arithmetic.kernels.level,
+            kernel,
+            staging,
+            epilogue: Epilogue::new(arithmetic, shape.columns),
+            rows: arithmetic.passes.count * shape.rows,
+            depth: kernel.padded(shape.depth),
+            columns: shape.columns.next_multiple_of(PANEL),
+            steps: vec![1.0; arithmetic.passes.count],
+            weights: Aligned::default(),
+            factors: Aligned::default(),
+            totals: Vec::new(),
+            totals_of_zero: Vec::new(),
+        })
+    }
+}
+
+struct Dense<A, W, S> {
+    shape: DenseShape,
+    level: Level,
+    kernel: Kernel<A, W, S>,
+    staging: Staging,
+    epilogue: Epilogue,
+    /// Of all passes.
+    rows: usize,
+    /// Padded for the kernel, as is `columns`.
+    depth: usize,
+    columns: usize,
+    steps: Vec<f32>,
+    /// By strip, then block of `WORD_DEPTH`, then panel.
+    weights: Aligned<W>,
+    factors: Aligned<A>,
+    /// By strip, then row. `f64` adds the blocks' 32-bit sums exactly.
+    totals: Vec<f64>,
+    totals_of_zero: Vec<f64>,
+}
+
+impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
+    /// An odd number of cache lines, so that the rows do not compete for one cache set.
+    fn row_stride(&self) -> usize {
+        (bytes_for::<A>(self.depth) | 64) / size_of::<A>()
+    }
+
+    #[inline(always)]
+    fn position(&self, depth: usize, column: usize) -> usize {
+        let (strip, block) = (column - column % STRIP, depth - depth % WORD_DEPTH);
+        let start = strip * self.depth + block * STRIP.min(self.columns - strip);
+        start + self.kernel.position(WORD_DEPTH.min(self.depth - block), depth - block, column - strip)
+    }
+
+    /// Packs whole lines of the file's matrix. Positions are even within a panel's width, and within a block's depth.
+    fn pack(&self, first_line: usize, slab: &[f32], weights: &mut [W]) {
+        if self.shape.by_column {
+            let offsets: [usize; WORD_DEPTH] = std::array::from_fn(|depth| self.kernel.position(0, depth, 0));
+            for (column, line) in (first_line..).zip(slab.chunks(self.shape.depth)) {
+                for (block, values) in line.chunks(WORD_DEPTH).enumerate() {
+                    scatter(values, &offsets, &mut weights[self.position(block * WORD_DEPTH, column)..]);
+                }
+            }
+        } else {
+            let offsets: [usize; PANEL] = std::array::from_fn(|column| self.kernel.position(0, 0, column));
+            for column in (0..self.shape.columns).step_by(PANEL) {
+                for (depth, line) in (first_line..).zip(slab.chunks_exact(self.shape.columns)) {
+                    scatter(&line[column..], &offsets, &mut weights[self.position(depth, column)..]);
+                }
+            }
+        }
+    }
+
+    /// Sums one strip of weights into `totals`, for as many rows as those hold.
+    fn sum_strip(&self, weights: &[W], sums: &mut [S], totals: &mut [f64]) {
+        let width = weights.len() / self.depth;
+        for (block, weights) in weights.chunks(WORD_DEPTH * width).enumerate() {
+            let factors = &self.factors[block * WORD_DEPTH..];
+            let rows = Rows::plain(factors, totals.len() / width, self.row_stride(), weights.len() / width);
+            self.kernel.multiply(&rows, weights, sums);
+            dispatch!(self.level, _ => {
+                for (total, &sum) in totals.iter_mut().zip(&*sums) {
+                    *total += sum.into();
+                }
+            });
+        }
+    }
+
+    fn strips(&self) -> impl Iterator<Item = &[W]> {
+        self.weights[..self.depth * self.columns].chunks(self.depth * STRIP)
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, input: &[u8]) {
+        let (stride, shape) = (self.row_stride(), self.shape);
+        let mut factors = self.factors.chunks_mut(stride);
+        for (pass, step) in input.chunks(input.len() / self.steps.len()).zip(&mut self.steps) {
+            *step = self.staging.step(pass);
+            for (row, factors) in pass.chunks(pass.len() / shape.rows).zip(&mut factors) {
+                self.staging.convert(row, *step, factors);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish<V: Simd>(&self, simd: V, output: &mut [u8]) {
+        for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.output.size()).enumerate() {
+            for (panel, zero) in self.totals_of_zero.as_chunks::<PANEL>().0.iter().enumerate() {
+                let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
+                let start = strip * self.rows + row * STRIP.min(self.columns - strip) + column;
+                let totals = &self.totals[start..start + PANEL];
+                let sums = f32x16::from_fn(simd, |lane| (totals[lane] - zero[lane]) as f32);
+                self.epilogue.panel(simd, panel, self.steps[row / self.shape.rows]).store(sums, output);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn scatter<W: Factor>(values: &[f32], offsets: &[usize], weights: &mut [W]) {
+    for (&value, &offset) in values.iter().zip(offsets) {
+        weights[offset] = W::from_float(value);
+    }
+}
+
+impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
+    fn method(&self) -> String {
+        format!("dense, {}", product_name::<A, W>())
+    }
+
+    fn multiply_adds(&self) -> u64 {
+        self.rows as u64 * (self.depth * self.columns) as u64
+    }
+
+    fn weight_bytes(&self) -> usize {
+        bytes_for::<W>(self.depth * self.columns) + self.epilogue.bytes()
+    }
+
+    fn buffer_bytes(&self) -> usize {
+        bytes_for::<A>(self.rows * self.row_stride()) + bytes_for::<f64>((self.rows + 1) * self.columns)
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        bytes_for::<S>(self.rows * STRIP)
+    }
+
+    fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
+        let DenseShape { depth, columns, by_column, .. } = self.shape;
+        let (lines, length) = if by_column { (columns, depth) } else { (depth, columns) };
+        let slab_lines = SLAB.div_ceil(length).next_multiple_of(4).min(lines);
+        let (mut slab, mut weights) = (vec![0.0; slab_lines * length], Aligned::zeroed(self.depth * self.columns));
+        for first_line in (0..lines).step_by(slab_lines) {
+            let slab = &mut slab[..slab_lines.min(lines - first_line) * length];
+            read(slab)?;
+            self.pack(first_line, slab, &mut weights);
+        }
+        self.weights = weights;
+        self.factors = Aligned::zeroed(self.rows * self.row_stride());
+        self.totals = vec![0.0; self.rows * self.columns];
+
+        let mut totals_of_zero = vec![0.0; self.columns];
+        if self.staging.zero() != 0 {
+            self.factors.fill(A::from_integer(self.staging.zero()));
+            for (weights, totals) in self.strips().zip(totals_of_zero.chunks_mut(STRIP)) {
+                self.sum_strip(weights, &mut [S::zeroed(); STRIP], totals);
+            }
+        }
+        self.totals_of_zero = totals_of_zero;
+        Ok(())
+    }
+
+    fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
+        dispatch!(self.level, _ => self.stage(input));
+        let mut totals = std::mem::take(&mut self.totals);
+        threads.for_each(self.strips().zip(totals.chunks_mut(self.rows * STRIP)), |mut scratch, (weights, totals)| {
+            totals.fill(0.0);
+            self.sum_strip(weights, carve(&mut scratch, totals.len()), totals);
+        });
+        self.totals = totals;
+        dispatch!(self.level, simd => self.finish(simd, output));
+    }
+}

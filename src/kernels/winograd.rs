@@ -1,0 +1,342 @@
+//! 3x3 and 5x5 convolutions of bytes by Winograd's method, with 16-bit products.
+//!
+//! | Window | Tile | Products a pixel | Used for |
+//! |---|---|---|---|
+//! | 3x3 | 6 to 4 | 2.25 for 9 | every pass |
+//! | 5x5 | 6 to 2 | 9 for 25 | the clean pass |
+//! | 5x5 | 8 to 4 | 4 for 25 | perturbed passes |
+//!
+//! A tile of 6 transforms bytes into 16 bits exactly; a tile of 8 rounds them. Transformed weights are rounded only
+//! where they would pass 16 bits, or where some input could take a sum past 32.
+
+use std::io;
+
+use fearless_simd::{Level, dispatch, f32x16, i16x16, i32x16, prelude::*};
+
+use super::{
+    Arithmetic, ConvolutionShape, Encoding, Kernel, Layer, PANEL, Passes, Rows, Threads, WeightKind,
+    aligned::{Aligned, bytes_for, carve},
+    convolution::Band,
+    layer::Epilogue,
+    values::{Factor, ROUNDER, Sum},
+    winograd_transforms::{points, powers, transform_input, transform_output},
+};
+
+/// Tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
+const BATCH: usize = 24;
+/// Filters summed together before the output transform.
+const STRIP: usize = 2 * PANEL;
+/// Keeps the products of one tile out of a single cache set.
+const SKEW: usize = 32;
+/// With more, staying within 32 bits would round the weights too much.
+const MAX_CHANNELS: usize = 256;
+
+pub(super) struct Winograd {
+    layer: Common,
+    tilings: Tilings,
+}
+
+struct Common {
+    shape: ConvolutionShape,
+    level: Level,
+    kernel: Kernel<i16, i16, i32>,
+    passes: Passes,
+    epilogue: Epilogue,
+    /// The filters, in whole panels.
+    columns: usize,
+    /// A pixel of the input's zero point.
+    padding: Vec<u8>,
+}
+
+enum Tilings {
+    Three(Tiling<6, 4>),
+    Five { clean: Tiling<6, 2>, perturbed: Tiling<8, 4> },
+}
+
+/// Tiles of `N` by `N` inputs and `M` by `M` outputs.
+#[derive(Default)]
+struct Tiling<const N: usize, const M: usize> {
+    /// By strip, then product, then panel.
+    weights: Aligned<i16>,
+    /// For each product: what brings its inputs into 16 bits.
+    input_gains: Vec<f32>,
+    /// For each product: what undoes the gains of its inputs and weights.
+    output_gains: Vec<f32>,
+}
+
+impl Winograd {
+    /// `None` if the method does not apply.
+    pub fn plan(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Option<Self> {
+        let Encoding::Bytes(input) = arithmetic.input else { return None };
+        let tilings = match shape.kernel {
+            [3, 3] => Tilings::Three(Tiling::default()),
+            [5, 5] => Tilings::Five { clean: Tiling::default(), perturbed: Tiling::default() },
+            _ => return None,
+        };
+        let fits = shape.stride == [1, 1] && shape.channels.is_multiple_of(PANEL) && shape.channels <= MAX_CHANNELS;
+        (fits && arithmetic.weights != WeightKind::Float).then(|| Self {
+            tilings,
+            layer: Common {
+                shape,
+                level: arithmetic.kernels.level,
+                kernel: arithmetic.kernels.words,
+                passes: arithmetic.passes,
+                epilogue: Epilogue::new(arithmetic, shape.filters),
+                columns: shape.filters.next_multiple_of(PANEL),
+                padding: vec![input.zero; shape.channels],
+            },
+        })
+    }
+
+    /// For each tiling: products a tile, the side of its output, and its passes.
+    fn uses(&self) -> Vec<(usize, usize, usize)> {
+        let Passes { count, clean } = self.layer.passes;
+        match self.tilings {
+            Tilings::Three(_) => vec![(36, 4, count)],
+            Tilings::Five { .. } => vec![(36, 2, clean), (64, 4, count - clean)],
+        }
+    }
+}
+
+impl Common {
+    fn input_stride(&self) -> usize {
+        BATCH * self.shape.channels + SKEW
+    }
+
+    /// Two or three rows of tiles fill their batches better than one.
+    fn band_rows(&self) -> usize {
+        4 * (2 * BATCH / self.shape.output[1].div_ceil(4)).clamp(1, self.shape.output[0].div_ceil(8))
+    }
+}
+
+const SUM_STRIDE: usize = BATCH * STRIP + SKEW / 2;
+
+impl<const N: usize, const M: usize> Tiling<N, M> {
+    fn new(layer: &Common, windows: &[f32]) -> Self {
+        let (channels, taps) = (layer.shape.channels, N - M + 1);
+        let mut tiling = Self {
+            weights: Aligned::zeroed(N * N * channels * layer.columns),
+            input_gains: vec![1.0; N * N],
+            output_gains: vec![1.0; N * N],
+        };
+        let by_input: [[i32; N]; N] =
+            std::array::from_fn(|input| transform_input(std::array::from_fn(|index| i32::from(index == input))));
+        let rows: [[i32; N]; N] = std::array::from_fn(|row| by_input.map(|column| column[row]));
+        let points = points::<N>();
+        let norm = |row: usize| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32;
+        let evaluate = |values: &[f32], row: usize| -> Vec<f32> {
+            let powers: Vec<f32> = powers(points[row], taps).map(|power| power as f32).collect();
+            values.chunks_exact(taps).map(|line| line.iter().zip(&powers).map(|(a, b)| a * b).sum()).collect()
+        };
+        for across in 0..N {
+            let half_done = evaluate(windows, across);
+            for down in 0..N {
+                let (product, weights) = (down * N + across, evaluate(&half_done, down));
+                let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
+                let reach = input_reach(coefficients, layer.padding[0]);
+                let input_gain = (32767.0 / reach).min(1.0);
+                let weight_gain = weight_gain(&weights, channels, (reach * input_gain).ceil());
+                tiling.input_gains[product] = input_gain;
+                tiling.output_gains[product] = (input_gain * weight_gain * norm(down) * norm(across)).recip();
+                let packed = &mut *tiling.weights;
+                for (filter, weights) in weights.chunks(channels).enumerate() {
+                    let strip = filter - filter % STRIP;
+                    let start = (strip * N * N + product * STRIP.min(layer.columns - strip)) * channels;
+                    for (channel, weight) in weights.iter().enumerate() {
+                        let position = start + layer.kernel.position(channels, channel, filter - strip);
+                        packed[position] = i16::from_float(weight * weight_gain);
+                    }
+                }
+            }
+        }
+        tiling
+    }
+
+    fn run_band(&self, layer: &Common, mut scratch: &mut [u8], band: Band<'_>) {
+        let ConvolutionShape { channels, filters, output, .. } = layer.shape;
+        let inputs: &mut [i16] = carve(&mut scratch, N * N * layer.input_stride());
+        let sums: &mut [i32] = carve(&mut scratch, N * N * SUM_STRIDE);
+        let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
+        let across = output[1].div_ceil(M);
+        let tiles = rows.div_ceil(M) * across;
+        let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
+        let corner = |tile: usize| [tile / across * M, tile % across * M];
+
+        for first in (0..tiles).step_by(batch) {
+            let count = batch.min(tiles - first);
+            for tile in 0..count {
+                let ([row, column], inputs) = (corner(first + tile), &mut inputs[tile * channels..]);
+                let corner = [band.first_row + row, column];
+                dispatch!(layer.level, simd => self.transform_tile(simd, layer, band.input, corner, inputs));
+            }
+            let strips = self.weights[..N * N * channels * layer.columns].chunks(N * N * channels * STRIP);
+            for (strip, weights) in strips.enumerate() {
+                let width = STRIP.min(layer.columns - strip * STRIP);
+                for (product, weights) in weights.chunks(width * channels).enumerate() {
+                    let rows = Rows::plain(&inputs[product * layer.input_stride()..], count, channels, channels);
+                    layer.kernel.multiply(&rows, weights, &mut sums[product * SUM_STRIDE..]);
+                }
+                for tile in 0..count {
+                    for offset in (0..width).step_by(PANEL) {
+                        let (sums, panel) = (&sums[tile * width + offset..], (strip * STRIP + offset) / PANEL);
+                        let (corner, output) = (corner(first + tile), &mut *band.output);
+                        dispatch!(layer.level, simd => self.finish_tile(simd, layer, sums, panel, corner, output));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Transforms every channel of the inputs of the tile whose first output is at `corner`.
+    #[inline(always)]
+    fn transform_tile<S: Simd>(&self, simd: S, layer: &Common, image: &[u8], corner: [usize; 2], target: &mut [i16]) {
+        let ConvolutionShape { input, padding, channels, .. } = layer.shape;
+        let zero = i16::from(layer.padding[0]);
+        let mut pixels = [[&layer.padding[..channels]; N]; N];
+        for (across, pixels) in pixels.iter_mut().enumerate() {
+            let column = (corner[1] + across).wrapping_sub(padding[1]);
+            for (down, pixel) in pixels.iter_mut().enumerate() {
+                let row = (corner[0] + down).wrapping_sub(padding[0]);
+                if row < input[0] && column < input[1] {
+                    *pixel = &image[(row * input[1] + column) * channels..][..channels];
+                }
+            }
+        }
+        let (blank, stride) = (i16x16::splat(simd, 0), layer.input_stride());
+        let mut half_done = [[blank; N]; N];
+        for channel in (0..channels).step_by(PANEL) {
+            for (across, pixels) in pixels.iter().enumerate() {
+                let mut column = [blank; N];
+                for (value, pixel) in column.iter_mut().zip(pixels) {
+                    let bytes = &pixel[channel..channel + PANEL];
+                    *value = i16x16::from_fn(simd, |lane| bytes[lane].into()) - zero;
+                }
+                half_done[across] = transform_input(column);
+            }
+            for down in 0..N {
+                let row: [_; N] = std::array::from_fn(|across| half_done[across][down]);
+                let row = if N == 6 { transform_input(row) } else { rounded(simd, row, &self.input_gains[down * N..]) };
+                for (across, value) in row.into_iter().enumerate() {
+                    value.store_slice(&mut target[(down * N + across) * stride + channel..][..PANEL]);
+                }
+            }
+        }
+    }
+
+    /// Turns one panel of a tile's sums into output pixels.
+    #[inline(always)]
+    fn finish_tile<S: Simd>(
+        &self,
+        simd: S,
+        layer: &Common,
+        sums: &[i32],
+        panel: usize,
+        corner: [usize; 2],
+        band: &mut [u8],
+    ) {
+        let (sums, gains) = (&sums[..(N * N - 1) * SUM_STRIDE + PANEL], &self.output_gains[..N * N]);
+        let blank = f32x16::splat(simd, 0.0);
+        let mut half_done = [[blank; M]; N];
+        for (across, half_done) in half_done.iter_mut().enumerate() {
+            let mut column = [blank; N];
+            for (down, value) in column.iter_mut().enumerate() {
+                let product = down * N + across;
+                *value = i32::load(simd, &sums[product * SUM_STRIDE..][..PANEL]) * gains[product];
+            }
+            *half_done = transform_output(column);
+        }
+        let epilogue = layer.epilogue.panel(simd, panel, 1.0);
+        let (pixel_bytes, width) = (layer.shape.filters * layer.epilogue.output.size(), layer.shape.output[1]);
+        for down in 0..M {
+            let start = (corner[0] + down) * width * pixel_bytes;
+            let Some(row) = band.get_mut(start..start + width * pixel_bytes) else { break };
+            let values: [_; M] = transform_output::<_, N, M>(std::array::from_fn(|across| half_done[across][down]));
+            for (across, values) in values.into_iter().enumerate() {
+                if corner[1] + across < width {
+                    epilogue.store(values, &mut row[(corner[1] + across) * pixel_bytes..][..pixel_bytes]);
+                }
+            }
+        }
+    }
+}
+
+/// The input transform in floats, scaled back into 16 bits.
+#[inline(always)]
+fn rounded<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: &[f32]) -> [i16x16<S>; N] {
+    let mut floats = [f32x16::splat(simd, 0.0); N];
+    for (float, word) in floats.iter_mut().zip(row) {
+        let (low, high) = word.widen();
+        *float = low.combine(high).to_float();
+    }
+    for ((word, float), &gain) in row.iter_mut().zip(transform_input(floats)).zip(&gains[..N]) {
+        let (low, high) = (float.mul_add(gain, ROUNDER).bitcast::<i32x16<S>>() - ROUNDER.to_bits() as i32).split();
+        *word = low.saturating_narrow(high);
+    }
+    row
+}
+
+/// The largest magnitude that a sum of bytes less their zero point can take under these coefficients.
+fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32 {
+    let (low, high) = (-i32::from(zero), 255 - i32::from(zero));
+    let reach = |sign: i32| coefficients.clone().map(|c| (sign * c * low).max(sign * c * high)).sum::<i32>();
+    reach(1).max(reach(-1)) as f32
+}
+
+/// The gain, at most 1, that keeps each weight within 16 bits and each filter's sum within 32.
+fn weight_gain(weights: &[f32], channels: usize, input_reach: f32) -> f32 {
+    let largest = weights.iter().fold(0.0_f32, |largest, weight| largest.max(weight.abs()));
+    let totals = weights.chunks(channels).map(|filter| filter.iter().map(|weight| weight.abs()).sum::<f32>());
+    // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
+    let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - channels as f32 / 2.0;
+    (32767.0 / largest).min(room / totals.fold(0.0, f32::max)).min(1.0)
+}
+
+impl Layer for Winograd {
+    fn method(&self) -> String {
+        "Winograd, 16 x 16 bits".into()
+    }
+
+    fn multiply_adds(&self) -> u64 {
+        let ConvolutionShape { output, channels, .. } = self.layer.shape;
+        let products = |(products, side, passes): (usize, usize, usize)| {
+            (products * passes * output[0].div_ceil(side) * output[1].div_ceil(side)) as u64
+        };
+        self.uses().into_iter().map(products).sum::<u64>() * (channels * self.layer.columns) as u64
+    }
+
+    fn weight_bytes(&self) -> usize {
+        let products: usize = self.uses().iter().map(|&(products, ..)| products).sum();
+        let each = bytes_for::<i16>(self.layer.shape.channels * self.layer.columns) + 2 * size_of::<f32>();
+        products * each + self.layer.epilogue.bytes()
+    }
+
+    fn buffer_bytes(&self) -> usize {
+        self.layer.padding.len()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let products = self.uses().iter().map(|&(products, ..)| products).max().unwrap_or(0);
+        bytes_for::<i16>(products * self.layer.input_stride()) + bytes_for::<i32>(products * SUM_STRIDE)
+    }
+
+    fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
+        let (layer, windows) = (&self.layer, self.layer.shape.read_windows(read)?);
+        self.tilings = match self.tilings {
+            Tilings::Three(_) => Tilings::Three(Tiling::new(layer, &windows)),
+            Tilings::Five { .. } => {
+                Tilings::Five { clean: Tiling::new(layer, &windows), perturbed: Tiling::new(layer, &windows) }
+            }
+        };
+        Ok(())
+    }
+
+    fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
+        let layer = &self.layer;
+        let bands = layer.shape.bands(layer.passes.count, layer.band_rows(), input, output);
+        threads.for_each(bands, |scratch, band| match &self.tilings {
+            Tilings::Three(tiling) => tiling.run_band(layer, scratch, band),
+            Tilings::Five { clean, .. } if band.pass < layer.passes.clean => clean.run_band(layer, scratch, band),
+            Tilings::Five { perturbed, .. } => perturbed.run_band(layer, scratch, band),
+        });
+    }
+}

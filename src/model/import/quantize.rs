@@ -1,0 +1,172 @@
+//! Float weights to int8, and wide activations to 8 bits, written as QDQ nodes that any runtime understands.
+
+use std::sync::{Arc, OnceLock};
+
+use ndarray::ArrayView3;
+use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
+
+use crate::{
+    Complex32, Matrix,
+    fourier::Fourier,
+    model::{
+        Blueprint, Model, ModelError, NetworkInput, NetworkOptions,
+        error::Result,
+        lower::lower,
+        onnx::{Onnx, integer_attribute, new_node, tensor_of},
+        phantom::apply_mask,
+        ports::Ends,
+        program::{Linear, LinearShape, Work},
+    },
+    screen::NoiseMeter,
+};
+
+/// A convolution's input with no more channels is an image, whose range 8 bits cannot hold. Like k-space and the
+/// input of every dense layer, it stays float in the file and is multiplied at 16 bits.
+const IMAGE_CHANNELS: usize = 4;
+/// Scales for each channel came with this version of ONNX's operators.
+const LEAST_OPSET: i64 = 13;
+
+impl Model {
+    /// Turns a float model into int8, with the ranges that these slices of centred k-space reach. Thresholds are
+    /// dropped, since they hold only for the arithmetic that they were found on.
+    ///
+    /// # Errors
+    /// If the model is already quantized, or the samples do not fit it or are not finite.
+    pub fn quantize(&self, samples: ArrayView3<'_, Complex32>) -> Result<Self> {
+        let matrix = Matrix::new(samples.dim().1, samples.dim().2);
+        let require = |holds: bool, fault: String| if holds { Ok(()) } else { Err(ModelError::Mismatch(fault)) };
+        require(self.fits(matrix), format!("the samples are {matrix}, which the model does not take"))?;
+        require(samples.iter().all(|sample| sample.is_finite()), "a sample is NaN or infinite".into())?;
+        require(samples.iter().any(|&sample| sample != Complex32::ZERO), "the samples are all zero".into())?;
+        let opset = self.onnx.opset();
+        require(
+            opset >= LEAST_OPSET,
+            format!("quantizing needs opset {LEAST_OPSET} or later, and the file has {opset}"),
+        )?;
+        let is_quantized = |node: &NodeProto| node.op_type.ends_with("uantizeLinear");
+        require(!self.onnx.graph.node.iter().any(is_quantized), "the model is already quantized".into())?;
+
+        let program = lower(&self.onnx, &self.manifest.outputs, Ends::extended(&self.manifest, matrix))?;
+        let layers: Vec<_> = program
+            .steps
+            .iter()
+            .map(|step| if let Work::Linear(layer) = &step.work { Some(&**layer) } else { None })
+            .collect();
+        let ranges = self.input_ranges(samples, &layers)?;
+        let mut onnx = Onnx::clone(&self.onnx);
+        for (layer, range) in layers.into_iter().zip(ranges) {
+            let Some(layer) = layer else { continue };
+            quantize_weights(&mut onnx, layer)?;
+            if takes_bytes(layer) {
+                quantize_input(&mut onnx, layer, range);
+            }
+        }
+        onnx.prune();
+        onnx.settle()?;
+        let model = Self { onnx: Arc::new(onnx), manifest: self.manifest.clone(), hash: OnceLock::new() };
+        model.with_manifest(|manifest| manifest.calibration = None).with_known_output()
+    }
+
+    /// The lowest and highest input of each stage that will take bytes.
+    fn input_ranges(&self, samples: ArrayView3<'_, Complex32>, layers: &[Option<&Linear>]) -> Result<Vec<[f32; 2]>> {
+        let matrix = Matrix::new(samples.dim().1, samples.dim().2);
+        let mut network = Blueprint::new(self, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
+        let (mut fourier, mut meter) = (Fourier::new(matrix), NoiseMeter::new(matrix));
+        let mut ranges = vec![[0.0_f32; 2]; layers.len()];
+        for slice in samples.outer_iter() {
+            let peak = slice.iter().map(|sample| sample.re.abs().max(sample.im.abs())).fold(0.0, f32::max);
+            if !peak.is_normal() {
+                continue;
+            }
+            let mut kspace: Vec<_> = slice.iter().map(|sample| sample / peak).collect();
+            apply_mask(&mut kspace, self.mask());
+            let mut plain = kspace.clone();
+            fourier.inverse_in_place(&mut plain);
+            let noise_sd = meter.measure(&plain).max(1e-9);
+            let input =
+                NetworkInput { kspace: &kspace, plain: &plain, noise_sd, probe_amplitude: 0.0, unit: peak.into() };
+            network.run_watched(&input, |stage, values| {
+                if layers[stage].is_some_and(takes_bytes) {
+                    let widen = |[low, high]: [f32; 2], &value: &f32| [low.min(value), high.max(value)];
+                    ranges[stage] = bytemuck::cast_slice(values).iter().fold(ranges[stage], widen);
+                }
+            });
+        }
+        Ok(ranges)
+    }
+}
+
+fn takes_bytes(layer: &Linear) -> bool {
+    matches!(layer.shape, LinearShape::Convolution(shape) if shape.channels > IMAGE_CHANNELS)
+}
+
+fn position(onnx: &Onnx, output: &str) -> Option<usize> {
+    onnx.graph.node.iter().position(|node| node.output.iter().any(|name| name == output))
+}
+
+fn quantize_weights(onnx: &mut Onnx, layer: &Linear) -> Result<()> {
+    let (shape, site) = (&layer.weights.shape, &layer.site);
+    let Some(position) = position(onnx, &site.node) else { return Ok(()) };
+    let weights = layer.weights.floats(onnx)?;
+    let (channels, run) = (shape[site.axis], shape[site.axis + 1..].iter().product::<usize>());
+    let mut scales = vec![0.0_f32; channels];
+    for (run, channel) in weights.chunks(run).zip((0..channels).cycle()) {
+        scales[channel] = run.iter().fold(scales[channel], |largest, weight| largest.max(weight.abs()));
+    }
+    scales.iter_mut().for_each(|scale| *scale = (*scale / 127.0).max(f32::MIN_POSITIVE));
+
+    let taps: usize = shape[2..].iter().product();
+    let mut steps = vec![0_i8; weights.len()];
+    for ((weights, steps), &scale) in weights.chunks(run).zip(steps.chunks_mut(run)).zip(scales.iter().cycle()) {
+        for (window, steps) in weights.chunks(taps).zip(steps.chunks_mut(taps)) {
+            round_window(window, scale, steps);
+        }
+    }
+
+    let [values, scale, zero, output] =
+        ["int8", "scale", "zero", "weights"].map(|part| format!("{}.{part}", site.node));
+    let mut dequantize = new_node("DequantizeLinear", &[&values, &scale, &zero], &output);
+    dequantize.attribute.push(integer_attribute("axis", site.axis as i64));
+    onnx.graph.node[position].input[site.weight_input] = output;
+    onnx.graph.node.insert(position, dequantize);
+    onnx.add_constant(values, tensor_of(DataType::Int8, shape, &steps));
+    onnx.add_constant(scale, tensor_of(DataType::Float, &[channels], &scales));
+    onnx.add_constant(zero, tensor_of(DataType::Int8, &[channels], &vec![0_i8; channels]));
+    Ok(())
+}
+
+/// Rounds to the nearest, then turns the closest calls the other way until the window's sum is right to half a step.
+/// Images are smooth, so the error of that sum is the one that shows.
+fn round_window(weights: &[f32], scale: f32, steps: &mut [i8]) {
+    steps.iter_mut().zip(weights).for_each(|(step, weight)| *step = (weight / scale).round() as i8);
+    if weights.len() == 1 {
+        return;
+    }
+    let shortfall = |steps: &[i8], tap: usize| weights[tap] / scale - f32::from(steps[tap]);
+    let missing = (0..weights.len()).map(|tap| shortfall(steps, tap)).sum::<f32>().round();
+    let direction = missing.signum();
+    for _ in 0..(missing.abs() as usize).min(weights.len()) {
+        let by_need =
+            |&a: &usize, &b: &usize| (direction * shortfall(steps, a)).total_cmp(&(direction * shortfall(steps, b)));
+        if let Some(tap) = (0..weights.len()).max_by(by_need) {
+            steps[tap] = steps[tap].saturating_add(direction as i8).max(-127);
+        }
+    }
+}
+
+/// Rounds the layer's input where it is made, so that every reader of it shares the bytes.
+fn quantize_input(onnx: &mut Onnx, layer: &Linear, [low, high]: [f32; 2]) {
+    let Some(reader) = position(onnx, &layer.site.node) else { return };
+    let tensor = onnx.graph.node[reader].input[0].clone();
+    let [float, bytes, scale, zero] = ["float", "uint8", "step", "origin"].map(|part| format!("{tensor}.{part}"));
+    let Some(maker) = position(onnx, &tensor).filter(|_| !onnx.constants.contains_key(&scale)) else { return };
+    onnx.graph.node[maker].output[0].clone_from(&float);
+    let nodes = [
+        new_node("QuantizeLinear", &[&float, &scale, &zero], &bytes),
+        new_node("DequantizeLinear", &[&bytes, &scale, &zero], &tensor),
+    ];
+    onnx.graph.node.splice(maker + 1..maker + 1, nodes);
+    let step = if high > low { (high - low) / 255.0 } else { 1.0 };
+    onnx.add_constant(scale, tensor_of(DataType::Float, &[], &[step]));
+    onnx.add_constant(zero, tensor_of(DataType::Uint8, &[], &[(-low / step).round() as u8]));
+}

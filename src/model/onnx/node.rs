@@ -1,0 +1,83 @@
+//! Reading and making nodes.
+
+use std::collections::HashSet;
+
+use tract_onnx::pb::{AttributeProto, NodeProto, attribute_proto::AttributeType};
+
+use crate::ModelError;
+
+pub(super) fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+pub(in crate::model) trait Node {
+    /// Its type, or nothing if it belongs to another domain, whose operators only share their names with ours.
+    fn standard_type(&self) -> &str;
+    /// The name of an input; `None` if it is left out.
+    fn input_name(&self, index: usize) -> Option<&str>;
+    fn attribute(&self, name: &str) -> Option<&AttributeProto>;
+    /// Its name and type, for people.
+    fn label(&self) -> String;
+
+    fn integer(&self, name: &str) -> Option<i64> {
+        self.attribute(name).map(|attribute| attribute.i)
+    }
+
+    fn float(&self, name: &str) -> Option<f32> {
+        self.attribute(name).map(|attribute| attribute.f)
+    }
+
+    fn fault(&self, cause: impl ToString) -> ModelError {
+        ModelError::Node { node: self.label(), cause: cause.to_string() }
+    }
+}
+
+impl Node for NodeProto {
+    fn standard_type(&self) -> &str {
+        if is_standard(&self.domain) { &self.op_type } else { "" }
+    }
+
+    fn input_name(&self, index: usize) -> Option<&str> {
+        self.input.get(index).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    fn attribute(&self, name: &str) -> Option<&AttributeProto> {
+        self.attribute.iter().find(|attribute| attribute.name == name)
+    }
+
+    fn label(&self) -> String {
+        let name = if self.name.is_empty() { self.output.first().unwrap_or(&self.name) } else { &self.name };
+        format!("{name:?} ({})", self.op_type.escape_debug())
+    }
+}
+
+pub(in crate::model) fn new_node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
+    NodeProto {
+        op_type: op_type.into(),
+        input: inputs.iter().map(|&input| input.into()).collect(),
+        output: vec![output.into()],
+        ..NodeProto::default()
+    }
+}
+
+pub(in crate::model) fn integer_attribute(name: &str, value: i64) -> AttributeProto {
+    AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i: value, ..AttributeProto::default() }
+}
+
+/// The nodes that `outputs` depend on, in their order.
+pub(in crate::model) fn needed_nodes<'a>(
+    nodes: Vec<NodeProto>,
+    outputs: impl Iterator<Item = &'a str>,
+) -> Vec<NodeProto> {
+    let mut needed: HashSet<String> = outputs.map(str::to_owned).collect();
+    let mut keep = |node: &NodeProto| {
+        let is_needed = node.output.iter().any(|output| !output.is_empty() && needed.contains(output));
+        if is_needed {
+            needed.extend(node.input.iter().cloned());
+        }
+        is_needed
+    };
+    let mut kept: Vec<_> = nodes.into_iter().rev().filter(|node| keep(node)).collect();
+    kept.reverse();
+    kept
+}
