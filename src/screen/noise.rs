@@ -15,9 +15,11 @@ const WINDOW: usize = 2 * REACH + 1;
 const KEPT_BY_WINDOW: f32 = 0.979_796;
 /// Tissue is where the neighbourhood's mean exceeds this share of the brightness.
 const TISSUE: f32 = 0.3;
-/// Rough phase inflates the level in tissue. Real noise there is at most this many times that in the air.
-const TISSUE_OVER_AIR: f32 = 1.5;
-const LEAST_AIR_PIXELS: f32 = 64.0;
+/// Tissue is flat where the neighbourhood's mean changes by less than the noise over this many pixels.
+const FLAT_REACH: usize = 3;
+/// A level from fewer pixels is not used, and one from more is uncertain by about this factor.
+const LEAST_PIXELS: f32 = 64.0;
+const CHANCE: f32 = 1.05;
 /// The mean of |z| for a standard normal z, and its mean when clipped at `CLIP`.
 const MEAN_ABSOLUTE: f32 = 0.797_885;
 const MEAN_CLIPPED: f32 = 0.739_271;
@@ -41,6 +43,8 @@ pub(crate) struct NoiseMeter {
     quadrature: Vec<f32>,
     /// The magnitude of each neighbourhood's mean.
     smooth: Vec<f32>,
+    /// How much `smooth` changes around each pixel of tissue; infinite elsewhere.
+    steps: Vec<f32>,
     brightness: f32,
     /// For each of the `PARTS`, the mean `quadrature` of every line.
     lines: Vec<f32>,
@@ -55,6 +59,7 @@ impl NoiseMeter {
             window_columns: vec![Complex32::ZERO; matrix.columns + 2 * REACH],
             quadrature: vec![0.0; matrix.pixels()],
             smooth: vec![0.0; matrix.pixels()],
+            steps: vec![f32::INFINITY; matrix.pixels()],
             brightness: 0.0,
             lines: vec![0.0; PARTS * matrix.rows.max(matrix.columns)],
         }
@@ -62,7 +67,7 @@ impl NoiseMeter {
 
     pub(super) fn reserved_bytes(matrix: Matrix) -> usize {
         let complex = (matrix.rows + 2 * REACH + 2) * matrix.columns + 2 * REACH;
-        let real = 2 * matrix.pixels() + PARTS * matrix.rows.max(matrix.columns);
+        let real = 3 * matrix.pixels() + PARTS * matrix.rows.max(matrix.columns);
         complex * size_of::<Complex32>() + real * size_of::<f32>()
     }
 
@@ -76,9 +81,15 @@ impl NoiseMeter {
                 self.split_by_phase();
                 self.brightness = lanes::brightness(&self.smooth);
                 let edge = TISSUE * self.brightness;
-                let (tissue, _) = self.deviation_where(|smooth| smooth >= edge);
-                let (air, air_pixels) = self.deviation_where(|smooth| smooth < edge);
-                let level = if air_pixels >= LEAST_AIR_PIXELS { tissue.min(TISSUE_OVER_AIR * air) } else { tissue };
+                let (tissue, _) = self.deviation_where(&self.smooth, |smooth| smooth >= edge);
+                // All tissue gives the most precise level, but a lopsided filter or an off-centre echo puts edges
+                // in quadrature. Flat tissue and air have no edges, so the higher of their levels bounds it.
+                self.find_steps(edge);
+                let flat = self.deviation_where(&self.steps, |step| step < tissue);
+                let air = self.deviation_where(&self.smooth, |smooth| smooth < edge);
+                let bounds = [flat, air].into_iter().filter(|&(_, pixels)| pixels >= LEAST_PIXELS);
+                let level =
+                    bounds.map(|(level, _)| CHANCE * level).reduce(f32::max).map_or(tissue, |bound| bound.min(tissue));
                 (level / KEPT_BY_WINDOW).max(1e-6 * self.brightness)
             },
         )
@@ -123,15 +134,29 @@ impl NoiseMeter {
         }
     }
 
+    #[inline(always)]
+    fn find_steps(&mut self, least_tissue: f32) {
+        let (across, down) = (FLAT_REACH, FLAT_REACH * self.matrix.columns);
+        let Some(length) = self.smooth.len().checked_sub(2 * down) else { return };
+        let from = |start: usize| &self.smooth[start..][..length];
+        let (above, left, here, right, below) =
+            (from(0), from(down - across), from(down), from(down + across), from(2 * down));
+        for (at, step) in self.steps[down..][..length].iter_mut().enumerate() {
+            let change = |other: &[f32]| (other[at] - here[at]).abs();
+            let largest = change(above).max(change(below)).max(change(left).max(change(right)));
+            *step = if here[at] >= least_tissue { largest } else { f32::INFINITY };
+        }
+    }
+
     /// A deviation that edges and flow cannot drag far, from clipped means, and the number of pixels behind it.
     #[inline(always)]
-    fn deviation_where(&self, chosen: impl Fn(f32) -> bool) -> (f32, f32) {
-        let pixels = self.smooth.iter().map(|&smooth| u32::from(chosen(smooth))).sum::<u32>().max(1) as f32;
+    fn deviation_where(&self, keys: &[f32], chosen: impl Fn(f32) -> bool) -> (f32, f32) {
+        let pixels = keys.iter().map(|&key| u32::from(chosen(key))).sum::<u32>().max(1) as f32;
         let (mut limit, mut normal_mean, mut deviation) = (f32::MAX, MEAN_ABSOLUTE, 0.0);
         for _ in 0..3 {
-            let total = lanes::sum_pairs(&self.quadrature, &self.smooth, |value, smooth| {
+            let total = lanes::sum_pairs(&self.quadrature, keys, |value, key| {
                 let clipped = if value < limit { value } else { limit };
-                if chosen(smooth) { clipped } else { 0.0 }
+                if chosen(key) { clipped } else { 0.0 }
             });
             deviation = total / pixels / normal_mean;
             (limit, normal_mean) = (CLIP * deviation, MEAN_CLIPPED);

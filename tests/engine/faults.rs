@@ -50,6 +50,14 @@ fn the_noise_level_is_that_inside_the_anatomy() {
 }
 
 #[test]
+fn edges_that_a_lopsided_filter_turns_out_of_phase_are_not_noise() {
+    let tilt = |at: usize| 1.0 + 1.6 * ((at / MATRIX.columns) as f32 / MATRIX.rows as f32 - 0.5);
+    let samples = head_scan(MATRIX, 0.0).into_iter().zip(phantom::noise(2)).enumerate();
+    let kspace: Vec<_> = samples.map(|(at, (sample, noise))| sample * tilt(at) + noise * 0.02).collect();
+    assert_near(noise_level(&kspace), 0.02, 0.2);
+}
+
+#[test]
 fn an_echo_off_centre_is_neither_noise_nor_a_spike() {
     let mut kspace = head_scan(MATRIX, NOISE);
     kspace.rotate_right(12 * MATRIX.columns);
