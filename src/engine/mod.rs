@@ -24,6 +24,8 @@ use crate::{
 
 /// A given noise level is kept within these, in working units, so that dividing by it is safe.
 const NOISE_RANGE: (f64, f64) = (1e-9, 1e6);
+/// A level given too high would excuse any smoothing, so scores take at most this many times the estimate.
+const NOISE_EXCUSE: f32 = 1.3;
 
 /// A model loaded for one matrix, with all its memory.
 ///
@@ -48,7 +50,10 @@ struct Slice<'a> {
     kspace: &'a [Complex32],
     plain: &'a [Complex32],
     energy: f32,
+    /// The level that the network is told.
     noise_sd: f32,
+    /// The level that its image is judged by.
+    evident_noise_sd: f32,
     unit: Unit,
 }
 
@@ -242,7 +247,9 @@ impl Engine {
 
         let mut thresholds = self.thresholds;
         let (scores, objection, response) = if let Some(scorer) = &mut self.scorer {
-            let slice = Slice { kspace: &self.kspace, plain: &self.plain, energy: findings.energy, noise_sd, unit };
+            let evident_noise_sd = noise_sd.min(NOISE_EXCUSE * findings.noise_sd).max(NOISE_RANGE.0 as f32);
+            let (kspace, plain, energy) = (self.kspace.as_slice(), self.plain.as_slice(), findings.energy);
+            let slice = Slice { kspace, plain, energy, noise_sd, evident_noise_sd, unit };
             let (scores, response) = scorer.score(&slice, &mut self.fourier, &mut self.magnitude, &mut self.stopwatch);
             thresholds.predicted_error =
                 thresholds.predicted_error.map(|share| share * response.brightness * unit.value());

@@ -102,7 +102,8 @@ impl Scorer {
             Some(masking) => masking.fill_in(clean, self.is_complex, fourier),
             None => slice.plain,
         };
-        let response = self.meter.measure(&Passes { measured, clean, perturbed, probe_amplitude, noise_sd }, magnitude);
+        let passes = Passes { measured, clean, perturbed, probe_amplitude, noise_sd: slice.evident_noise_sd };
+        let response = self.meter.measure(&passes, magnitude);
         stopwatch.lap("scores");
 
         let shape = || gate::features(magnitude, self.matrix, response.brightness as f32);
@@ -117,7 +118,7 @@ impl Scorer {
             error_ratio: self.masking.is_none().then(|| gate::error_ratio(&response)),
             disagreement: Some(response.disagreement),
             ood_score,
-            noise_sd: Some(response.noise_sd * unit),
+            noise_sd: Some(f64::from(noise_sd) * unit),
         };
         (scores, response)
     }

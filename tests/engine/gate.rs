@@ -75,6 +75,13 @@ fn a_clean_slice_is_referred_because_the_network_cannot_help() {
 }
 
 #[test]
+fn a_noise_level_given_far_too_high_does_not_excuse_a_smoothed_image() {
+    let settings = Settings { noise_sd: Some(0.5), ..Settings::default() };
+    let (_, verdict) = run(&mut Engine::load(&phantom_model(), SMALL, &settings).unwrap(), &head_scan(SMALL, 0.02));
+    assert_eq!((verdict.reason, verdict.scores.noise_sd), (Some(Reason::NoBenefit), Some(0.5)));
+}
+
+#[test]
 fn sampling_that_the_model_was_not_made_for_is_referred() {
     let mut engine = load(&model_with(Thresholds { lipschitz: Some(f64::MAX), ..Thresholds::default() }), SMALL);
     let mut reason = |kept: fn(usize, usize) -> bool| {

@@ -40,10 +40,15 @@ pub fn write(report: &Report, model: &Model, scans: [&Scans; 2], beside_paper: b
         page.paragraph(paper::DIFFERENCES)?;
     }
     page.heading("What the gate delivers")?;
-    page.gate("Familiar scans", &report.familiar_gate)?;
+    let levels = || report.levels.iter().copied().map(level_name);
+    page.gate("Familiar scans", levels().zip(&report.familiar_gate))?;
     if !report.unfamiliar.is_empty() {
-        page.gate("Unfamiliar scans", &report.unfamiliar_gate)?;
+        page.gate("Unfamiliar scans", levels().zip(&report.unfamiliar_gate))?;
     }
+    page.gate(
+        "Familiar scans with motion between lines",
+        report.motion.iter().map(|(kind, gate)| (kind.to_string(), gate)),
+    )?;
     page.ranking()?;
     page.referral()?;
     if !report.unfamiliar.is_empty() {
@@ -98,13 +103,22 @@ impl Page<'_> {
         self.table(caption, &head, rows)
     }
 
-    fn gate(&mut self, caption: &str, gates: &[Gate]) -> std::fmt::Result {
-        let head = ["", "Accepted", "Their gain", "Over 0.5 dB worse", "Median miss of predicted_error", "Referred"];
-        let rows = self.report.levels.iter().zip(gates).map(|(&level, gate)| {
+    fn gate<'a>(&mut self, caption: &str, gates: impl Iterator<Item = (String, &'a Gate)>) -> std::fmt::Result {
+        let head = [
+            "",
+            "Accepted",
+            "Flagged",
+            "Gain when accepted",
+            "Over 0.5 dB worse",
+            "Median miss of predicted_error",
+            "Referred",
+        ];
+        let rows = gates.map(|(name, gate)| {
             let referred: Vec<_> = gate.referred.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
             vec![
-                level_name(level),
+                name,
                 format!("{} of {}", gate.accepted, gate.slices),
+                gate.flagged.to_string(),
                 if gate.accepted > 0 { format!("{:+.2} dB", gate.mean_gain_db) } else { String::new() },
                 gate.harmed.to_string(),
                 gate.median_miss.map(|miss| format!("{:.1}%", 100.0 * miss)).unwrap_or_default(),

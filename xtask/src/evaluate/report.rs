@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 use automap_gate::{Model, calibration::Referral};
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::Serialize;
 
 use super::{
@@ -30,6 +32,8 @@ pub struct Report {
     pub auc: BTreeMap<Method, Vec<Estimate>>,
     /// The error inside the anatomy against the share referred.
     pub referral: BTreeMap<Method, Vec<Vec<Referral>>>,
+    /// The familiar scans, all levels together, under each kind of motion between lines.
+    pub motion: Vec<(&'static str, Gate)>,
     pub unfamiliar: Vec<Row>,
 }
 
@@ -47,6 +51,7 @@ pub struct ProbeSize {
 pub struct Gate {
     pub slices: usize,
     pub accepted: usize,
+    pub flagged: usize,
     pub referred: BTreeMap<&'static str, usize>,
     /// Among the accepted.
     pub mean_gain_db: f64,
@@ -96,13 +101,35 @@ impl Report {
         for &size in other_sizes.iter().filter(|&&size| size != calibration.probe_size) {
             probe_sizes.push(ProbeSize::new(size, familiar.score(model, Some(size))?, &probed, &levels));
         }
+        let motion = motion(model, familiar)?;
         let (model, probes) = (model.hash().to_owned(), calibration.probes);
-        Ok(Self { model, probes, levels, probe_sizes, familiar_gate, unfamiliar_gate, auc, referral, unfamiliar })
+        Ok(Self {
+            model,
+            probes,
+            levels,
+            probe_sizes,
+            familiar_gate,
+            unfamiliar_gate,
+            auc,
+            referral,
+            motion,
+            unfamiliar,
+        })
     }
 
     pub fn familiar(&self) -> &[Row] {
         &self.probe_sizes[0].familiar
     }
+}
+
+fn motion(model: &Model, scans: &Scans) -> anyhow::Result<Vec<(&'static str, Gate)>> {
+    let mut generator = Xoshiro256PlusPlus::seed_from_u64(0);
+    let kinds: [(_, &mut dyn FnMut(f32) -> f32); 3] = [
+        ("a step of 1 pixel", &mut |acquired| f32::from(acquired > 0.55)),
+        ("a step of 4 pixels", &mut |acquired| 4.0 * f32::from(acquired > 0.55)),
+        ("a tremor of up to 1 pixel", &mut |_| generator.random_range(-1.0..1.0)),
+    ];
+    kinds.into_iter().map(|(name, shift)| Ok((name, Gate::of(scans.moved(shift).score(model, None)?.iter())))).collect()
 }
 
 fn table<T>(methods: &[Method], levels: &[Level], cell: impl Fn(Method, Level) -> T) -> BTreeMap<Method, Vec<T>> {
@@ -124,6 +151,7 @@ impl ProbeSize {
 impl Gate {
     fn of<'a>(rows: impl Iterator<Item = &'a Row> + Clone) -> Self {
         let gains: Vec<f64> = rows.clone().filter(|row| row.reason.is_none()).map(|row| row.gain_db).collect();
+        let flagged = rows.clone().filter(|row| !row.flags.is_empty()).count();
         let mut referred = BTreeMap::new();
         rows.clone().filter_map(|row| row.reason).for_each(|reason| *referred.entry(reason.name()).or_default() += 1);
         let mut misses: Vec<f64> =
@@ -132,6 +160,7 @@ impl Gate {
         Self {
             slices: misses.len(),
             accepted: gains.len(),
+            flagged,
             referred,
             mean_gain_db: gains.iter().sum::<f64>() / gains.len() as f64,
             harmed: gains.iter().filter(|&&gain| gain < -HARM_DB).count(),

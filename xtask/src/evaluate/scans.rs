@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    f32::consts::TAU,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
 use automap_gate::{
-    Complex32, Engine, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error, formats::npy,
+    Complex32, Engine, Flags, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error, formats::npy,
 };
 use serde::Serialize;
 
@@ -51,6 +52,7 @@ impl Method {
 }
 
 /// One slice, scaled so that the 99th percentile of its truth is 1.
+#[derive(Clone)]
 pub struct Slice {
     pub subject: String,
     pub index: usize,
@@ -69,6 +71,7 @@ pub struct Row {
     pub slice: usize,
     pub noise: f64,
     pub reason: Option<Reason>,
+    pub flags: Flags,
     /// The mean absolute error inside the anatomy.
     pub error: f64,
     /// The same over the whole image, as the paper takes it.
@@ -129,6 +132,20 @@ impl Scans {
         Ok(Self(slices))
     }
 
+    /// The same scans of a subject who moves sideways by `shift(share of the rows acquired)` pixels.
+    pub fn moved(&self, mut shift: impl FnMut(f32) -> f32) -> Self {
+        let mut slices = self.0.clone();
+        for Slice { kspace, matrix: Matrix { rows, columns }, .. } in &mut slices {
+            for (row, line) in kspace.chunks_exact_mut(*columns).enumerate() {
+                let turn = -TAU * shift(row as f32 / *rows as f32) / *columns as f32;
+                for (column, sample) in line.iter_mut().enumerate() {
+                    *sample *= Complex32::cis(turn * (column as f32 - (*columns / 2) as f32));
+                }
+            }
+        }
+        Self(slices)
+    }
+
     /// One row for each slice, in order. `None` takes the model's own probe size.
     pub fn score(&self, model: &Model, probe_size: Option<f32>) -> anyhow::Result<Vec<Row>> {
         let mut rows = Vec::new();
@@ -163,7 +180,7 @@ impl Slice {
         const ANATOMY: f32 = 0.1;
         /// High enough that noise in the air does not count.
         const FILLED: f32 = 0.3;
-        let (plain, image, Verdict { scores, overruled, .. }) = self.reconstruct(engine)?;
+        let (plain, image, Verdict { scores, overruled, flags, .. }) = self.reconstruct(engine)?;
         let mean = |values: &mut dyn Iterator<Item = f32>| values.map(f64::from).sum::<f64>() / image.len() as f64;
         let squared_error = |image: &[f32]| {
             mean(
@@ -189,6 +206,7 @@ impl Slice {
             slice: self.index,
             noise: self.noise,
             reason: overruled,
+            flags,
             error: relative_error(&image, &self.truth).context("the truth is blank")?,
             whole_error: mean(&mut image.iter().zip(&self.truth).map(|(pixel, truth)| (pixel - truth).abs())),
             gain_db: 10.0 * (squared_error(&plain) / squared_error(&image)).log10(),
