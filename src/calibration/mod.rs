@@ -116,7 +116,7 @@ pub struct Rule {
 
 impl Default for Rule {
     fn default() -> Self {
-        Self { refer: 0.05, max_error: 0.06, max_error_ratio: 0.95, references: References::Unused }
+        Self { refer: 0.05, max_error: 0.1, max_error_ratio: 0.95, references: References::Unused }
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Arguments {
     /// Random perturbations of each slice [default: the model's, or 4]
     #[arg(long, value_name = "K", help_heading = "Engine")]
     probes: Option<usize>,
-    /// A probe's deviation over that of the network's input [default: the model's, or 0.05]
+    /// A probe's deviation over that of the network's input [default: the model's, or 0.1]
     #[arg(long, value_name = "F", help_heading = "Engine")]
     probe_size: Option<f32>,
     /// The noise deviation of each part of a sample [default: from each slice]

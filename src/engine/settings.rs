@@ -50,7 +50,7 @@ impl Settings {
     /// The number of probes for a model that has not been calibrated.
     pub const DEFAULT_PROBES: usize = 4;
     /// The size of a probe for a model that has not been calibrated.
-    pub const DEFAULT_PROBE_SIZE: f32 = 0.05;
+    pub const DEFAULT_PROBE_SIZE: f32 = 0.1;
 
     /// The number and the size of the probes.
     pub(crate) fn probes_for(&self, model: &Model) -> (usize, f32) {
