@@ -2,6 +2,7 @@
 
 pub mod calibration;
 mod engine;
+pub mod ffi;
 #[cfg(feature = "formats")]
 pub mod formats;
 mod fourier;

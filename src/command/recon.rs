@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         outputs.stage(path, |writer| report::write(writer, reconstructor.model().hash(), &layout, &slices))?;
     }
     outputs.commit()?;
-    print(&slices);
+    print(&summary(&slices));
     let lost = slices.iter().filter(|slice| slice.verdict.is_err()).count();
     ensure!(lost == 0, LostSlices(lost));
     Ok(())
@@ -76,8 +76,8 @@ fn append(pixels: &mut Vec<f32>, image: Array2<f32>) {
     pixels.extend_from_slice(image.as_slice().expect("the layout is standard"));
 }
 
-/// Prints a line for each slice, and a summary.
-pub fn print(slices: &[Slice]) {
+/// A line for each slice, and one for all.
+pub fn summary(slices: &[Slice]) -> String {
     let mut text = String::new();
     let mut reasons = BTreeMap::new();
     for (index, slice) in slices.iter().enumerate() {
@@ -102,6 +102,10 @@ pub fn print(slices: &[Slice]) {
         verdicts().filter(|verdict| !verdict.flags.is_empty()).count(),
         slices.len() - verdicts().count(),
     );
-    // The work is done and saved, even if nobody is reading any more.
+    text
+}
+
+/// Unlike `print!`, does not panic if nobody is reading any more.
+pub fn print(text: &str) {
     let _ = std::io::stdout().write_all(text.as_bytes());
 }

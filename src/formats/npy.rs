@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read, Seek, Write},
+    io::{self, BufRead, BufReader, Read, Seek, Write},
     path::Path,
 };
 
@@ -79,7 +79,11 @@ struct Source {
 impl Source {
     fn open(path: &Path) -> Result<Self, FormatError> {
         let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
-        let header = npyz::NpyHeader::from_reader(reader.by_ref().take(1 << 16))
+        // The library reserves as much as a header says that it needs, which from version 2 on may be 4 GB.
+        if let [b'\x93', _, _, _, _, _, 2.., _, a, b, c, d, ..] = *reader.fill_buf()? {
+            limits::check("bytes in a NumPy header", u32::from_le_bytes([a, b, c, d]) as usize, u16::MAX.into())?;
+        }
+        let header = npyz::NpyHeader::from_reader(&mut reader)
             .map_err(|cause| invalid(format!("not a NumPy .npy file: {cause}")))?;
         let DType::Plain(element) = header.dtype() else { return Err(invalid("the array holds records, not numbers")) };
         let shape: Vec<_> = header.shape().iter().map(|&length| length as usize).collect();

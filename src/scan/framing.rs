@@ -3,6 +3,9 @@
 use super::{ScanError, limits};
 use crate::Matrix;
 
+/// Along one axis. Without it, a few bytes of data could ask for any amount of work.
+const MAX_ZOOM: usize = 8;
+
 /// A grid and its extent, as a scan's header states them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Space {
@@ -47,6 +50,7 @@ impl Framing {
             }
             let kept = covering.min(length);
             let zoom = if axis == 0 { 1.0 } else { (wanted_length as f32 / covering as f32).max(1.0) };
+            limits::check("interpolated pixels for each acquired one", zoom as usize, MAX_ZOOM)?;
             let delivered = (kept as f32 * zoom).round() as usize;
             framing.kept[axis] = kept;
             framing.delivered[axis] = limits::check("pixels on a side", delivered, Matrix::MAX_SIDE)?;

@@ -1,6 +1,12 @@
 //! The project's automation, run as `cargo xtask`: one file for each task.
 
+mod demo_scan;
+mod dist;
 mod evaluate;
+mod faults;
+mod header;
+mod hil;
+mod overhead;
 
 use std::{path::Path, process::ExitCode};
 
@@ -18,11 +24,26 @@ struct Arguments {
 enum Task {
     /// Measures how well the scores rank errors and tell unfamiliar anatomy
     Evaluate(evaluate::Arguments),
+    /// Plays the scanner against a device, and checks each image, verdict and latency
+    Hil(hil::Arguments),
+    /// Times what the command and the stream add to the engine
+    Overhead(overhead::Arguments),
+    /// Gathers the command, the libraries, the header and a pkg-config file
+    Dist(dist::Arguments),
+    /// Writes include/automap_gate.h
+    Header,
+    /// Simulates the scans that the demonstration embeds
+    DemoScan(demo_scan::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().task {
         Task::Evaluate(arguments) => evaluate::run(arguments),
+        Task::Hil(arguments) => hil::run(arguments),
+        Task::Overhead(arguments) => overhead::run(arguments),
+        Task::Dist(arguments) => dist::run(arguments),
+        Task::Header => header::run(),
+        Task::DemoScan(arguments) => demo_scan::run(arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

@@ -1,0 +1,86 @@
+//! One libFuzzer entry for each parser. `tests/fuzz/run` builds and runs it.
+
+#![no_main]
+#![allow(unsafe_code)]
+
+#[path = "../../xtask/src/faults.rs"]
+#[expect(dead_code, reason = "scenarios only name the faults")]
+mod faults;
+#[path = "../../xtask/src/hil/scenario.rs"]
+#[expect(dead_code, reason = "scenarios are only parsed")]
+mod scenario;
+
+use std::{env, fs, io, sync::LazyLock};
+
+use automap_gate::{
+    Complex32, Model, Settings,
+    formats::{
+        FormatError, ScanFile,
+        mrd::{self, Acquisition, AcquisitionHeader, Message},
+    },
+    scan::{Reconstructor, ScanSettings},
+};
+
+/// Large scans are refused for want of memory, so that the time goes to parsing.
+static RECONSTRUCTOR: LazyLock<Reconstructor> = LazyLock::new(|| {
+    let settings = Settings { memory_budget: Some(50_000), ..Settings::default() };
+    Reconstructor::new(Model::embedded().unwrap(), settings, ScanSettings::default())
+});
+
+/// libFuzzer passes over arguments that begin with two dashes.
+static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match env::args().nth(1).as_deref() {
+    Some("--stream") => stream,
+    Some("--xml") => xml,
+    Some("--cfl") => cfl,
+    Some("--scenario") => scenario,
+    other => panic!("{other:?} is not a parser"),
+});
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32 {
+    // SAFETY: libFuzzer passes a buffer of this size, which is never null.
+    PARSER(unsafe { std::slice::from_raw_parts(data, size) });
+    0
+}
+
+fn serve(receive: impl FnMut() -> Result<Option<Message>, FormatError>) {
+    let mut last = None;
+    let _ = mrd::serve(&RECONSTRUCTOR, 1 << 12, receive, |reply| {
+        if let Message::Image(image) = &reply {
+            assert!(image.pixels.iter().all(|pixel| pixel.is_finite()) && image.attributes().is_ok());
+        }
+        last.insert(reply).write(&mut io::sink())
+    });
+    assert_eq!(last, Some(Message::Close));
+}
+
+fn stream(mut bytes: &[u8]) {
+    serve(|| Message::read(&mut bytes));
+}
+
+fn xml(bytes: &[u8]) {
+    let line = |kspace_encode_step_1| {
+        let header =
+            AcquisitionHeader { active_channels: 1, center_sample: 2, kspace_encode_step_1, ..Default::default() };
+        Message::Acquisition(Box::new(Acquisition { header, samples: vec![Complex32::ONE; 4] }))
+    };
+    let mut script = [Message::Header(bytes.into()), line(0), line(1), Message::Close].into_iter();
+    serve(|| Ok(script.next()));
+}
+
+fn cfl(bytes: &[u8]) {
+    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+        let folder = tempfile::tempdir_in(".").unwrap();
+        fs::write(folder.path().join("k.cfl"), [1; 8 * 24]).unwrap();
+        folder
+    });
+    let header = FOLDER.path().join("k.hdr");
+    fs::write(&header, bytes).unwrap();
+    if let Ok(scan) = ScanFile::open(&header, &[]) {
+        assert_eq!(scan.volumes.flat_map(|volume| RECONSTRUCTOR.slices(volume).unwrap()).count(), scan.layout.slices());
+    }
+}
+
+fn scenario(bytes: &[u8]) {
+    let _ = scenario::Scenario::parse(&String::from_utf8_lossy(bytes)).map_err(|error| error.to_string());
+}

@@ -1,0 +1,83 @@
+"""Scans written by other people's software. Run this file to write tests/fixtures/scans again."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import ismrmrd
+import numpy as np
+from ismrmrd import xsd
+from numpy.typing import NDArray
+
+ROOT = Path(__file__).parents[2]
+Array = NDArray[Any]
+Triple = tuple[float, float, float]
+
+
+def transform(array: Array, axes: tuple[int, ...] = (-2, -1), *, forward: bool = False) -> Array:
+    """The centred unitary inverse FFT, or the forward one."""
+    fft = np.fft.fftn if forward else np.fft.ifftn
+    return np.fft.fftshift(fft(np.fft.ifftshift(array, axes), axes=axes, norm="ortho"), axes)
+
+
+def noise(*shape: int) -> Array:
+    return np.random.default_rng(1).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+
+
+def header(encoded: tuple[int, int, int], wanted: tuple[int, int, int]) -> Any:
+    """Sizes are x, y, z, and every voxel is 10 x 10 x 4 mm."""
+
+    def space(x: int, y: int, z: int) -> Any:
+        extent = xsd.fieldOfViewMm(x=10 * x, y=10 * y, z=4 * z)
+        return xsd.encodingSpaceType(matrixSize=xsd.matrixSizeType(x=x, y=y, z=z), fieldOfView_mm=extent)
+
+    encoding = xsd.encodingType(
+        encodedSpace=space(*encoded),
+        reconSpace=space(*wanted),
+        encodingLimits=xsd.encodingLimitsType(),
+        trajectory=xsd.trajectoryType.CARTESIAN,
+    )
+    conditions = xsd.experimentalConditionsType(H1resonanceFrequency_Hz=2_340_000)
+    return xsd.ismrmrdHeader(experimentalConditions=conditions, encoding=[encoding])
+
+
+def readouts(kspace: Array, index: int = 0, position: Triple = (0, 0, 0), read: Triple = (1, 0, 0)) -> Iterator[Any]:
+    """`kspace` is (coils, partitions, rows, columns). As on the Nexus console: no flags, and an empty trajectory."""
+    _, partitions, rows, columns = kspace.shape
+    for partition, row in np.ndindex(partitions, rows):
+        samples = kspace[:, partition, row].astype(np.complex64)
+        readout = ismrmrd.Acquisition.from_array(samples, np.zeros((columns, 3), np.float32))
+        readout.center_sample = columns // 2
+        readout.idx.kspace_encode_step_1, readout.idx.kspace_encode_step_2, readout.idx.slice = row, partition, index
+        readout.position[:], readout.read_dir[:] = position, read
+        readout.phase_dir[:], readout.slice_dir[:] = np.cross((0, 0, 1), read), (0, 0, 1)
+        yield readout
+
+
+def write_markers(path: Path, heights: tuple[float, ...], read: Triple = (1, 0, 0)) -> None:
+    """A slice at each height, dark but for a pixel 20 mm along the readout, whose value is 1 + height / 5."""
+    path.unlink(missing_ok=True)
+    with ismrmrd.Dataset(path) as dataset:
+        dataset.write_xml_header(xsd.ToXML(header((12, 4, 1), (6, 4, 1))))
+        for index, height in enumerate(heights):
+            image = np.zeros((1, 1, 4, 12))
+            image[..., 2, 8] = 1 + height / 5
+            for readout in readouts(transform(image, forward=True), index, (0, 0, height), read):
+                dataset.append_acquisition(readout)
+
+
+def write_fastmri(path: Path) -> Array:
+    """Gives the reference images. Rows are the readout, oversampled twice."""
+    kspace = noise(2, 3, 14, 6)
+    reference: Array = np.linalg.norm(transform(kspace), axis=1)[:, 4:11, 1:6].astype(np.float32)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("kspace", data=kspace, compression="gzip")
+        file["ismrmrd_header"] = xsd.ToXML(header((14, 6, 1), (7, 5, 1))).encode()
+    return reference
+
+
+if __name__ == "__main__":
+    folder = ROOT / "tests/fixtures/scans"
+    write_markers(folder / "ismrmrd.h5", (0, 10, 5, 15))
+    np.save(folder / "fastmri-rss.npy", write_fastmri(folder / "fastmri.h5"))

@@ -1,0 +1,135 @@
+//! The C interface's handling of its arguments. tests/peers runs it from C and Python, and under valgrind.
+
+#![allow(unsafe_code)]
+
+use std::{ffi::CStr, mem::offset_of, ptr};
+
+use automap_gate::{
+    Complex32, Engine, Matrix, Model, Path, Settings,
+    ffi::{
+        AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AutomapEngine, AutomapSettings, AutomapStatus,
+        AutomapVerdict, automap_close, automap_open, automap_reconstruct,
+    },
+};
+use ndarray::Array2;
+
+use crate::support::{assert_close, assert_mentions, dft, noise};
+
+const SHAPE: (usize, usize) = (17, 20);
+const PIXELS: usize = SHAPE.0 * SHAPE.1;
+
+struct Handle(*mut AutomapEngine);
+
+impl Handle {
+    fn open(path: Option<&CStr>, settings: *const AutomapSettings) -> Result<Self, (AutomapStatus, String)> {
+        let (mut engine, mut message, path) = (ptr::null_mut(), [1; 48], path.map_or(ptr::null(), CStr::as_ptr));
+        // SAFETY: every pointer is valid or null.
+        let status =
+            unsafe { automap_open(&mut engine, path, SHAPE.0, SHAPE.1, settings, message.as_mut_ptr().cast(), 48) };
+        assert_eq!(status == AutomapStatus::Ok, !engine.is_null());
+        let message = CStr::from_bytes_until_nul(&message).unwrap().to_str().unwrap().into();
+        if engine.is_null() { Err((status, message)) } else { Ok(Self(engine)) }
+    }
+
+    fn run(
+        &self,
+        kspace: *const Complex32,
+        image: *mut f32,
+        pixels: usize,
+        size: usize,
+    ) -> (AutomapStatus, AutomapVerdict) {
+        let mut verdict = AutomapVerdict { size, path: 99, variance: -1.0, ..AutomapVerdict::default() };
+        // SAFETY: every pointer is valid or null.
+        (
+            unsafe { automap_reconstruct(self.0, kspace.cast(), PIXELS, image, pixels, ptr::null(), &mut verdict) },
+            verdict,
+        )
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: the engine is open.
+        unsafe { automap_close(self.0) }
+    }
+}
+
+fn settings() -> AutomapSettings {
+    AutomapSettings { size: size_of::<AutomapSettings>(), ..AutomapSettings::default() }
+}
+
+#[test]
+fn it_gives_the_engines_image_and_scores() {
+    let (kspace, mut image, mut wanted) = (noise(SHAPE, 1), vec![0.0; PIXELS], vec![0.0; PIXELS]);
+    let handle =
+        Handle::open(None, &AutomapSettings { force: AUTOMAP_PATH_NETWORK, threshold: 0.25, ..settings() }).unwrap();
+    let (status, verdict) = handle.run(kspace.as_ptr(), image.as_mut_ptr(), PIXELS, size_of::<AutomapVerdict>());
+    let settings = Settings { force: Some(Path::Network), ..Settings::default() };
+    let mut engine = Engine::load(&Model::embedded().unwrap(), Matrix::new(SHAPE.0, SHAPE.1), &settings).unwrap();
+    let scores = engine.reconstruct(kspace.as_slice().unwrap(), &mut wanted).unwrap().scores;
+    assert_eq!(
+        (status, verdict.path, verdict.reason, image),
+        (AutomapStatus::Ok, AUTOMAP_PATH_NETWORK, ptr::null(), wanted)
+    );
+    assert_eq!([Some(verdict.lipschitz), Some(verdict.variance)], [scores.lipschitz, scores.variance]);
+    assert_eq!(verdict.lipschitz_threshold, 0.25);
+}
+
+#[test]
+fn it_takes_the_other_sign_of_the_exponent() {
+    let (kspace, mut image) = (noise(SHAPE, 2), Array2::zeros(SHAPE));
+    let handle =
+        Handle::open(None, &AutomapSettings { force: AUTOMAP_PATH_IFFT, forward_fft: 1, ..settings() }).unwrap();
+    let (_, verdict) = handle.run(kspace.as_ptr(), image.as_mut_ptr(), PIXELS, size_of::<AutomapVerdict>());
+    // SAFETY: the reason of a referred slice is static text.
+    assert_eq!(unsafe { CStr::from_ptr(verdict.reason) }, c"forced");
+    assert_close(&image, &dft(&kspace, &[0, 1], -1.0).mapv(|pixel| pixel.norm()));
+}
+
+#[test]
+fn structs_from_older_and_newer_headers_work() {
+    #[repr(C)]
+    struct Newer(AutomapSettings, u64);
+    let newer = |field| Newer(AutomapSettings { size: size_of::<Newer>(), ..settings() }, field);
+    assert!(Handle::open(None, ptr::from_ref(&newer(0)).cast()).is_ok());
+    assert!(Handle::open(None, ptr::from_ref(&newer(1)).cast()).is_err());
+
+    let older = AutomapSettings { size: offset_of!(AutomapSettings, probes), probes: 999, ..settings() };
+    let (handle, size) = (Handle::open(None, &older).unwrap(), offset_of!(AutomapVerdict, variance));
+    let (_, verdict) = handle.run(noise(SHAPE, 3).as_ptr(), [0.0; PIXELS].as_mut_ptr(), PIXELS, size);
+    assert!(verdict.lipschitz > 0.0 && verdict.variance == -1.0, "{verdict:?}");
+}
+
+#[test]
+fn bad_arguments_are_statuses() {
+    for (path, settings, status, word) in [
+        (None, AutomapSettings { size: 0, ..settings() }, AutomapStatus::InvalidArgument, "size"),
+        (None, AutomapSettings { probes: 17, ..settings() }, AutomapStatus::InvalidArgument, "probes"),
+        (None, AutomapSettings { force: 3, ..settings() }, AutomapStatus::InvalidArgument, "force"),
+        (
+            None,
+            AutomapSettings { instruction_set: c"mmx".as_ptr(), ..settings() },
+            AutomapStatus::InvalidArgument,
+            "avx2",
+        ),
+        (None, AutomapSettings { memory_budget: 100, ..settings() }, AutomapStatus::MemoryBudget, "bytes"),
+        (Some(c"absent.onnx"), settings(), AutomapStatus::Model, "absent.onnx"),
+    ] {
+        let (found, message) = Handle::open(path, &settings).err().unwrap();
+        assert_eq!(found, status);
+        assert_mentions(message, &[word]);
+    }
+
+    let (handle, mut kspace, mut image) = (Handle::open(None, ptr::null()).unwrap(), noise(SHAPE, 4), [0.0; PIXELS]);
+    kspace[[3, 3]].re = f32::NAN;
+    let (kspace, image) = (kspace.as_mut_ptr(), image.as_mut_ptr());
+    for (kspace, image, pixels, wanted) in [
+        (kspace, image, PIXELS, AutomapStatus::NotFinite),
+        (kspace, image, PIXELS - 1, AutomapStatus::BufferSize),
+        (ptr::null_mut(), image, PIXELS, AutomapStatus::InvalidArgument),
+        (kspace, kspace.cast::<f32>().wrapping_add(PIXELS), PIXELS, AutomapStatus::InvalidArgument),
+    ] {
+        let (status, verdict) = handle.run(kspace, image, pixels, size_of::<AutomapVerdict>());
+        assert_eq!((status, verdict.path), (wanted, AUTOMAP_PATH_NONE));
+    }
+}

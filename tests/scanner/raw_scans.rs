@@ -1,0 +1,312 @@
+//! From readouts to images, against a plain DFT. Sizes are odd and unequal, since even squares hide mistakes.
+
+use std::cell::Cell;
+
+use automap_gate::{
+    Complex32, Model, Path, Settings,
+    formats::mrd::{self, Message},
+    scan::{Reconstructor, ScanSettings},
+};
+use ndarray::{Array1, Array2, Array3, Axis, array, s, stack};
+
+use crate::support::{
+    Replies, assert_close, assert_mentions, coil_lines, dft, flag, forcing, header, header_xml, limit, line, lines,
+    noise, plain, play, play_to,
+};
+
+fn root_sum_of_squares(images: &[Array2<f32>]) -> Array2<f32> {
+    images.iter().fold(Array2::zeros(images[0].dim()), |sum, image| sum + image * image).sqrt()
+}
+
+fn partitions(kspace: &Array3<Complex32>, which: impl Iterator<Item = usize>) -> Vec<Message> {
+    which
+        .flat_map(|at| lines(&kspace.index_axis(Axis(0), at), |header| header.kspace_encode_step_2 = at as u16))
+        .collect()
+}
+
+#[test]
+fn lines_are_placed_by_their_counters() {
+    let kspace = noise((5, 7), 1);
+    let mut readouts = lines(&kspace, |_| ());
+    readouts.rotate_left(2);
+    readouts.swap(0, 3);
+    let replies = play(header([7, 5, 1], ""), readouts);
+    assert_eq!({ replies.images[0].header.matrix_size }, [7, 5, 1]);
+    assert_close(&replies.pixels(0), &plain(&kspace));
+}
+
+#[test]
+fn the_centre_of_an_odd_axis_is_half_its_length_rounded_down() {
+    let replies = play(header([5, 1, 1], ""), lines(&Array2::ones((1, 5)), |_| ()));
+    assert_close(&replies.pixels(0), &array![[0.0, 0.0, 5_f32.sqrt(), 0.0, 0.0]]);
+}
+
+#[test]
+fn readouts_that_are_not_image_lines_are_kept_out() {
+    let kspace = noise((4, 6), 2);
+    for number in [19, 20, 23, 24, 26, 27, 28, 29, 30, 31] {
+        let mut readouts = lines(&kspace, |header| header.flags = flag(20) | flag(21) | flag(25) | flag(8));
+        for (place, length) in [(2, 6), (5, 11)] {
+            let loud = Array1::from_elem(length, Complex32::from(100.0));
+            readouts.insert(place, line(loud.view(), 0, |header| header.flags = flag(number)));
+        }
+        let replies = play(header([6, 4, 1], ""), readouts);
+        assert_eq!(replies.images.len(), 1);
+        assert_close(&replies.pixels(0), &plain(&kspace));
+    }
+}
+
+#[test]
+fn each_line_is_divided_by_its_own_number_of_averages() {
+    let (first, second) = (noise((5, 6), 3), noise((5, 6), 4));
+    let mut readouts = lines(&first, |_| ());
+    readouts.extend(lines(&second.slice(s![..2, ..]), |header| header.average = 1));
+    let mut mean = first.clone();
+    mean.slice_mut(s![..2, ..]).assign(&((&first + &second) / 2.0).slice(s![..2, ..]));
+    let replies = play(header([6, 5, 1], &limit("average", 0, 1, 0)), readouts);
+    assert_eq!(replies.images.len(), 1);
+    assert_close(&replies.pixels(0), &plain(&mean));
+}
+
+#[test]
+fn averages_that_the_header_left_out_send_the_image_again() {
+    let (first, second) = (noise((5, 6), 3), noise((5, 6), 4));
+    let readouts = [lines(&first, |_| ()), lines(&second, |header| header.average = 1)].concat();
+    let replies = play(header([6, 5, 1], ""), readouts);
+    assert_eq!(replies.images.len(), 2);
+    assert_close(&replies.pixels(1), &plain(&((first + second) / 2.0)));
+}
+
+#[test]
+fn interleaved_slices_echoes_and_repetitions_each_go_out_when_complete() {
+    let kspace = noise((8, 3, 5), 5);
+    let counters = |image: usize| [image & 1, image >> 1 & 1, image >> 2].map(|counter| counter as u16);
+    let readouts = ndarray::indices((3, 8)).into_iter().map(|(row, image)| {
+        line(kspace.slice(s![image, row, ..]), row, |header| {
+            [header.slice, header.contrast, header.repetition] = counters(image)
+        })
+    });
+    let mut script = [header([5, 3, 1], "")].into_iter().chain(readouts).chain([Message::Close]);
+    let (received, mut times, mut replies) = (Cell::new(0), Vec::new(), Vec::new());
+    let receive = || Ok(script.next().inspect(|_| received.set(received.get() + 1)));
+    let send = |reply| {
+        times.push(received.get());
+        replies.push(reply);
+        Ok(())
+    };
+    mrd::serve(&forcing(Some(Path::Ifft), ScanSettings::default()), usize::MAX, receive, send).unwrap();
+    assert_eq!(times, Vec::from_iter(18..=26));
+    let replies = Replies::new(replies);
+    for (index, image) in replies.images.iter().enumerate() {
+        assert_eq!([image.header.slice, image.header.contrast, image.header.repetition], counters(index));
+        assert_close(&replies.pixels(index), &plain(&kspace.index_axis(Axis(0), index)));
+    }
+}
+
+#[test]
+fn partial_fourier_asymmetric_echoes_discards_and_reversed_lines_land_on_the_grid() {
+    let mut kspace = noise((7, 8), 6);
+    kspace.slice_mut(s![..2, ..]).fill(Complex32::ZERO);
+    kspace.slice_mut(s![.., ..2]).fill(Complex32::ZERO);
+    let junk = Array1::from_elem(3, Complex32::from(100.0));
+    let readouts = (2..7).map(|row| {
+        let (step, centre, flags) = if row % 2 == 0 { (1, 2, 0) } else { (-1, 3, flag(22)) };
+        let stored = ndarray::concatenate![Axis(0), junk, kspace.slice(s![row, 2..;step]), junk.slice(s![..1])];
+        line(stored.view(), row - 2, |header| {
+            (header.discard_pre, header.discard_post, header.center_sample, header.flags) = (3, 1, 3 + centre, flags);
+        })
+    });
+    let replies = play(header([8, 7, 1], &limit("kspace_encoding_step_1", 0, 4, 1)), readouts.collect());
+    assert_close(&replies.pixels(0), &plain(&kspace));
+}
+
+#[test]
+fn oversampling_by_any_factor_is_cropped_and_the_field_of_view_follows() {
+    for (encoded, wanted) in [([16, 12, 1], [8, 8, 1]), ([15, 7, 1], [6, 7, 1]), ([14, 10, 1], [9, 5, 1])] {
+        for lost_line in [None, Some(3)] {
+            let mut kspace = noise((encoded[1], encoded[0]), 7);
+            lost_line.inspect(|&row| kspace.row_mut(row).fill(Complex32::ZERO));
+            let replies = play(Message::Header(header_xml(encoded, wanted, None, "").into()), lines(&kspace, |_| ()));
+            let [left, top] = [0, 1].map(|axis| encoded[axis] / 2 - wanted[axis] / 2);
+            assert_close(&replies.pixels(0), &plain(&kspace).slice(s![top..top + wanted[1], left..left + wanted[0]]));
+            assert_eq!({ replies.images[0].header.field_of_view }, wanted.map(|side| 25.0 * side as f32));
+        }
+    }
+}
+
+#[test]
+fn a_finer_wanted_matrix_is_interpolated_at_the_same_brightness() {
+    let kspace = noise((5, 6), 8);
+    let xml = header_xml([6, 5, 1], [12, 10, 1], Some([150, 125, 25]), "");
+    let replies = play(Message::Header(xml.into()), lines(&kspace, |_| ()));
+    assert_close(&replies.pixels(0).slice(s![1..;2, ..;2]), &plain(&kspace));
+    assert_eq!({ replies.images[0].header.field_of_view }, [150.0, 125.0, 25.0]);
+}
+
+#[test]
+fn a_3d_scan_gives_each_plane_at_its_own_position() {
+    let mut kspace = noise((7, 4, 6), 9);
+    kspace.slice_mut(s![5.., .., ..]).fill(Complex32::ZERO);
+    let mut readouts = partitions(&kspace, 0..5);
+    for readout in &mut readouts {
+        let Message::Acquisition(readout) = readout else { unreachable!() };
+        (readout.header.position, readout.header.slice_dir) = ([1.0, 2.0, 3.0], [0.0, -1.0, 0.0]);
+    }
+    let xml = header_xml([6, 4, 7], [6, 4, 4], None, &limit("kspace_encoding_step_2", 0, 4, 3));
+    let replies = play(Message::Header(xml.into()), readouts);
+    let planes = plain(&dft(&kspace, &[0], 1.0));
+    assert_eq!(replies.images.len(), 4);
+    for (index, y) in [52.0, 27.0, 2.0, -23.0].into_iter().enumerate() {
+        assert_close(&replies.pixels(index), &planes.index_axis(Axis(0), index + 1));
+        assert_eq!({ replies.images[index].header.position }, [1.0, y, 3.0]);
+        assert_eq!(replies.attribute(index, "flags"), "");
+    }
+}
+
+#[test]
+fn kspace_that_the_model_was_not_made_for_is_referred_with_the_reason() {
+    let settings = Settings { threshold: Some(1e9), ..Settings::default() };
+    let gated = Reconstructor::new(Model::embedded().unwrap(), settings, ScanSettings::default());
+    let kspace = noise((4, 20, 36), 10);
+    let oversampled =
+        |partitions| Message::Header(header_xml([36, 20, partitions], [18, 20, partitions], None, "").into());
+    let all = lines(&kspace.index_axis(Axis(0), 0), |_| ());
+    for (header, readouts, reason) in [
+        (oversampled(1), all.iter().step_by(2).cloned().collect(), "undersampled"),
+        (oversampled(1), all[..14].to_vec(), "zero_padded"),
+        (oversampled(1), lines(&kspace.slice(s![0, .., 12..]), |header| header.center_sample = 6), "zero_padded"),
+        (oversampled(4), partitions(&kspace, [0, 2].into_iter()), "undersampled"),
+    ] {
+        let replies = play_to(&gated, header, readouts);
+        assert_eq!([replies.attribute(0, "path"), replies.attribute(0, "reason")], ["ifft", reason]);
+    }
+}
+
+#[test]
+fn one_lost_line_of_a_3d_scan_is_flagged() {
+    let mut readouts = partitions(&noise((3, 16, 18), 11), 0..3);
+    readouts.remove(20);
+    assert_eq!(play(header([18, 16, 3], ""), readouts).attribute(2, "flags"), "lost_lines");
+}
+
+#[test]
+fn coils_share_one_verdict_and_one_path() {
+    let mut kspace = noise((3, 18, 17), 12);
+    kspace.index_axis_mut(Axis(0), 2).fill(Complex32::ZERO);
+    let through = |path, channels: &[usize], kspace: &Array3<Complex32>| {
+        let scan = ScanSettings { channels: channels.to_vec(), ..ScanSettings::default() };
+        play_to(&forcing(path, scan), header([17, 18, 1], ""), coil_lines(kspace))
+    };
+    let network = |channels| through(Some(Path::Network), channels, &kspace);
+    let together = network(&[]);
+    assert_eq!(together.attribute(0, "path"), "network", "a dead coil has no say");
+    assert_close(&together.pixels(0), &root_sum_of_squares(&[network(&[0]).pixels(0), network(&[1]).pixels(0)]));
+    assert_mentions(&network(&[3]).texts[0], &["no channel 3"]);
+
+    kspace.slice_mut(s![1, 1..;2, ..]).fill(Complex32::ZERO);
+    let referred = through(None, &[], &kspace);
+    assert_eq!([referred.attribute(0, "path"), referred.attribute(0, "flags")], ["ifft", "lost_lines"]);
+    assert_close(
+        &referred.pixels(0),
+        &root_sum_of_squares(&[0, 1].map(|coil| plain(&kspace.index_axis(Axis(0), coil)))),
+    );
+}
+
+#[test]
+fn one_referred_coil_takes_the_accepted_ones_with_it() {
+    let head = automap_gate::formats::npy::read_kspace("src/command/demo/head-96.npy").unwrap();
+    let (sound, undersampled) = (head.index_axis(Axis(0), 0), head.index_axis(Axis(0), 4));
+    let settings = Settings { threshold: Some(1e9), ..Settings::default() };
+    let gated = Reconstructor::new(Model::embedded().unwrap(), settings, ScanSettings::default());
+    let through = |kspace| play_to(&gated, header([96, 96, 1], ""), coil_lines(&kspace));
+    assert_eq!(through(stack![Axis(0), sound, sound]).attribute(0, "path"), "network");
+    let mixed = through(stack![Axis(0), sound, undersampled]);
+    assert_eq!(mixed.attribute(0, "reason"), "undersampled");
+    assert_close(&mixed.pixels(0), &root_sum_of_squares(&[plain(&sound), plain(&undersampled)]));
+}
+
+#[test]
+fn the_other_sign_of_the_exponent_is_a_setting() {
+    let kspace = noise((3, 5, 4), 13);
+    let reconstructor = forcing(Some(Path::Ifft), ScanSettings { forward_fft: true, ..ScanSettings::default() });
+    let replies = play_to(&reconstructor, header([4, 5, 3], ""), partitions(&kspace, 0..3));
+    assert_close(&replies.pixels(0), &dft(&kspace, &[0, 1, 2], -1.0).index_axis(Axis(0), 0).mapv(|pixel| pixel.norm()));
+}
+
+#[test]
+fn a_noise_scan_sets_the_level_allowing_for_bandwidth_and_averages() {
+    let kspace = noise((16, 18), 14);
+    let samples = Array1::from_elem(64, Complex32::new(3.0, -3.0));
+    let mut readouts = vec![line(samples.view(), 0, |header| (header.flags, header.sample_time_us) = (flag(19), 5.0))];
+    (0..4).for_each(|average| {
+        readouts.extend(lines(&kspace, |header| (header.average, header.sample_time_us) = (average, 20.0)))
+    });
+    let replies = play(header([18, 16, 1], &limit("average", 0, 3, 0)), readouts);
+    assert!((replies.attribute(0, "noise_sd").parse::<f32>().unwrap() - 0.75).abs() < 1e-5);
+}
+
+#[test]
+fn a_slice_with_nan_costs_only_itself() {
+    let mut kspace = noise((2, 4, 6), 15);
+    kspace[[0, 1, 2]].im = f32::NAN;
+    let readouts = [0, 1].map(|slice| lines(&kspace.index_axis(Axis(0), slice), |header| header.slice = slice as u16));
+    let replies = play(header([6, 4, 1], ""), readouts.concat());
+    assert_eq!((replies.attribute(0, "path").as_str(), replies.pixels(0).sum()), ("none", 0.0));
+    assert_mentions(&replies.texts[0], &["WARNING", "row 1, column 2"]);
+    assert_close(&replies.pixels(1), &plain(&kspace.index_axis(Axis(0), 1)));
+}
+
+#[test]
+fn scans_that_contradict_themselves_or_a_limit_are_refused_by_name() {
+    let (kspace, usual) = (noise((8, 8), 16), || header([8, 8, 1], ""));
+    let edited = |from, to| Message::Header(header_xml([8, 8, 1], [8, 8, 1], None, "").replace(from, to).into());
+    for (header, readouts, words) in [
+        (header([64, 8, 1], ""), lines(&noise((8, 128), 17), |_| ()), &["128", "64"][..]),
+        (usual(), lines(&kspace, |header| header.kspace_encode_step_1 += 1), &["line 8", "outside"]),
+        (usual(), lines(&kspace, |header| header.kspace_encode_step_2 = 1), &["partition 1"]),
+        (usual(), lines(&kspace, |header| header.encoding_space_ref = 1), &["encoding 1"]),
+        (usual(), lines(&kspace, |header| header.discard_pre = 9), &["discards 9"]),
+        (
+            usual(),
+            [lines(&kspace.slice(s![..1, ..]), |_| ()), coil_lines(&noise((2, 8, 8), 18))].concat(),
+            &["channels"],
+        ),
+        (usual(), coil_lines(&noise((129, 1, 8), 19)), &["129 coils", "128"]),
+        (usual(), vec![usual()], &["second header"]),
+        (header([8, 4096, 1], ""), vec![], &["4096", "2048"]),
+        (header([2048, 2048, 2048], ""), vec![], &["samples", "268435456"]),
+        (edited("cartesian", "spiral"), vec![], &["spiral", "Cartesian"]),
+        (edited("encoding>", "other>"), vec![], &["no `encoding`"]),
+        (edited("<x>8", "<x>-8"), vec![], &["matrixSize", "-8"]),
+        (edited("<x>8", "<x>0"), vec![], &["empty"]),
+        (edited("SECRET", "<SECRET>"), vec![], &["well-formed"]),
+        (lines(&kspace, |_| ()).remove(0), vec![], &["before the header"]),
+    ] {
+        let replies = play(header, readouts);
+        assert_mentions(&replies.texts[0], words);
+        assert!(replies.images.is_empty() && !replies.texts[0].contains("SECRET"), "{words:?}");
+    }
+}
+
+#[test]
+fn headers_are_read_as_real_writers_leave_them() {
+    let kspace = noise((5, 6), 20);
+    let unfilled = limit("kspace_encoding_step_1", 0, 0, 0);
+    let xml = header_xml([6, 5, 1], [6, 5, 1], None, &unfilled);
+    for xml in [
+        format!("\u{feff}{}", xml.replace("><", ">\r\n <").replace(">6<", "> 6 <")).into_bytes(),
+        xml.replace('<', "<ns0:")
+            .replace("<ns0:/", "</ns0:")
+            .replace("<ns0:?", "<?")
+            .replace("xmlns", "xmlns:ns0")
+            .into(),
+        xml.replace("<z>1</z>", "<z/>").into(),
+        xml.replace("SECRET", &format!("{}{}", "<a>".repeat(50_000), "</a>".repeat(50_000))).into(),
+        xml.replace("SECRET", "M~ller").bytes().map(|byte| if byte == b'~' { 0xfc } else { byte }).collect(),
+    ] {
+        assert_close(
+            &play(Message::Header(xml), lines(&kspace, |header| header.center_sample = 0)).pixels(0),
+            &plain(&kspace),
+        );
+    }
+}

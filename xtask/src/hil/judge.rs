@@ -1,0 +1,83 @@
+//! The device's replies against the host's.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use automap_gate::formats::mrd::{Image, ImageHeader, Message};
+
+use super::{
+    device::Recording,
+    scenario::{Scan, Scenario},
+};
+
+/// Scores near zero are compared as if they were this large. Only scores with no unit need it.
+const SMALLEST_OOD_SCORE: f64 = 1.0;
+
+/// The latency of each image, or the first way in which the device is wrong.
+pub fn judge(
+    scenario: &Scenario,
+    scan: &Scan,
+    host: &[(usize, Message)],
+    device: &Recording,
+) -> anyhow::Result<Vec<Duration>> {
+    let (wanted, got) = (images(host), images(&device.replies));
+    match (error_text(host), error_text(&device.replies)) {
+        (None, Some(text)) => anyhow::bail!("the device says {text:?}"),
+        (Some(text), None) => anyhow::bail!("the device sent no error, where the host says {text:?}"),
+        (Some(text), Some(_)) => ensure!(scan.cut_connection, "host and device both refuse the scan: {text:?}"),
+        (None, None) => {}
+    }
+    ensure!(got.len() == wanted.len(), "{} images came, and the host has {}", got.len(), wanted.len());
+    let mut latencies = Vec::new();
+    for (index, (&(trigger, wanted), &(time, got))) in wanted.iter().zip(&got).enumerate() {
+        compare(scenario, wanted, got).with_context(|| format!("image {index}"))?;
+        let sent = device.sent.get(trigger).with_context(|| format!("image {index} came before its data was sent"))?;
+        latencies.push(time.saturating_duration_since(*sent));
+    }
+    if !scan.expect.is_empty() {
+        let mut attributes = got.last().context("no image came")?.1.attributes()?;
+        let found = ["path", "reason", "flags"].map(|name| attributes.remove(name).unwrap_or_default()).concat();
+        ensure!(scan.expect.iter().all(|word| found.contains(word)), "expected {:?}, found {found:?}", scan.expect);
+    }
+    Ok(latencies)
+}
+
+fn images<When: Copy>(replies: &[(When, Message)]) -> Vec<(When, &Image)> {
+    replies
+        .iter()
+        .filter_map(|(when, reply)| if let Message::Image(image) = reply { Some((*when, &**image)) } else { None })
+        .collect()
+}
+
+fn error_text<When>(replies: &[(When, Message)]) -> Option<&str> {
+    replies.iter().find_map(|(_, reply)| {
+        if let Message::Text(text) = reply { text.strip_prefix("ERROR").map(str::trim) } else { None }
+    })
+}
+
+fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<()> {
+    let (wanted, got) = (host.attributes()?, device.attributes()?);
+    for name in wanted.keys().chain(got.keys()).filter(|&name| name != "elapsed_us" && name != "ImageComments") {
+        let [wanted, got] =
+            [&wanted, &got].map(|attributes| attributes.get(name).map_or_else(String::new, |values| values.join(",")));
+        let is_near = match (wanted.parse::<f64>(), got.parse::<f64>()) {
+            (Ok(wanted), Ok(got)) if name != "model" => {
+                let least = if name == "ood_score" { SMALLEST_OOD_SCORE } else { 0.0 };
+                (got - wanted).abs() <= scenario.score_tolerance * wanted.abs().max(least)
+            }
+            _ => wanted == got,
+        };
+        ensure!(is_near, "{name} is {got:?}, and the host's is {wanted:?}");
+    }
+    let [wanted, got] = [host, device].map(|image| ImageHeader { attribute_string_len: 0, ..image.header });
+    ensure!(wanted == got, "its header is {got:?}, and the host's is {wanted:?}");
+    let norm = |values: &mut dyn Iterator<Item = f32>| values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    let size = norm(&mut host.pixels.iter().copied());
+    let distance = norm(&mut host.pixels.iter().zip(&device.pixels).map(|(wanted, got)| got - wanted));
+    ensure!(
+        distance <= scenario.image_tolerance * size,
+        "its pixels are {:.2}% from the host's",
+        100.0 * distance / size
+    );
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! A device that is wrong in any one way must fail the run.
+
+use std::{fs, io::BufReader, net::TcpListener, thread, time::Duration};
+
+use automap_gate::{
+    Model, Settings,
+    formats::mrd::{self, Image, Message},
+    scan::{Reconstructor, ScanSettings},
+};
+
+use super::{Arguments, root, run};
+
+/// Plays one slice to a device on loopback that passes each image through `tamper`, and gives the JUnit file.
+fn play(settings: Settings, budget_ms: u32, tamper: fn(&mut Image)) -> (anyhow::Result<()>, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = vec![listener.local_addr().unwrap().to_string()];
+    thread::spawn(move || {
+        let (stream, _) = listener.accept().unwrap();
+        let device = Reconstructor::new(Model::embedded().unwrap(), settings, ScanSettings::default());
+        let mut input = BufReader::new(&stream);
+        let send = |mut message| {
+            if let Message::Image(image) = &mut message {
+                tamper(image);
+            }
+            message.write(&mut &stream)
+        };
+        mrd::serve(&device, 1 << 20, || Message::read(&mut input), send)
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let (scenario, junit) = (folder.path().join("scenario.toml"), folder.path().join("junit.xml"));
+    let kspace = root().join("src/command/demo/head-32.npy");
+    let text = format!(
+        "\u{feff}budget_ms = {budget_ms}\r\nline_ms = 0\r\n[[scan]]\r\nname = '<a> & b'\r\nkspace = {kspace:?}\r\nslices = [0]"
+    );
+    fs::write(&scenario, text).unwrap();
+    let (scenario, command) = (Some(scenario), Vec::new());
+    let result = run(Arguments {
+        scenario,
+        address,
+        device_models: None,
+        no_budget: false,
+        timeout: 60,
+        junit: Some(junit.clone()),
+        command,
+    });
+    (result, fs::read_to_string(junit).unwrap())
+}
+
+#[test]
+fn a_right_device_passes() {
+    let (result, junit) = play(Settings::default(), 60_000, |_| ());
+    result.unwrap();
+    assert!(junit.contains(r#"failures="0""#) && junit.contains("&lt;a&gt; &amp; b"), "{junit}");
+}
+
+#[test]
+fn a_wrong_device_fails() {
+    let usual = Settings::default;
+    for (cause, (result, junit)) in [
+        ("pixels", play(usual(), 60_000, |image| image.pixels.chunks_mut(32).for_each(<[f32]>::reverse))),
+        ("header", play(usual(), 60_000, |image| image.header.slice = 7)),
+        ("lipschitz", play(Settings { threshold: Some(1e-6), ..usual() }, 60_000, |_| ())),
+        ("budget", play(usual(), 10, |_| thread::sleep(Duration::from_millis(20)))),
+    ] {
+        assert!(result.is_err() && junit.contains(r#"failures="1""#) && junit.contains(cause), "{cause}: {junit}");
+    }
+}
