@@ -80,7 +80,7 @@ impl Source {
     fn open(path: &Path) -> Result<Self, FormatError> {
         let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
         // The library reserves as much as a header says that it needs, which from version 2 on may be 4 GB.
-        if let [b'\x93', _, _, _, _, _, 2.., _, a, b, c, d, ..] = *reader.fill_buf()? {
+        if let [b'\x93', _, _, _, _, _, 2..=255, _, a, b, c, d, ..] = *reader.fill_buf()? {
             limits::check("bytes in a NumPy header", u32::from_le_bytes([a, b, c, d]) as usize, u16::MAX.into())?;
         }
         let header = npyz::NpyHeader::from_reader(&mut reader)

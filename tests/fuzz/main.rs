@@ -6,6 +6,7 @@
 #[path = "../../xtask/src/faults.rs"]
 #[expect(dead_code, reason = "scenarios only name the faults")]
 mod faults;
+mod onnx;
 #[path = "../../xtask/src/hil/scenario.rs"]
 #[expect(dead_code, reason = "scenarios are only parsed")]
 mod scenario;
@@ -33,6 +34,8 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match env::args().nth(1).a
     Some("--xml") => xml,
     Some("--cfl") => cfl,
     Some("--scenario") => scenario,
+    Some("--model") => onnx::model,
+    Some("--import") => onnx::import,
     other => panic!("{other:?} is not a parser"),
 });
 
@@ -69,14 +72,8 @@ fn xml(bytes: &[u8]) {
 }
 
 fn cfl(bytes: &[u8]) {
-    static FOLDER: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
-        let folder = tempfile::tempdir_in(".").unwrap();
-        fs::write(folder.path().join("k.cfl"), [1; 8 * 24]).unwrap();
-        folder
-    });
-    let header = FOLDER.path().join("k.hdr");
-    fs::write(&header, bytes).unwrap();
-    if let Ok(scan) = ScanFile::open(&header, &[]) {
+    fs::write("k.cfl", [1; 8 * 24]).and(fs::write("k.hdr", bytes)).unwrap();
+    if let Ok(scan) = ScanFile::open("k.hdr".as_ref(), &[]) {
         assert_eq!(scan.volumes.flat_map(|volume| RECONSTRUCTOR.slices(volume).unwrap()).count(), scan.layout.slices());
     }
 }
