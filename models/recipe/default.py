@@ -27,8 +27,6 @@ PATCH = 48
 BATCH = 8
 RATE = 5e-3
 DECAY = 0.02
-# The complex error is a small part of the loss, since users are given the magnitude.
-COMPLEX_WEIGHT = 0.06
 ROUND_WEIGHTS_FROM = 0.8
 
 
@@ -175,10 +173,7 @@ def train(rng: Generator, subjects: Subjects, steps: int, output: Path) -> None:
 
     def next_loss() -> Tensor:
         noisy, truth, weights = torch.split(torch.stack([next(patches) for _ in range(BATCH)]), 2, 1)
-        image = _denoise(noisy, predictor)[0]
-        error = (magnitude(image) - magnitude(truth)).square() + COMPLEX_WEIGHT * (
-            image - truth
-        ).square().sum(1)
+        error = training.squared_error(_denoise(noisy, predictor)[0], truth)
         return training.log_loss(error, weights[:, 0], floor=0.08)
 
     def report(done: float) -> None:

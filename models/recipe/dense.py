@@ -26,16 +26,25 @@ CHANNELS = 64
 # The first layer starts as this multiple of the Fourier matrix, where tanh is nearly straight.
 GAIN = 0.125
 CROP = 32
-PIXELS_PER_BATCH = 8192
+BATCH = 4
 POOL = 6000
-CONVOLUTION_RATE = 1.5e-3
+CONVOLUTION_RATE = 6e-3
 # A dense layer has so many weights that their random steps soon add up to noise in the image.
 DENSE_RATE = 4e-7
 
 
-class _UndoGain(nn.Module):
-    def forward(self, weight: Tensor) -> Tensor:
-        return weight / GAIN
+class _Around(nn.Module):
+    """A parameter as its start plus `reach` times what is trained, which gives each part its own rate."""
+
+    def __init__(self, start: Tensor, reach: Tensor) -> None:
+        super().__init__()
+        self.start, self.reach = start.detach().clone(), reach
+
+    def forward(self, free: Tensor) -> Tensor:
+        return self.start + self.reach * free
+
+    def right_inverse(self, value: Tensor) -> Tensor:
+        return (value - self.start) / self.reach
 
 
 class Automap(nn.Module):
@@ -61,18 +70,28 @@ class Automap(nn.Module):
         with torch.no_grad():
             to_image.weight.copy_(GAIN * torch.cat([fourier.real, -fourier.imag], 1))
             nn.init.eye_(mix.weight)
-            first.weight -= first.weight.mean((2, 3), keepdim=True)
+            first.weight.sub_(first.weight.mean((2, 3), keepdim=True)).mul_(0.5)
+            second.weight.mul_(1.5)[:, :2] = 0
             first.weight[:2] = second.weight[:2] = self.last.weight[:] = 0
             first.weight[:2, 0, 2, 2] = self.last.weight[:2, 0, 3, 3] = signs
             second.weight[:2, :2, 2, 2] = torch.eye(2)
-        parametrize.register_parametrization(first, "weight", _UndoGain())
+            first.weight /= GAIN
+        # The image is much larger than its noise, so whatever touches its two channels moves slowly.
+        slow = torch.where(torch.arange(CHANNELS) < 2, 0.03, 1)
+        for layer, weight_reach, bias_reach in [
+            (first, 0.5 / GAIN * slow[:, None, None, None], 0.2 * slow),
+            (second, 0.7 * torch.outer(slow, slow)[:, :, None, None], 0.2 * slow),
+            (self.last, 0.2 * slow[:, None, None, None], torch.tensor(0.02)),
+        ]:
+            for name, reach in (("weight", weight_reach), ("bias", bias_reach)):
+                parametrize.register_parametrization(layer, name, _Around(layer.get_parameter(name), reach))
 
     def forward(self, kspace: Tensor) -> Tensor:
         return self.refine(self.transform(kspace).reshape(-1, 1, *self.shape))
 
     def refine(self, image: Tensor) -> Tensor:
         """The convolutions alone. Dropout removes whole channels before the last."""
-        features = self.features(image)
+        features = self.features(image.to(memory_format=torch.channels_last))
         if self.dropout and self.training:
             features = functional.dropout2d(features, self.dropout)
         return self.last(features)
@@ -81,16 +100,21 @@ class Automap(nn.Module):
         """One output channel for each column of the (channel, pass) mask `kept`."""
         features = self.features(self.transform(kspace).reshape(-1, 1, *self.shape))
         weight = self.last.weight * kept[:, :, None, None] / (1 - self.dropout)
-        bias = self.last.get_parameter("bias")
-        return functional.conv_transpose2d(features, weight, padding=3) + bias
+        assert self.last.bias is not None
+        return functional.conv_transpose2d(features, weight, padding=3) + self.last.bias
 
 
 @torch.no_grad()
 def run_twice(network: Callable[[Tensor], Tensor], scans: Sequence[Scan]) -> np.ndarray:
     """The complex (slice, channel, rows, columns) output for scans that are scaled already."""
-    kspace = to_kspace(np.array([scan.noisy for scan in scans]))
-    real, imaginary = (network(planar(each).flatten(1)).numpy() for each in (kspace, -1j * kspace))
-    return np.asarray(real + 1j * imaginary)
+    parts = network(_both_parts(np.array([scan.noisy for scan in scans]))).numpy()
+    return parts[::2] + 1j * parts[1::2]
+
+
+def _both_parts(images: np.ndarray) -> Tensor:
+    """Two inputs an image: for its real part, then for its imaginary part."""
+    kspace = to_kspace(images)
+    return planar(np.stack([kspace, -1j * kspace], 1)).reshape(2 * len(images), -1)
 
 
 def draw_pool(rng: Generator, subjects: Subjects, shape: Shape, count: int) -> list[Scan]:
@@ -101,27 +125,26 @@ def draw_pool(rng: Generator, subjects: Subjects, shape: Shape, count: int) -> l
 def fit(rng: Generator, network: Automap, pool: list[Scan], warm_steps: int, steps: int) -> None:
     """Train the convolutions alone on crops, which is cheap, and then every layer end to end."""
 
-    def batch(pixels: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen = [pool[index] for index in rng.integers(len(pool), size=max(PIXELS_PER_BATCH // pixels, 4))]
-        phases = np.exp(2j * np.pi * rng.random((len(chosen), 1, 1)))
+    def batch(size: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen = [pool[index] for index in rng.integers(len(pool), size=size)]
+        phases = np.exp(2j * np.pi * rng.random((size, 1, 1)))
         return phases * [scan.noisy for scan in chosen], phases * [scan.truth for scan in chosen]
 
-    def loss(output: Tensor, truth: np.ndarray) -> Tensor:
-        return training.log_loss(
-            (output - planar(truth)[:, :1])[:, 0].square(), training.pixel_weights(truth), floor=5e-5
-        )
+    def loss(parts: Tensor, truth: np.ndarray) -> Tensor:
+        error = training.squared_error(parts.reshape(len(truth), 2, *truth.shape[1:]), planar(truth))
+        return training.log_loss(error, training.pixel_weights(truth), floor=5e-5)
 
     def warm_loss() -> Tensor:
         top, left = (rng.integers(max(side - CROP, 0) + 1) for side in network.shape)
-        noisy, truth = (each[:, top : top + CROP, left : left + CROP] for each in batch(CROP * CROP))
-        return loss(network.refine((GAIN * planar(noisy)[:, :1]).tanh().tanh()), truth)
+        noisy, truth = (each[:, top : top + CROP, left : left + CROP] for each in batch(BATCH))
+        parts = planar(noisy).flatten(0, 1)[:, None]
+        return loss(network.refine((GAIN * parts).tanh().tanh()), truth)
 
     def whole_loss() -> Tensor:
-        noisy, truth = batch(pool[0].noisy.size)
-        return loss(network(planar(to_kspace(noisy)).flatten(1)), truth)
+        noisy, truth = batch(BATCH)
+        return loss(network(_both_parts(noisy)), truth)
 
     convolutions = nn.ModuleList([network.features, network.last])
-    nn.utils.convert_conv2d_weight_memory_format(network.features[2], torch.channels_last)
     optimizers = [Soap(weights, CONVOLUTION_RATE) for weights in convolutions.parameters()]
     training.fit(optimizers, warm_steps, warm_loss)
     for optimizer in optimizers:
@@ -146,7 +169,9 @@ def report(rng: Generator, network: Automap, subjects: Subjects) -> None:
 
 def export(rng: Generator, network: Automap, subjects: Subjects, output: Path) -> None:
     """Write the network and its quantization samples."""
-    parametrize.remove_parametrizations(network.features[0], "weight")
+    for layer in (network.features[0], network.features[2], network.last):
+        for name in ("weight", "bias"):
+            parametrize.remove_parametrizations(layer, name)
     training.export(network, 2 * network.shape[0] * network.shape[1], output)
     training.write_samples(
         lambda shape: fixed_size.draw(rng, subjects.training, shape), network.shape, output

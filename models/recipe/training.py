@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.06
 # Air counts for little, or a network would gain most by blacking it out.
 AIR_WEIGHT = 0.08
+# The complex error is a small part of the loss, since users are given the magnitude.
+COMPLEX_WEIGHT = 0.06
 REPORTS = 20
 SAMPLE_SLICES = 48
 
@@ -51,6 +53,11 @@ def planar(images: np.ndarray | Sequence[np.ndarray]) -> Tensor:
 def magnitude(images: Tensor) -> Tensor:
     """Of planar images; the small constant keeps the gradient finite in empty air."""
     return (images.square().sum(1) + 1e-8).sqrt()
+
+
+def squared_error(images: Tensor, truth: Tensor) -> Tensor:
+    """For each pixel of planar images: mostly that of the magnitude."""
+    return (magnitude(images) - magnitude(truth)).square() + COMPLEX_WEIGHT * (images - truth).square().sum(1)
 
 
 def pixel_weights(truth: np.ndarray) -> Tensor:
