@@ -1,6 +1,7 @@
 //! The `automap-gate` command: one file for each subcommand.
 
 mod calibrate;
+mod demo;
 mod import;
 mod inspect;
 mod options;
@@ -22,6 +23,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Gates a built-in scan of a head with both models, and draws the result
+    Demo(demo::Arguments),
     /// Reconstructs a file of k-space, gating each slice
     Recon(recon::Arguments),
     /// Reconstructs scans that arrive as an MRD v1 (ISMRMRD) stream
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         .format(|out, record| writeln!(out, "{}: {}", record.level().as_str().to_lowercase(), one_line(record.args())))
         .init();
     let result = match Arguments::parse().command {
+        Command::Demo(arguments) => demo::run(arguments),
         Command::Recon(arguments) => recon::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
         Command::Import(arguments) => import::run(arguments),

@@ -236,3 +236,13 @@ fn a_run_that_runs_out_of_space_or_is_killed_leaves_earlier_files() {
     assert_eq!(folder.run_after(&format!("ulimit -c 0; {cap}"), arguments).status.code(), None);
     assert!(["out.npy", "r.json"].iter().all(|name| fs::read(folder.path(name)).unwrap() == b"earlier"));
 }
+
+#[test]
+fn the_demo_needs_no_files_and_shows_both_paths_of_both_models() {
+    let folder = Folder::new();
+    let output = Command::new(COMMAND).arg("demo").current_dir(folder.path("")).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let (default, original) = printed.split_once("original dense AUTOMAP").unwrap();
+    [default, original].iter().for_each(|part| assert_mentions(part, &["  network\n", "  ifft ("]));
+    assert!(fs::read(folder.path("automap-gate-demo.png")).unwrap().starts_with(b"\x89PNG"));
+}

@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::PathBuf};
 
-use automap_gate::{Complex32, formats::npy};
+use automap_gate::{Complex32, Fourier, Matrix, formats::npy};
 use ndarray::{Array2, Array3, Axis, s, stack};
 use nifti::{IntoNdArray, NiftiObject, ReaderOptions};
 
@@ -11,7 +11,7 @@ use crate::{
     root,
 };
 
-const FIELD_OF_VIEW_MM: f32 = 240.0;
+const FIELD_OF_VIEW_MM: usize = 256;
 const THICKNESS_MM: usize = 6;
 
 #[derive(clap::Args)]
@@ -44,19 +44,16 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     write("head-32.npy", &[slice(32, 90, 0.12), faulty(32, 84, Fault::UnfamiliarAnatomy)])
 }
 
-/// The mean of the voxels in each pixel, with the nose up and the 99th percentile at 1.
+/// A slice as the centre of its k-space shows it, with the nose up and the 99th percentile at 1.
 fn axial(head: &Array3<f32>, height: usize, side: usize) -> Array2<f32> {
     let slab = head.slice(s![.., ..;-1, height..height + THICKNESS_MM]).sum_axis(Axis(2)).reversed_axes();
-    // Each pixel is sampled on a finer grid, since its edges do not fall on those of the voxels.
-    const FINE: usize = 16;
-    let voxel = |at: usize, length: usize| {
-        let millimetres = ((at as f32 + 0.5) / (side * FINE) as f32 - 0.5) * FIELD_OF_VIEW_MM;
-        usize::try_from((millimetres + length as f32 / 2.0).floor() as isize).ok()
-    };
-    let image = Array2::from_shape_fn((side, side), |(row, column)| {
-        let value = |(y, x)| slab.get((voxel(row * FINE + y, slab.nrows())?, voxel(column * FINE + x, slab.ncols())?));
-        ndarray::indices((FINE, FINE)).into_iter().filter_map(value).sum::<f32>()
-    });
+    let middle = |length: usize| FIELD_OF_VIEW_MM / 2 - length / 2..FIELD_OF_VIEW_MM / 2 - length / 2 + length;
+    let mut field = Array2::zeros((FIELD_OF_VIEW_MM, FIELD_OF_VIEW_MM));
+    field.slice_mut(s![middle(slab.nrows()), middle(slab.ncols())]).assign(&slab);
+    let kspace = Vec::from_iter(acquire(field.view(), 0.0, 0).slice(s![middle(side), middle(side)]).iter().copied());
+    let mut image = vec![Complex32::ZERO; kspace.len()];
+    Fourier::new(Matrix::new(side, side)).inverse(&kspace, &mut image);
+    let image = Array2::from_shape_fn((side, side), |(row, column)| image[row * side + column].norm());
     let mut sorted: Vec<_> = image.iter().copied().collect();
     sorted.sort_by(f32::total_cmp);
     image / sorted[sorted.len() * 99 / 100]

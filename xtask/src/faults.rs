@@ -39,7 +39,7 @@ impl Fault {
             }
             Self::Nan => kspace[[rows / 3, columns / 3]].re = f32::NAN,
             Self::GainJump => kspace.mapv_inplace(|sample| sample * 1000.0),
-            Self::UnfamiliarAnatomy => kspace.assign(&(acquire(thighs(rows, columns).view(), 0.06, 1) * (2.0 * rms))),
+            Self::UnfamiliarAnatomy => kspace.assign(&(acquire(thigh(rows, columns).view(), 0.06, 1) * (2.0 * rms))),
         }
     }
 }
@@ -58,12 +58,12 @@ pub fn acquire(image: ArrayView2<'_, f32>, noise_sd: f32, seed: u64) -> Array2<C
         .mapv(|sample| sample + Complex32::new(random.sample(StandardNormal), random.sample(StandardNormal)) * noise_sd)
 }
 
-/// A drawing of two thighs: fat, muscle, bone and marrow, from the outside in.
-fn thighs(rows: usize, columns: usize) -> Array2<f32> {
+/// A drawing of a thigh: fat, muscle, bone and marrow, from the outside in.
+fn thigh(rows: usize, columns: usize) -> Array2<f32> {
     Array2::from_shape_fn((rows, columns), |(row, column)| {
-        let (y, x) = (row as f32 / rows as f32 - 0.5, (column as f32 / columns as f32 - 0.5).abs() - 0.24);
-        let (skin, bone) = ((0.8 * y).hypot(x), (y + 0.06).hypot(x - 0.03));
-        let layers = [(bone < 0.03, 0.9), (bone < 0.055, 0.05), (skin < 0.17, 0.35), (skin < 0.22, 1.0)];
+        let (y, x) = (row as f32 / rows as f32 - 0.5, column as f32 / columns as f32 - 0.5);
+        let [skin, muscle, bone] = [y.hypot(0.9 * x), (y + 0.03).hypot(x - 0.03), (y + 0.09).hypot(x - 0.07)];
+        let layers = [(bone < 0.04, 0.9), (bone < 0.075, 0.05), (muscle < 0.27, 0.35), (skin < 0.38, 1.0)];
         layers.into_iter().find_map(|(is_inside, brightness)| is_inside.then_some(brightness)).unwrap_or(0.0)
     })
 }
