@@ -44,8 +44,8 @@ def server() -> Iterator[Server]:
             process.kill()
 
 
-def run(*words: object) -> str:
-    return subprocess.run([*map(str, words)], check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(*words: object, folder: Path | None = None) -> str:
+    return subprocess.run([*map(str, words)], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def recon(source: object, *options: object) -> tuple[Array, list[dict[str, Any]]]:
@@ -153,13 +153,13 @@ def test_examples_give_the_paths_of_recon() -> None:
     for printed in (
         run("./firmware", HEAD),
         run(sys.executable, ROOT / "examples/console.py", BUILD / "libautomap_gate.so", HEAD),
-        run("cargo", "run", "--quiet", "--release", f"--manifest-path={ROOT}/Cargo.toml", "--example", "firmware"),
+        run("cargo", "run", "--quiet", "--release", "--example", "firmware", folder=ROOT),
     ):
         assert [line.split(":")[0] for line in printed.splitlines() if ":" in line] == wanted
 
 
 def test_c_interface_is_clean_under_valgrind() -> None:
-    checks = ("--error-exitcode=1", "--leak-check=full", "--errors-for-leak-kinds=definite")
+    checks = ("--error-exitcode=1", "--leak-check=full", "--errors-for-leak-kinds=definite", "--show-possibly-lost=no")
     run("valgrind", "--quiet", *checks, compile_c("tests/peers/endurance.c"), 24)
 
 
