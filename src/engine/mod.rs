@@ -293,6 +293,11 @@ impl Engine {
         self.scorer.as_ref().map_or(&[], |scorer| scorer.network.stages())
     }
 
+    /// How many inputs go through the network for one slice: the clean one and the probes, twice over if it runs twice.
+    pub fn passes(&self) -> usize {
+        self.scorer.as_ref().map_or(0, |scorer| scorer.network.passes())
+    }
+
     /// The size of the slices that this engine takes.
     pub fn matrix(&self) -> Matrix {
         self.matrix

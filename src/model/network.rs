@@ -231,6 +231,10 @@ impl Network {
         }
     }
 
+    pub fn passes(&self) -> usize {
+        self.plan.passes()
+    }
+
     pub fn stages(&self) -> &[StageSummary] {
         &self.plan.summaries
     }

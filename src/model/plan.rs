@@ -169,6 +169,10 @@ impl Plan {
         outputs.inspect_err(|_| drop(self.state.reset_turn())).ok().map(Outputs)
     }
 
+    pub fn passes(&self) -> usize {
+        lock(&self.workspace).passes
+    }
+
     pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         self.summaries.iter().enumerate().map(|(stage, summary)| (summary.name, lock(&self.workspace).times[stage]))
     }

@@ -1,5 +1,8 @@
 //! The project's automation, run as `cargo xtask`: one file for each task.
 
+mod bench;
+mod cross;
+mod cross_bench;
 mod demo_scan;
 mod dist;
 mod evaluate;
@@ -22,6 +25,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Times whole gated slices, each stage against this machine's limits
+    Bench(cross_bench::Arguments),
+    /// Runs the kernel, model and engine tests under qemu, as a Cortex-A53 and a Cortex-A76
+    Arm,
     /// Measures how well the scores rank errors and tell unfamiliar anatomy
     Evaluate(evaluate::Arguments),
     /// Plays the scanner against a device, and checks each image, verdict and latency
@@ -38,6 +45,8 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().task {
+        Task::Bench(arguments) => cross_bench::run(arguments),
+        Task::Arm => cross::test_on_arm(),
         Task::Evaluate(arguments) => evaluate::run(arguments),
         Task::Hil(arguments) => hil::run(arguments),
         Task::Overhead(arguments) => overhead::run(arguments),

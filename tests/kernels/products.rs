@@ -1,0 +1,84 @@
+//! The innermost products are exact.
+
+use automap_gate::kernels::{Kernel, PANEL, Rows};
+
+use crate::{for_each_set, random};
+
+/// Rows, runs, values in a run, and panels: every tile height, odd and even panels, and rows that overlap.
+fn sizes() -> impl Iterator<Item = [usize; 4]> {
+    (1..=19).map(|rows| [rows, 1 + rows % 3, 1 + rows * 7 % 37, 1 + rows % 4]).chain([[5, 1, 512, 3]])
+}
+
+fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
+    kernel: Kernel<A, W, S>,
+    (input_range, to_input): ([i32; 2], impl Fn(i32) -> A),
+    (weight_range, to_weight): ([i32; 2], impl Fn(i32) -> W),
+    dirt: S,
+) {
+    let with_extremes = |[low, high]: [i32; 2]| [[low, high], [low, low], [high, high]];
+    for [count, runs, length, panels] in sizes() {
+        let (run_length, columns) = (kernel.padded(length), panels * PANEL);
+        let (stride, run_stride, depth) = (length.div_ceil(2), run_length + 3, runs * run_length);
+        for (inputs, weights) in
+            with_extremes(input_range).into_iter().flat_map(|a| with_extremes(weight_range).map(|w| (a, w)))
+        {
+            let inputs = random(1, inputs[0], inputs[1], (count - 1) * stride + (runs - 1) * run_stride + run_length);
+            let weights = random(2, weights[0], weights[1], depth * columns);
+            let mut packed = vec![W::default(); depth * columns];
+            for (index, &weight) in weights.iter().enumerate() {
+                packed[kernel.position(depth, index / columns, index % columns)] = to_weight(weight);
+            }
+            let values: Box<[A]> = inputs.iter().map(|&input| to_input(input)).collect();
+            let mut sums = vec![dirt; count * columns];
+            kernel.multiply(&Rows { values: &values, count, stride, runs, run_stride, run_length }, &packed, &mut sums);
+
+            for (index, &sum) in sums.iter().enumerate() {
+                let input = |k: usize| inputs[index / columns * stride + k / run_length * run_stride + k % run_length];
+                let wanted: i64 =
+                    (0..depth).map(|k| i64::from(input(k)) * i64::from(weights[k * columns + index % columns])).sum();
+                assert_eq!(sum.into(), wanted as f64, "sum {index} of {:?}", [count, runs, length, panels]);
+            }
+        }
+    }
+}
+
+#[test]
+fn bytes_by_bytes_never_saturate() {
+    for_each_set(|kernels| {
+        let range = if kernels.signed_bytes { [-128, 127] } else { [0, 255] };
+        let weights = ([-128, 127], |w| w as i8);
+        match kernels.bytes {
+            Some(kernel) => check(kernel, (range, |a| a as u8), weights, i32::MIN),
+            None => check(kernels.words_by_bytes, ([-255, 255], |a| a as i16), weights, i32::MIN),
+        }
+    });
+}
+
+#[test]
+fn words_by_bytes_are_exact_at_the_deepest_block() {
+    for_each_set(|kernels| {
+        check(kernels.words_by_bytes, ([-32767, 32767], |a| a as i16), ([-128, 127], |w| w as i8), i32::MAX);
+    });
+}
+
+#[test]
+fn words_by_words_are_exact_with_either_at_its_extreme() {
+    for_each_set(|kernels| {
+        for [inputs, weights] in [[[-32768, 32767], [-127, 127]], [[-127, 127], [-32768, 32767]]] {
+            check(kernels.words, (inputs, |a| a as i16), (weights, |w| w as i16), -1);
+        }
+    });
+}
+
+#[test]
+fn floats_are_exact_on_small_whole_numbers() {
+    for_each_set(|kernels| check(kernels.floats, ([-99, 99], |a| a as f32), ([-99, 99], |w| w as f32), f32::NAN));
+}
+
+#[test]
+#[should_panic = "assertion failed"]
+fn rows_that_pass_the_end_of_their_slice_are_refused() {
+    for_each_set(|kernels| {
+        kernels.words.multiply(&Rows::plain(&[0; 15], 2, 8, 8), &[0; 8 * PANEL], &mut [0; 2 * PANEL]);
+    });
+}
