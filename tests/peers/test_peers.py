@@ -1,6 +1,6 @@
 """The release build against real peers: `pytest tests/peers`, after `cargo build --release`.
 
-Needs requirements.txt, and Debian's bart, ismrmrd-tools, pkg-config and valgrind.
+Needs requirements.txt, and Debian's bart, ismrmrd-tools and valgrind.
 """
 
 import io
@@ -126,8 +126,8 @@ def test_nibabel_finds_each_marker_where_it_lay(read: scans.Triple) -> None:
     run(COMMAND, "recon", "scan.h5", "--output", "out.nii")
     volume: Any = nibabel.load("out.nii")
     voxels = np.argwhere(volume.get_fdata() > 0.5)
-    wanted = [(-20 * read[0], -20 * read[1], height) for height in (0, 5, 10, 15)]
-    np.testing.assert_allclose(nibabel.affines.apply_affine(volume.affine, voxels), wanted, atol=1e-4)
+    wanted = np.array([(-20 * read[0], -20 * read[1], height) for height in (0, 5, 10, 15)])
+    np.testing.assert_allclose(voxels @ volume.affine[:3, :3].T + volume.affine[:3, 3], wanted, atol=1e-4)
     assert volume.get_fdata()[tuple(voxels.T)] == pytest.approx([1, 2, 3, 4], rel=1e-5)
 
 

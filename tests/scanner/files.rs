@@ -138,6 +138,22 @@ fn named_axes_keep_their_order_less_coils_and_averages() {
 }
 
 #[test]
+fn the_uncertainty_of_several_coils_is_their_root_mean_square() {
+    let folder = Folder::new();
+    folder.save("k.npy", &noise((2, 16, 17), 6));
+    for path in ["network", "ifft"] {
+        let [first, second, both] = ["0", "1", "0,1"].map(|channels| {
+            folder.recon(&format!(
+                "k.npy -o out.npy --uncertainty map.npy --axes coil,row,column --channels {channels} --force {path}"
+            ));
+            folder.load("map.npy")
+        });
+        assert!(both.sum() > 0.0);
+        assert_close(&both, &((first.pow2() + second.pow2()) / 2.0).sqrt());
+    }
+}
+
+#[test]
 fn cfl_is_read_and_written_with_barts_dimensions() {
     let (folder, kspace) = (Folder::new(), noise((5, 4, 2), 4));
     let wanted = dft(&kspace, &[0, 1], 1.0).mapv(|pixel| pixel.norm());
@@ -178,15 +194,18 @@ fn fastmri_gives_its_own_cropped_reference() {
 
 #[test]
 fn a_sheet_has_one_scale_whatever_the_units() {
-    let (folder, mut kspace) = (Folder::new(), Array3::zeros((2, 4, 4)));
-    kspace.slice_mut(s![.., 2, 2]).assign(&array![1e-5, 2e-6].mapv(Complex32::from));
+    let (folder, mut kspace) = (Folder::new(), Array3::zeros((2, 16, 16)));
+    kspace.slice_mut(s![.., 8, 8]).assign(&array![1e-5, 2e-6].mapv(Complex32::from));
+    // One far brighter pixel, in the middle of the first slice, must saturate and darken nothing.
+    kspace.index_axis_mut(Axis(0), 0).mapv_inplace(|sample| sample + 1e-3);
     folder.save("k.npy", &kspace);
-    folder.recon("k.npy -o sheet.png");
+    folder.recon("k.npy -o sheet.png --force ifft");
     let bytes = std::io::Cursor::new(fs::read(folder.path("sheet.png")).unwrap());
     let mut reader = png::Decoder::new(bytes).read_info().unwrap();
     let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
     let width = reader.next_frame(&mut pixels).unwrap().width as usize;
-    assert_eq!([1, 3].map(|quarter| pixels[3 * (100 * width + quarter * width / 4)]), [255, 51]);
+    let grey = |(row, quarter): (usize, usize)| pixels[3 * (row * width + quarter * width / 4 + 7)];
+    assert_eq!([(127, 1), (50, 1), (50, 3)].map(grey), [255, 255, 51]);
 }
 
 #[test]

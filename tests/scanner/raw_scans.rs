@@ -246,6 +246,25 @@ fn a_noise_scan_sets_the_level_allowing_for_bandwidth_and_averages() {
 }
 
 #[test]
+fn a_spike_is_flagged_since_the_fallback_does_not_cure_it() {
+    let mut kspace = Array2::ones((8, 8));
+    kspace[[1, 6]] += 80.0;
+    assert_eq!(play(header([8, 8, 1], ""), lines(&kspace, |_| ())).attribute(0, "flags"), "spike");
+}
+
+#[test]
+fn receiver_gain_scales_the_image_and_changes_no_verdict() {
+    let (kspace, gated) = (noise((2, 16, 19), 21), forcing(None, ScanSettings::default()));
+    let through = |gain: f32| play_to(&gated, header([19, 16, 1], ""), coil_lines(&(&kspace * gain)));
+    let usual = through(1.0);
+    for gain in [1e-25, 1e-6, 1e5, 1e25] {
+        let replies = through(gain);
+        assert_close(&(replies.pixels(0) / gain), &usual.pixels(0));
+        assert_eq!(replies.attribute(0, "ImageComments"), usual.attribute(0, "ImageComments"));
+    }
+}
+
+#[test]
 fn a_slice_with_nan_costs_only_itself() {
     let mut kspace = noise((2, 4, 6), 15);
     kspace[[0, 1, 2]].im = f32::NAN;

@@ -10,9 +10,6 @@ use super::{
     scenario::{Scan, Scenario},
 };
 
-/// Scores near zero are compared as if they were this large. Only scores with no unit need it.
-const SMALLEST_OOD_SCORE: f64 = 1.0;
-
 /// The latency of each image, or the first way in which the device is wrong.
 pub fn judge(
     scenario: &Scenario,
@@ -61,10 +58,7 @@ fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<
         let [wanted, got] =
             [&wanted, &got].map(|attributes| attributes.get(name).map_or_else(String::new, |values| values.join(",")));
         let is_near = match (wanted.parse::<f64>(), got.parse::<f64>()) {
-            (Ok(wanted), Ok(got)) if name != "model" => {
-                let least = if name == "ood_score" { SMALLEST_OOD_SCORE } else { 0.0 };
-                (got - wanted).abs() <= scenario.score_tolerance * wanted.abs().max(least)
-            }
+            (Ok(wanted), Ok(got)) if name != "model" => (got - wanted).abs() <= scenario.score_tolerance * wanted.abs(),
             _ => wanted == got,
         };
         ensure!(is_near, "{name} is {got:?}, and the host's is {wanted:?}");

@@ -83,7 +83,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             let (script, start) = (Script::of_scan(scan, folder)?, Instant::now());
             let result = arguments.play(&scenario, scan, &script, &host, &device).map_err(|error| format!("{error:#}"));
             let (Ok(text) | Err(text)) = &result;
-            println!("{}  {:<40} {text}", if result.is_ok() { "pass" } else { "FAIL" }, format!("{:?}", scan.name));
+            println!(
+                "{}  {:<40} {}",
+                if result.is_ok() { "pass" } else { "FAIL" },
+                printable(&scan.name),
+                printable(text)
+            );
             outcomes.push(Outcome { name: &scan.name, time: start.elapsed(), result });
         }
     }
@@ -121,7 +126,7 @@ impl Arguments {
         let pace = Duration::from_secs_f64(scenario.line_ms / 1e3);
         let recording = device.play(script, pace, Duration::from_secs(self.timeout.into()))?;
         let latencies = judge::judge(scenario, scan, &script.replies(host), &recording)?;
-        let agreement = format!("{} images as the host's", latencies.len());
+        let agreement = format!("images that match the host's: {}", latencies.len());
         let Some(worst) = latencies.iter().max().filter(|_| !self.no_budget) else { return Ok(agreement) };
         let (worst, budget) = (worst.as_secs_f64() * 1e3, scenario.budget_ms);
         ensure!(worst <= budget, "an image took {worst:.1} ms, over the budget of {budget} ms");
@@ -129,9 +134,12 @@ impl Arguments {
     }
 }
 
+/// Most control characters cannot be written in XML, and would steer a terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 fn write_junit(writer: &mut dyn io::Write, outcomes: &[Outcome<'_>]) -> io::Result<()> {
-    // XML has no way to write most control characters.
-    let printable = |text: &str| text.replace(char::is_control, " ");
     let failures = outcomes.iter().filter(|outcome| outcome.result.is_err()).count();
     let mut xml = quick_xml::Writer::new_with_indent(writer, b' ', 2);
     let suite = xml.create_element("testsuite").with_attribute(("name", "hil"));
