@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use xshell::{Shell, cmd};
 
-use crate::{header, root};
+use crate::{cross, header, root};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,9 +24,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let host = cmd!(shell, "rustc --print host-tuple").read()?;
     let target = arguments.target.unwrap_or_else(|| host.clone());
     // Naming the host as the target would compile everything a second time.
-    let cross = (target != host).then_some(target.as_str());
-    let target_option = cross.map(|target| format!("--target={target}"));
-    cmd!(shell, "cargo build --release --lib --bin automap-gate {target_option...}").run()?;
+    let is_native = target == host;
+    let build = if is_native { cmd!(shell, "cargo build --release") } else { cross::cargo(&shell, &target, "build") };
+    build.args(["--lib", "--bin", "automap-gate"]).run()?;
 
     let metadata: serde_json::Value =
         serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?)?;
@@ -36,7 +36,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         |name: &str| package.and_then(|package| package[name].as_str()).context("cargo does not describe the package");
     let (version, description) = (field("version")?, field("description")?);
     let builds = PathBuf::from(metadata["target_directory"].as_str().context("cargo names no target folder")?);
-    let built = builds.join(cross.unwrap_or("")).join("release");
+    let built = if is_native { builds.join("release") } else { cross::built(&target) };
     let output = output.unwrap_or_else(|| builds.join(format!("dist/automap-gate-{version}-{target}")));
 
     let notices = "share/doc/automap-gate";

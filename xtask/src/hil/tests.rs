@@ -59,7 +59,7 @@ fn a_wrong_device_fails() {
     for (cause, (result, junit)) in [
         ("pixels", play(usual(), 60_000, |image| image.pixels.chunks_mut(32).for_each(<[f32]>::reverse))),
         ("header", play(usual(), 60_000, |image| image.header.slice = 7)),
-        ("lipschitz", play(Settings { threshold: Some(1e-6), ..usual() }, 60_000, |_| ())),
+        ("the host&apos;s is &quot;", play(Settings { threshold: Some(1e-6), ..usual() }, 60_000, |_| ())),
         ("budget", play(usual(), 10, |_| thread::sleep(Duration::from_millis(20)))),
     ] {
         assert!(result.is_err() && junit.contains(r#"failures="1""#) && junit.contains(cause), "{cause}: {junit}");
