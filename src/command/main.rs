@@ -8,7 +8,12 @@ mod options;
 mod recon;
 mod serve;
 
-use std::{io::Write, process::ExitCode};
+use std::{
+    cell::Cell,
+    io::Write,
+    panic::{self, AssertUnwindSafe},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -45,22 +50,32 @@ const STATUSES: &str = "Exit status: 0 done (slices may be referred or flagged),
 #[error("{0} of the slices could not be reconstructed, and their images are zero")]
 struct LostSlices(usize);
 
+thread_local!(static LAST_PANIC: Cell<String> = const { Cell::new(String::new()) });
+
 fn main() -> ExitCode {
     env_logger::Builder::new()
         .filter_module("automap_gate", log::LevelFilter::Info)
         .format(|out, record| writeln!(out, "{}: {}", record.level().as_str().to_lowercase(), one_line(record.args())))
         .init();
-    let result = match Arguments::parse().command {
+    // Loading turns tract's panics on a malformed node into errors, and those must not be printed twice.
+    panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
+    let result = guarded(|| match Arguments::parse().command {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Recon(arguments) => recon::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
         Command::Import(arguments) => import::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Calibrate(arguments) => calibrate::run(arguments),
-    };
+    });
     let Err(error) = result else { return ExitCode::SUCCESS };
     log::error!("{error:#}");
     ExitCode::from(if error.is::<LostSlices>() { 3 } else { 1 })
+}
+
+/// Reports a panic that nothing else caught as an error.
+fn guarded<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let bug = |_| Err(anyhow::anyhow!("a bug in automap-gate: {}", LAST_PANIC.take()));
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(bug)
 }
 
 /// A bar for this many slices. It shows only on a terminal, and clears itself.

@@ -18,7 +18,7 @@ use automap_gate::{
     scan::{Framing, Reconstructor, limits::MAX_SAMPLES},
 };
 
-use crate::{LostSlices, options::EngineOptions};
+use crate::{LostSlices, guarded, options::EngineOptions};
 
 /// Clients served at one time. More wait until one of these ends or times out.
 const MAX_CLIENTS: usize = 32;
@@ -77,7 +77,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         for (number, ()) in (1_u64..).zip(vacancies) {
             let (server, free, connection) = (&server, free.clone(), listener.accept());
             scope.spawn(move || {
-                match connection.map_err(Into::into).and_then(|(stream, _)| server.answer_client(&stream)) {
+                match guarded(|| Ok(server.answer_client(&connection?.0)?)) {
                     Ok(Tally { images, lost }) => log::info!("scan {number}: {images} images, {lost} lost"),
                     Err(error) => log::warn!("scan {number}: {error}"),
                 }

@@ -265,3 +265,18 @@ fn the_demo_needs_no_files_and_shows_both_paths_of_both_models() {
     [default, original].iter().for_each(|part| assert_mentions(part, &["  network\n", "  ifft ("]));
     assert!(fs::read(folder.path("automap-gate-demo.png")).unwrap().starts_with(b"\x89PNG"));
 }
+
+/// Found by fuzzing: tract panics on this permutation.
+#[test]
+fn a_node_that_upsets_tract_gives_one_message() {
+    let folder = Folder::new();
+    let mut model = fs::read("tests/fixtures/exported/reference-keras.onnx").unwrap();
+    let permutation = model.windows(5).position(|bytes| bytes == b"perm\x40").unwrap();
+    model[permutation + 5] = 10;
+    folder.write("source.onnx", model);
+    let arguments = "import source.onnx --matrix 9x8 --output-index 1 --crop 4 --output model.onnx".split(' ');
+    let output = Command::new(COMMAND).args(arguments).current_dir(folder.path("")).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert_mentions(message, &["Transpose"]);
+}
