@@ -22,11 +22,13 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 fn generate() -> anyhow::Result<String> {
-    let mut config = Config::default();
-    config.usize_is_size_t = true;
-    config.documentation_style = DocumentationStyle::C99;
-    config.enumeration =
-        EnumConfig { rename_variants: RenameRule::QualifiedScreamingSnakeCase, ..EnumConfig::default() };
+    let enumeration = EnumConfig { rename_variants: RenameRule::QualifiedScreamingSnakeCase, ..EnumConfig::default() };
+    let config = Config {
+        usize_is_size_t: true,
+        documentation_style: DocumentationStyle::C99,
+        enumeration,
+        ..Config::default()
+    };
     let builder =
         Builder::new().with_config(config).with_language(Language::C).with_cpp_compat(true).with_line_length(120);
     let builder = builder.with_no_includes().with_sys_include("stddef.h").with_sys_include("stdint.h");

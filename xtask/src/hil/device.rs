@@ -14,6 +14,9 @@ use automap_gate::formats::mrd::Message;
 
 use super::script::Script;
 
+type Input = Box<dyn Write + Send>;
+type Output = Box<dyn Read + Send>;
+
 /// How to reach a device.
 pub enum Device {
     /// A program and its arguments, started once for each scan.
@@ -84,7 +87,7 @@ impl Device {
         Ok(Recording { sent: sent.try_iter().collect(), replies })
     }
 
-    fn connect(&self) -> anyhow::Result<(Connection, Box<dyn Write + Send>, Box<dyn Read + Send>)> {
+    fn connect(&self) -> anyhow::Result<(Connection, Input, Output)> {
         match self {
             Self::Command(words) => {
                 let child =
