@@ -2,7 +2,7 @@
 
 use std::io;
 
-use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+use fearless_simd::{Level, f32x16, prelude::*};
 
 use super::{
     Arithmetic, Kernel, Layer, PANEL, Rows, Threads,
@@ -27,6 +27,9 @@ pub struct DenseShape {
     pub columns: usize,
     /// Whether the weights arrive one output column after another, and not one input after another.
     pub by_column: bool,
+    /// Whether each perturbed pass is a clean one plus a multiple of a fixed offset. The offsets' products are then
+    /// found once, and a run multiplies only the clean passes.
+    pub fixed_offsets: bool,
 }
 
 /// Plans a dense layer.
@@ -37,16 +40,20 @@ pub fn plan_dense(shape: DenseShape, arithmetic: &Arithmetic<'_>) -> Box<dyn Lay
 impl Builder for (DenseShape, &Arithmetic<'_>) {
     fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
         let (shape, arithmetic) = self;
+        let passes = if shape.fixed_offsets { arithmetic.passes.clean } else { arithmetic.passes.count };
         Box::new(Dense {
             shape,
             level: arithmetic.kernels.level,
             kernel,
             staging,
             epilogue: Epilogue::new(arithmetic, shape.columns),
-            rows: arithmetic.passes.count * shape.rows,
+            rows: passes * shape.rows,
+            offset_rows: (arithmetic.passes.count - passes) * shape.rows,
+            amplitude: 0.0,
+            offset_sums: Vec::new(),
             depth: kernel.padded(shape.depth),
             columns: shape.columns.next_multiple_of(PANEL),
-            steps: vec![1.0; arithmetic.passes.count],
+            steps: vec![1.0; passes],
             weights: Aligned::default(),
             factors: Aligned::default(),
             totals: Vec::new(),
@@ -61,8 +68,12 @@ struct Dense<A, W, S> {
     kernel: Kernel<A, W, S>,
     staging: Staging,
     epilogue: Epilogue,
-    /// Of all passes.
+    /// Of the passes that are multiplied.
     rows: usize,
+    /// Of those that are made from fixed offsets.
+    offset_rows: usize,
+    amplitude: f32,
+    offset_sums: Vec<[f32; PANEL]>,
     /// Padded for the kernel, as is `columns`.
     depth: usize,
     columns: usize,
@@ -138,15 +149,37 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         }
     }
 
+    fn multiply(&mut self, threads: &mut Threads, input: &[u8]) {
+        dispatch!(self.level, _ => self.stage(input));
+        let mut totals = std::mem::take(&mut self.totals);
+        threads.for_each(self.strips().zip(totals.chunks_mut(self.rows * STRIP)), |mut scratch, (weights, totals)| {
+            totals.fill(0.0);
+            self.sum_strip(weights, carve(&mut scratch, totals.len()), totals);
+        });
+        self.totals = totals;
+    }
+
+    /// One row's sums after `multiply`, in the units of the input.
+    #[inline(always)]
+    fn sums(&self, row: usize) -> impl Iterator<Item = [f32; PANEL]> {
+        let step = self.steps[row / self.shape.rows];
+        self.totals_of_zero.as_chunks::<PANEL>().0.iter().enumerate().map(move |(panel, zero)| {
+            let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
+            let totals = &self.totals[strip * self.rows + row * STRIP.min(self.columns - strip) + column..][..PANEL];
+            std::array::from_fn(|lane| (totals[lane] - zero[lane]) as f32 * step)
+        })
+    }
+
     #[inline(always)]
     fn finish<V: Simd>(&self, simd: V, output: &mut [u8]) {
         for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.output.size()).enumerate() {
-            for (panel, zero) in self.totals_of_zero.as_chunks::<PANEL>().0.iter().enumerate() {
-                let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
-                let start = strip * self.rows + row * STRIP.min(self.columns - strip) + column;
-                let totals = &self.totals[start..start + PANEL];
-                let sums = f32x16::from_fn(simd, |lane| (totals[lane] - zero[lane]) as f32);
-                self.epilogue.panel(simd, panel, self.steps[row / self.shape.rows]).store(sums, output);
+            let offsets = row.checked_sub(self.rows).map(|row| &self.offset_sums[row * self.columns / PANEL..]);
+            for (panel, sums) in self.sums(row % self.rows).enumerate() {
+                let mut sums = f32x16::from_slice(simd, &sums);
+                if let Some(offsets) = offsets {
+                    sums += f32x16::from_slice(simd, &offsets[panel]) * self.amplitude;
+                }
+                self.epilogue.panel(simd, panel, 1.0).store(sums, output);
             }
         }
     }
@@ -173,7 +206,9 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
     }
 
     fn buffer_bytes(&self) -> usize {
-        bytes_for::<A>(self.rows * self.row_stride()) + bytes_for::<f64>((self.rows + 1) * self.columns)
+        bytes_for::<A>(self.rows * self.row_stride())
+            + bytes_for::<f64>((self.rows + 1) * self.columns)
+            + bytes_for::<f32>(self.offset_rows * self.columns)
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -193,6 +228,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
         self.weights = weights;
         self.factors = Aligned::zeroed(self.rows * self.row_stride());
         self.totals = vec![0.0; self.rows * self.columns];
+        self.offset_sums = vec![[0.0; PANEL]; self.offset_rows * self.columns / PANEL];
 
         let mut totals_of_zero = vec![0.0; self.columns];
         if self.staging.zero() != 0 {
@@ -206,13 +242,20 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
     }
 
     fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
-        dispatch!(self.level, _ => self.stage(input));
-        let mut totals = std::mem::take(&mut self.totals);
-        threads.for_each(self.strips().zip(totals.chunks_mut(self.rows * STRIP)), |mut scratch, (weights, totals)| {
-            totals.fill(0.0);
-            self.sum_strip(weights, carve(&mut scratch, totals.len()), totals);
-        });
-        self.totals = totals;
+        self.multiply(threads, &input[..input.len() / (self.rows + self.offset_rows) * self.rows]);
         dispatch!(self.level, simd => self.finish(simd, output));
+    }
+
+    fn learn_offsets(&mut self, threads: &mut Threads, offsets: &[f32]) {
+        let mut sums = Vec::with_capacity(self.offset_sums.len());
+        for offsets in offsets.chunks(self.rows * self.shape.depth).take(self.offset_rows / self.rows) {
+            self.multiply(threads, bytemuck::cast_slice(offsets));
+            sums.extend((0..self.rows).flat_map(|row| self.sums(row)));
+        }
+        self.offset_sums = sums;
+    }
+
+    fn set_amplitude(&mut self, amplitude: f32) {
+        self.amplitude = amplitude;
     }
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, prelude::*};
 
 use super::{
     Arithmetic, ConvolutionShape, Kernel, Layer, PANEL, Rows, Threads,
@@ -128,26 +128,38 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
                     run_length: self.run_length,
                 };
                 self.kernel.multiply(&rows, &self.weights[..self.weight_count()], sums);
-                for panel in 0..self.columns / PANEL {
-                    let epilogue = self.epilogue.panel(simd, panel, self.steps[band.pass]);
-                    for block in 0..rows.count {
-                        let sums = S::load(simd, &sums[block * self.columns + panel * PANEL..][..PANEL]);
-                        let start = (first + block) * self.block[1] * pixel_bytes;
-                        if self.block[1] == 1 {
-                            epilogue.store(sums, &mut output[start..start + pixel_bytes]);
-                            continue;
-                        }
-                        let mut finished = [0.0_f32; PANEL];
-                        let finished = bytemuck::bytes_of_mut(&mut finished);
-                        epilogue.store(sums, finished);
-                        for (row, part) in
-                            output.chunks_mut(row_bytes).zip(finished.chunks(self.block[1] * pixel_bytes))
-                        {
-                            let length = part.len().min(row_bytes - start);
-                            row[start..start + length].copy_from_slice(&part[..length]);
-                        }
-                    }
+                let (sums, start) = (&sums[..rows.count * self.columns], first * self.block[1] * pixel_bytes);
+                if self.block[1] == 1 {
+                    self.finish_pixels(simd, sums, self.steps[band.pass], &mut output[start..]);
+                } else {
+                    self.finish_blocks(simd, sums, self.steps[band.pass], output, start);
                 }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish_pixels<V: Simd>(&self, simd: V, sums: &[S], step: f32, output: &mut [u8]) {
+        let pixel_bytes = self.shape.filters * self.epilogue.output.size();
+        for panel in 0..self.columns / PANEL {
+            let epilogue = self.epilogue.panel(simd, panel, step);
+            for (sums, pixel) in sums.chunks_exact(self.columns).zip(output.chunks_exact_mut(pixel_bytes)) {
+                epilogue.store(S::load(simd, &sums[panel * PANEL..][..PANEL]), pixel);
+            }
+        }
+    }
+
+    /// Each block is one panel. The first begins `start` bytes into each of the `rows`.
+    #[inline(always)]
+    fn finish_blocks<V: Simd>(&self, simd: V, sums: &[S], step: f32, rows: &mut [u8], start: usize) {
+        let pixel_bytes = self.shape.filters * self.epilogue.output.size();
+        let (row_bytes, block_bytes) = (self.shape.output[1] * pixel_bytes, self.block[1] * pixel_bytes);
+        let (epilogue, mut finished) = (self.epilogue.panel(simd, 0, step), [0; size_of::<[f32; PANEL]>()]);
+        for (sums, start) in sums.chunks_exact(PANEL).zip((start..).step_by(block_bytes)) {
+            epilogue.store(S::load(simd, sums), &mut finished);
+            let length = block_bytes.min(row_bytes - start);
+            for (row, part) in rows.chunks_mut(row_bytes).zip(finished.chunks(block_bytes)) {
+                row[start..start + length].copy_from_slice(&part[..length]);
             }
         }
     }

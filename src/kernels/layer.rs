@@ -2,7 +2,6 @@
 
 use std::io;
 
-use bytemuck::cast_slice_mut;
 use fearless_simd::{f32x16, i32x16, prelude::*, u8x16};
 
 use super::{
@@ -26,6 +25,10 @@ pub trait Layer: Send {
     fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()>;
     /// Input and output hold one pass after another, with the channels of a pixel together.
     fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]);
+    /// For a layer planned with [`DenseShape::fixed_offsets`](super::DenseShape): the offsets of its perturbed passes.
+    fn learn_offsets(&mut self, _threads: &mut Threads, _offsets: &[f32]) {}
+    /// For such a layer: what the offsets are multiplied by in the next run.
+    fn set_amplitude(&mut self, _amplitude: f32) {}
 }
 
 /// How many inputs go through a layer at once.
@@ -201,22 +204,22 @@ impl<S: Simd> PanelEpilogue<S> {
             let (low, high) = ((values + ROUNDER).bitcast::<i32x16<S>>() & 255).split();
             let (low, high) = low.relaxed_narrow(high).cast_unsigned().split();
             let bytes: u8x16<S> = low.relaxed_narrow(high);
-            copy_lanes(bytes.to_array(), &mut row[self.start..]);
+            match row.get_mut(self.start..self.start + PANEL) {
+                Some(whole) => bytes.store_slice(whole),
+                None => store_some(std::hint::black_box(bytes.to_array()).as_slice(), &mut row[self.start..]),
+            }
         } else {
-            copy_lanes(values.to_array(), &mut cast_slice_mut(row)[self.start..]);
+            let row = &mut row[self.start * size_of::<f32>()..];
+            match row.get_mut(..size_of::<[f32; PANEL]>()) {
+                Some(whole) => values.to_bytes().store_slice(whole),
+                None => store_some(std::hint::black_box(values.to_bytes().to_array()).as_slice(), row),
+            }
         }
     }
 }
 
-#[inline(always)]
-fn copy_lanes<T: Copy>(lanes: [T; PANEL], target: &mut [T]) {
-    #[cold]
-    #[inline(never)]
-    fn copy_some<T: Copy>(lanes: [T; PANEL], target: &mut [T]) {
-        target.copy_from_slice(&lanes[..target.len()]);
-    }
-    match target.first_chunk_mut() {
-        Some(whole) => *whole = lanes,
-        None => copy_some(lanes, target),
-    }
+/// Its callers hide `lanes` from the compiler, which would otherwise send whole panels through the stack as well.
+#[cold]
+fn store_some(lanes: &[u8], target: &mut [u8]) {
+    target.copy_from_slice(&lanes[..target.len()]);
 }

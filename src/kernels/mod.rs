@@ -3,6 +3,29 @@
 //! Every layer comes down to [`Kernel::multiply`], whose blocking is shared and whose innermost loop is the only
 //! code written per instruction set. A layer is planned first, which tells its memory, and given weights later.
 
+/// Compiles `$work` for each level that [`Kernels`] can hold, and runs it at `$level`.
+macro_rules! dispatch {
+    ($level:expr, $simd:pat => $work:expr) => {
+        match $level {
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx512(simd) => dispatch!(@at simd, $simd => $work),
+            #[cfg(target_arch = "x86_64")]
+            fearless_simd::Level::Avx2(simd) => dispatch!(@at simd, $simd => $work),
+            #[cfg(target_arch = "x86_64")]
+            level => {
+                let Some(simd) = level.as_sse2() else { unreachable!("every x86-64 processor has SSE2") };
+                dispatch!(@at simd, $simd => $work)
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            level => fearless_simd::dispatch!(level, $simd => $work),
+        }
+    };
+    (@at $token:ident, $simd:pat => $work:expr) => {{
+        let $simd = $token;
+        fearless_simd::Simd::vectorize($token, #[inline(always)] || $work)
+    }};
+}
+
 mod aligned;
 #[cfg(target_arch = "x86_64")]
 mod avx2;

@@ -1,7 +1,6 @@
 //! The local phase of a complex image, which the default model takes out before its convolutions.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::dispatch;
 
 use super::{
     Kernels, Threads,

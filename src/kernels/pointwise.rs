@@ -1,7 +1,6 @@
 //! Everything between layers: a gather, then a chain of operations on each value, a cache-sized piece at a time.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::dispatch;
 
 use super::{
     Encoding, Kernels, Quantization, Threads,

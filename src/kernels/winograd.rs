@@ -11,7 +11,7 @@
 
 use std::io;
 
-use fearless_simd::{Level, dispatch, f32x16, i16x16, i32x16, prelude::*};
+use fearless_simd::{Level, f32x8, f32x16, i16x16, i32x8, prelude::*};
 
 use super::{
     Arithmetic, ConvolutionShape, Encoding, Kernel, Layer, PANEL, Passes, Rows, Threads, WeightKind,
@@ -24,12 +24,18 @@ use super::{
 
 /// Tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
 const BATCH: usize = 24;
+/// Neighbouring tiles transformed together: few enough to stay in the first cache.
+const RUN: usize = 6;
+/// The most pixels across such a run.
+const RUN_WIDTH: usize = 4 * RUN + 4;
 /// Filters summed together before the output transform.
 const STRIP: usize = 2 * PANEL;
 /// Keeps the products of one tile out of a single cache set.
 const SKEW: usize = 32;
 /// With more, staying within 32 bits would round the weights too much.
 const MAX_CHANNELS: usize = 256;
+
+type Words = [i16; PANEL];
 
 pub(super) struct Winograd {
     layer: Common,
@@ -44,7 +50,7 @@ struct Common {
     epilogue: Epilogue,
     /// The filters, in whole panels.
     columns: usize,
-    /// A pixel of the input's zero point.
+    /// A run's width of the input's zero point.
     padding: Vec<u8>,
 }
 
@@ -83,7 +89,7 @@ impl Winograd {
                 passes: arithmetic.passes,
                 epilogue: Epilogue::new(arithmetic, shape.filters),
                 columns: shape.filters.next_multiple_of(PANEL),
-                padding: vec![input.zero; shape.channels],
+                padding: vec![input.zero; RUN_WIDTH * shape.channels],
             },
         })
     }
@@ -156,6 +162,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let ConvolutionShape { channels, filters, output, .. } = layer.shape;
         let inputs: &mut [i16] = carve(&mut scratch, N * N * layer.input_stride());
         let sums: &mut [i32] = carve(&mut scratch, N * N * SUM_STRIDE);
+        let half_done: &mut [Words] = carve(&mut scratch, N * RUN_WIDTH * channels / PANEL);
         let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
         let across = output[1].div_ceil(M);
         let tiles = rows.div_ceil(M) * across;
@@ -164,10 +171,17 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
 
         for first in (0..tiles).step_by(batch) {
             let count = batch.min(tiles - first);
-            for tile in 0..count {
-                let ([row, column], inputs) = (corner(first + tile), &mut inputs[tile * channels..]);
-                let corner = [band.first_row + row, column];
-                dispatch!(layer.level, simd => self.transform_tile(simd, layer, band.input, corner, inputs));
+            let mut tile = 0;
+            while tile < count {
+                let [row, column] = corner(first + tile);
+                let run = RUN.min(count - tile).min(across - column / M);
+                let half_done = &mut half_done[..N * (run * M + N - M) * channels / PANEL];
+                let (corner, products) = ([band.first_row + row, column], inputs[tile * channels..].as_chunks_mut().0);
+                dispatch!(layer.level, simd => {
+                    Self::transform_columns(simd, layer, band.input, corner, half_done);
+                    self.transform_rows(simd, layer, half_done, products);
+                });
+                tile += run;
             }
             let strips = self.weights[..N * N * channels * layer.columns].chunks(N * N * channels * STRIP);
             for (strip, weights) in strips.enumerate() {
@@ -187,38 +201,63 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         }
     }
 
-    /// Transforms every channel of the inputs of the tile whose first output is at `corner`.
+    /// Transforms the columns under a run of tiles, whose first output is at `corner`. Neighbours overlap, and share
+    /// this half of the work. `half_done` has `N` rows.
     #[inline(always)]
-    fn transform_tile<S: Simd>(&self, simd: S, layer: &Common, image: &[u8], corner: [usize; 2], target: &mut [i16]) {
+    fn transform_columns<S: Simd>(simd: S, layer: &Common, image: &[u8], corner: [usize; 2], half_done: &mut [Words]) {
         let ConvolutionShape { input, padding, channels, .. } = layer.shape;
-        let zero = i16::from(layer.padding[0]);
-        let mut pixels = [[&layer.padding[..channels]; N]; N];
-        for (across, pixels) in pixels.iter_mut().enumerate() {
-            let column = (corner[1] + across).wrapping_sub(padding[1]);
-            for (down, pixel) in pixels.iter_mut().enumerate() {
-                let row = (corner[0] + down).wrapping_sub(padding[0]);
-                if row < input[0] && column < input[1] {
-                    *pixel = &image[(row * input[1] + column) * channels..][..channels];
-                }
+        let (groups, zero) = (channels / PANEL, i16::from(layer.padding[0]));
+        let width = half_done.len() / (N * groups);
+        let before = padding[1].saturating_sub(corner[1]).min(width);
+        let first = (corner[1] + before).saturating_sub(padding[1]).min(input[1]);
+        let length = (width - before).min(input[1] - first) * groups;
+        let sources: [&[[u8; PANEL]]; N] = std::array::from_fn(|down| {
+            let row = (corner[0] + down).checked_sub(padding[0]).filter(|&row| row < input[0]);
+            &row.map_or(&layer.padding[..], |row| &image[(row * input[1] + first) * channels..]).as_chunks().0[..length]
+        });
+        let mut rows = half_done.chunks_exact_mut(width * groups);
+        let mut targets: [&mut [Words]; N] = std::array::from_fn(|_| {
+            let (left, rest) = rows.next().unwrap_or_default().split_at_mut(before * groups);
+            let (middle, right) = rest.split_at_mut(length);
+            left.iter_mut().chain(right).for_each(|padding| *padding = [0; PANEL]);
+            middle
+        });
+        for at in 0..length {
+            let mut column = [i16x16::splat(simd, zero); N];
+            for (value, source) in column.iter_mut().zip(sources) {
+                *value = i16x16::from_fn(simd, |lane| source[at][lane].into()) - *value;
+            }
+            for (target, value) in targets.iter_mut().zip(transform_input(column)) {
+                value.store_array(&mut target[at]);
             }
         }
-        let (blank, stride) = (i16x16::splat(simd, 0), layer.input_stride());
-        let mut half_done = [[blank; N]; N];
-        for channel in (0..channels).step_by(PANEL) {
-            for (across, pixels) in pixels.iter().enumerate() {
-                let mut column = [blank; N];
-                for (value, pixel) in column.iter_mut().zip(pixels) {
-                    let bytes = &pixel[channel..channel + PANEL];
-                    *value = i16x16::from_fn(simd, |lane| bytes[lane].into()) - zero;
+    }
+
+    /// Finishes the transform of a run of tiles. `products` starts with the first tile's first product.
+    #[inline(always)]
+    fn transform_rows<S: Simd>(&self, simd: S, layer: &Common, half_done: &[Words], products: &mut [Words]) {
+        let (groups, stride) = (layer.shape.channels / PANEL, layer.input_stride() / PANEL);
+        let row_length = half_done.len() / N;
+        let length = (row_length - (N - M) * groups) / M;
+        for (down, row) in half_done.chunks_exact(row_length).enumerate() {
+            let gains: [f32; N] = std::array::from_fn(|across| self.input_gains[down * N + across]);
+            let sources: [&[Words]; N] =
+                std::array::from_fn(|across| &row[across * groups..][..row_length - (N - 1) * groups]);
+            let mut rows = products[down * N * stride..].chunks_mut(stride);
+            let mut targets: [&mut [Words]; N] =
+                std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..length]);
+            let (mut from, mut group) = (0, 0);
+            for at in 0..length {
+                let mut values = [i16x16::splat(simd, 0); N];
+                for (value, source) in values.iter_mut().zip(sources) {
+                    *value = i16x16::load_array_ref(simd, &source[from]);
                 }
-                half_done[across] = transform_input(column);
-            }
-            for down in 0..N {
-                let row: [_; N] = std::array::from_fn(|across| half_done[across][down]);
-                let row = if N == 6 { transform_input(row) } else { rounded(simd, row, &self.input_gains[down * N..]) };
-                for (across, value) in row.into_iter().enumerate() {
-                    value.store_slice(&mut target[(down * N + across) * stride + channel..][..PANEL]);
+                let values = if N == 6 { transform_input(values) } else { rounded(values, gains) };
+                for (target, value) in targets.iter_mut().zip(values) {
+                    value.store_array(&mut target[at]);
                 }
+                (from, group) =
+                    if group + 1 == groups { (from + 1 + (M - 1) * groups, 0) } else { (from + 1, group + 1) };
             }
         }
     }
@@ -260,17 +299,22 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
     }
 }
 
-/// The input transform in floats, scaled back into 16 bits.
+/// The input transform in floats, scaled back into 16 bits. Even and odd lanes go separately, which needs no shuffle.
 #[inline(always)]
-fn rounded<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: &[f32]) -> [i16x16<S>; N] {
-    let mut floats = [f32x16::splat(simd, 0.0); N];
-    for (float, word) in floats.iter_mut().zip(row) {
-        let (low, high) = word.widen();
-        *float = low.combine(high).to_float();
+fn rounded<S: Simd, const N: usize>(mut row: [i16x16<S>; N], gains: [f32; N]) -> [i16x16<S>; N] {
+    let [mut even, mut odd] = [[row[0].bitcast::<f32x8<S>>(); N]; 2];
+    for (even, words) in even.iter_mut().zip(row) {
+        *even = ((words.bitcast::<i32x8<S>>() << 16) >> 16).to_float();
     }
-    for ((word, float), &gain) in row.iter_mut().zip(transform_input(floats)).zip(&gains[..N]) {
-        let (low, high) = (float.mul_add(gain, ROUNDER).bitcast::<i32x16<S>>() - ROUNDER.to_bits() as i32).split();
-        *word = low.saturating_narrow(high);
+    even = transform_input(even);
+    for (odd, words) in odd.iter_mut().zip(row) {
+        *odd = (words.bitcast::<i32x8<S>>() >> 16).to_float();
+    }
+    odd = transform_input(odd);
+    for (index, words) in row.iter_mut().enumerate() {
+        let even: i32x8<S> = even[index].mul_add(gains[index], ROUNDER).bitcast();
+        let odd: i32x8<S> = odd[index].mul_add(gains[index], ROUNDER).bitcast();
+        *words = ((even & 0xffff) | (odd << 16)).bitcast();
     }
     row
 }
@@ -316,7 +360,9 @@ impl Layer for Winograd {
 
     fn scratch_bytes(&self) -> usize {
         let products = self.uses().iter().map(|&(products, ..)| products).max().unwrap_or(0);
-        bytes_for::<i16>(products * self.layer.input_stride()) + bytes_for::<i32>(products * SUM_STRIDE)
+        bytes_for::<i16>(products * self.layer.input_stride())
+            + bytes_for::<i32>(products * SUM_STRIDE)
+            + bytes_for::<i16>(products.isqrt() * RUN_WIDTH * self.layer.shape.channels)
     }
 
     fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {

@@ -5,7 +5,7 @@
 
 use std::ops::{Add, Sub};
 
-use fearless_simd::{f32x16, i16x16, prelude::*};
+use fearless_simd::{f32x8, f32x16, i16x16, prelude::*};
 
 /// As fractions; the last is infinity.
 pub(super) fn points<const N: usize>() -> [(i32, i32); N] {
@@ -40,17 +40,23 @@ impl<S: Simd> Lanes for i16x16<S> {
     }
 }
 
-impl<S: Simd> Lanes for f32x16<S> {
-    #[inline(always)]
-    fn times(self, factor: i16) -> Self {
-        self * f32::from(factor)
-    }
+macro_rules! float_lanes {
+    ($vector:ident) => {
+        impl<S: Simd> Lanes for $vector<S> {
+            #[inline(always)]
+            fn times(self, factor: i16) -> Self {
+                self * f32::from(factor)
+            }
 
-    #[inline(always)]
-    fn plus(self, factor: i16, other: Self) -> Self {
-        other.mul_add(f32::from(factor), self)
-    }
+            #[inline(always)]
+            fn plus(self, factor: i16, other: Self) -> Self {
+                other.mul_add(f32::from(factor), self)
+            }
+        }
+    };
 }
+float_lanes!(f32x8);
+float_lanes!(f32x16);
 
 /// Row `i` is the polynomial with a root at every point but the `i`th.
 #[inline(always)]

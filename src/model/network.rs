@@ -110,6 +110,7 @@ impl Blueprint {
         for (probe, target) in values.chunks(pixels).zip(network.probes.chunks_mut(length.max(1))) {
             network.ports.arrange(probe, 1.0, target);
         }
+        network.plan.fix_offsets(&network.probes);
         Ok(network)
     }
 
@@ -155,6 +156,7 @@ impl Network {
         let (start, pixels) = (Instant::now(), input.plain.len());
         let scale = self.scale_of(input);
         let (factor, mut is_finite) = ((f64::from(self.factors[0]) / scale) as f32, true);
+        let amplitude = input.probe_amplitude * factor;
         let fill = |passes: &mut [f32]| {
             let (clean, perturbed) = passes.split_at_mut(passes.len() - self.probes.len());
             widest(
@@ -163,7 +165,6 @@ impl Network {
                     self.ports.arrange(if self.ports.takes_image { input.plain } else { input.kspace }, factor, clean);
                     // Quantizing would hide an overflow.
                     is_finite = clean.iter().fold(true, |all, value| all & value.is_finite());
-                    let amplitude = input.probe_amplitude * factor;
                     for (pass, probe) in perturbed.chunks_mut(clean.len()).zip(self.probes.chunks(clean.len())) {
                         for ((value, clean), probe) in pass.iter_mut().zip(&*clean).zip(probe) {
                             *value = clean + amplitude * probe;
@@ -173,7 +174,7 @@ impl Network {
             );
             self.times[0] = start.elapsed();
         };
-        let outputs = self.plan.run(fill, watch).filter(|_| is_finite);
+        let outputs = self.plan.run(amplitude, fill, watch).filter(|_| is_finite);
 
         let (start, factor) = (Instant::now(), (f64::from(self.factors[1]) * scale) as f32);
         for (pass, image) in self.images.chunks_mut(pixels).enumerate() {

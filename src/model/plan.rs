@@ -17,7 +17,7 @@ use super::{
     program::{Program, Value},
     stage::{Stage, StageSummary},
 };
-use crate::kernels::{Kernels, Passes, Threads};
+use crate::kernels::{Kernels, Layer, Passes, Threads};
 
 /// What tract and this module keep for a plan, and for each operator; held true by the allocation test.
 const PLAN_BYTES: usize = 4000;
@@ -101,6 +101,7 @@ impl Draft {
         let workspace = Arc::new(Mutex::new(Workspace {
             kernels: self.kernels,
             passes: self.passes,
+            is_dry: true,
             threads,
             times: vec![Duration::ZERO; self.stages.len()],
             stages: self.stages,
@@ -117,7 +118,8 @@ impl Draft {
         model.select_output_outlets(&self.outputs.iter().map(|&node| outlets[node]).collect::<Vec<_>>())?;
         let mut plan = Plan { state: SimplePlan::new(model)?.spawn()?, workspace, summaries: self.summaries };
         // tract allocates on the first run.
-        plan.run(|_| (), |_, _| ());
+        plan.run(0.0, |_| (), |_, _| ());
+        lock(&plan.workspace).is_dry = false;
         Ok(plan)
     }
 }
@@ -131,6 +133,8 @@ pub(super) struct Plan {
 struct Workspace {
     kernels: Kernels,
     passes: usize,
+    /// Operators skip their work.
+    is_dry: bool,
     threads: Threads,
     stages: Vec<Stage>,
     times: Vec<Duration>,
@@ -150,14 +154,30 @@ impl Outputs {
     }
 }
 
+fn layers(stages: &mut [Stage]) -> impl Iterator<Item = &mut Box<dyn Layer>> {
+    stages.iter_mut().filter_map(|stage| if let Stage::Layer(layer, _) = stage { Some(layer) } else { None })
+}
+
 impl Plan {
+    /// From now on, the input of the perturbed passes must be that of the clean ones plus `amplitude` times these.
+    pub fn fix_offsets(&mut self, offsets: &[f32]) {
+        let Workspace { threads, stages, .. } = &mut *lock(&self.workspace);
+        layers(stages).for_each(|layer| layer.learn_offsets(threads, offsets));
+    }
+
     /// `fill` writes the input of every pass, and `watch` is shown each stage's first input. `None` if a stock node
     /// failed.
-    pub fn run(&mut self, fill: impl FnOnce(&mut [f32]), mut watch: impl FnMut(usize, &[u8])) -> Option<Outputs> {
+    pub fn run(
+        &mut self,
+        amplitude: f32,
+        fill: impl FnOnce(&mut [f32]),
+        mut watch: impl FnMut(usize, &[u8]),
+    ) -> Option<Outputs> {
         let input = {
             let mut workspace = lock(&self.workspace);
             // Waking takes a while, which the filling hides.
             workspace.threads.set_awake(true);
+            layers(&mut workspace.stages).for_each(|layer| layer.set_amplitude(amplitude));
             fill(bytemuck::cast_slice_mut(Arc::make_mut(&mut workspace.tensors[0]).as_bytes_mut()));
             TValue::from_const(workspace.tensors[0].clone())
         };
@@ -192,10 +212,12 @@ impl EvalOp for Operator {
 
     fn eval(&self, _: &EvalContext, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         let start = Instant::now();
-        let Workspace { kernels, passes, threads, stages, times, tensors } = &mut *lock(&self.workspace);
+        let Workspace { kernels, passes, is_dry, threads, stages, times, tensors } = &mut *lock(&self.workspace);
         let inputs: TVec<&[u8]> = inputs.iter().map(|input| input.as_bytes()).collect();
         let output = Arc::make_mut(&mut tensors[self.slot]).as_bytes_mut();
-        stages[self.stage].run((kernels, threads, *passes), &inputs, output).map_err(TractError::msg)?;
+        if !*is_dry {
+            stages[self.stage].run((kernels, threads, *passes), &inputs, output).map_err(TractError::msg)?;
+        }
         times[self.stage] = start.elapsed();
         Ok(tvec!(TValue::from_const(tensors[self.slot].clone())))
     }

@@ -101,6 +101,17 @@ impl Program {
             self.steps.push(step);
         }
     }
+
+    /// The probes are fixed, so a dense layer that reads the network's input needs to multiply them only once.
+    pub fn mark_fixed_offsets(&mut self) {
+        for step in self.steps.iter_mut().filter(|step| step.inputs == [0]) {
+            if let Work::Linear(linear) = &mut step.work
+                && let LinearShape::Dense(shape) = &mut linear.shape
+            {
+                shape.fixed_offsets = true;
+            }
+        }
+    }
 }
 
 /// Moves what it can of `next` into `feeder`. Returns whether that was everything.

@@ -138,7 +138,9 @@ impl Trial {
 }
 
 fn direct_shapes() -> Vec<Shape> {
-    let dense = |rows, depth, columns, by_column| Shape::Dense(DenseShape { rows, depth, columns, by_column });
+    let dense = |rows, depth, columns, by_column| {
+        Shape::Dense(DenseShape { rows, depth, columns, by_column, fixed_offsets: false })
+    };
     vec![
         dense(1, 1, 1, false),
         dense(3, 37, 19, true),
@@ -180,7 +182,7 @@ fn floats_meet_integer_weights_at_sixteen_bits_and_float_weights_as_floats() {
 
 #[test]
 fn a_deep_layer_of_extreme_values_does_not_overflow() {
-    let shape = Shape::Dense(DenseShape { rows: 1, depth: 70_001, columns: 2, by_column: false });
+    let shape = Shape::Dense(DenseShape { rows: 1, depth: 70_001, columns: 2, by_column: false, fixed_offsets: false });
     for input in [BYTES, Encoding::Floats] {
         let trial = Trial::new(shape, input, WeightKind::Int8, vec![255 - ZERO; 140_002], [-128, 127].repeat(70_001));
         for_each_set(|kernels| assert!(trial.errors(kernels).1.iter().all(|&error| error < 3e-7)));

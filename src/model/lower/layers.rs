@@ -47,7 +47,8 @@ impl Lowering<'_> {
                 node.fault(format!("its input has shape {:?}, and its weights {:?}", input.shape, weights.shape))
             );
         }
-        let shape = LinearShape::Dense(DenseShape { rows: length / depth, depth, columns, by_column });
+        let shape =
+            LinearShape::Dense(DenseShape { rows: length / depth, depth, columns, by_column, fixed_offsets: false });
         let output_shape = [&input.shape[..input.shape.len() - 1], &[columns]].concat();
         let output = self.linear(node, &input, shape, output_shape, weight_input, usize::from(!by_column))?;
         Ok(output.map(|output| if from_left { self.transpose(&output) } else { output }))

@@ -59,6 +59,7 @@ pub(super) fn lower(onnx: &Onnx, outputs: &[String], image: Option<Matrix>) -> R
         lowering.program.outputs.push(Output { value: view.value, shape: view.shape[1..].to_vec(), indices });
     }
     lowering.program.fuse();
+    lowering.program.mark_fixed_offsets();
     Ok(lowering.program)
 }
 
