@@ -45,6 +45,8 @@ pub fn test_on_arm() -> anyhow::Result<()> {
     let shell = Shell::new()?;
     for core in CORES {
         let tests = cargo(&shell, ARM, "test").args(["--test=kernels", "--test=model", "--test=engine"]);
+        // An emulated test cannot start the command.
+        let tests = tests.args(["--", "--skip=exported::"]);
         tests.env(variable(ARM, "RUNNER"), format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {core}")).run()?;
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod orientation;
 mod quantize;
+mod rounding;
 
 use std::{
     path::{Path, PathBuf},

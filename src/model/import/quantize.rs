@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::ArrayView3;
 use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 
+use super::rounding::Windows;
 use crate::{
     Complex32, Matrix,
     fourier::Fourier,
@@ -25,6 +26,12 @@ use crate::{
 const IMAGE_CHANNELS: usize = 4;
 /// Scales for each channel came with this version of ONNX's operators.
 const LEAST_OPSET: i64 = 13;
+
+/// What one convolution read.
+struct Seen {
+    range: [f32; 2],
+    windows: Option<Windows>,
+}
 
 impl Model {
     /// Turns a float model into int8, with the ranges that these slices of centred k-space reach. Thresholds are
@@ -52,12 +59,12 @@ impl Model {
             .iter()
             .map(|step| if let Work::Linear(layer) = &step.work { Some(&**layer) } else { None })
             .collect();
-        let ranges = self.input_ranges(samples, &layers)?;
+        let seen = self.watch_convolutions(samples, &layers)?;
         let mut onnx = Onnx::clone(&self.onnx);
-        for (layer, range) in layers.into_iter().zip(ranges) {
+        for (layer, seen) in layers.into_iter().zip(seen) {
             let Some(layer) = layer else { continue };
-            quantize_weights(&mut onnx, layer)?;
-            if takes_bytes(layer) {
+            quantize_weights(&mut onnx, layer, seen.as_ref().and_then(|seen| seen.windows.as_ref()))?;
+            if let Some(Seen { range, .. }) = seen.filter(|_| takes_bytes(layer)) {
                 quantize_input(&mut onnx, layer, range);
             }
         }
@@ -67,12 +74,20 @@ impl Model {
         model.with_manifest(|manifest| manifest.calibration = None).with_known_output()
     }
 
-    /// The lowest and highest input of each stage that will take bytes.
-    fn input_ranges(&self, samples: ArrayView3<'_, Complex32>, layers: &[Option<&Linear>]) -> Result<Vec<[f32; 2]>> {
+    /// Runs the samples through the network. `layers` and the result have an entry for each stage.
+    fn watch_convolutions(
+        &self,
+        samples: ArrayView3<'_, Complex32>,
+        layers: &[Option<&Linear>],
+    ) -> Result<Vec<Option<Seen>>> {
         let matrix = Matrix::new(samples.dim().1, samples.dim().2);
         let mut network = Blueprint::new(self, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
         let (mut fourier, mut meter) = (Fourier::new(matrix), NoiseMeter::new(matrix));
-        let mut ranges = vec![[0.0_f32; 2]; layers.len()];
+        let nothing_yet = |layer: &Option<&Linear>| match layer.as_ref()?.shape {
+            LinearShape::Convolution(shape) => Some(Seen { range: [0.0; 2], windows: Windows::new(shape) }),
+            LinearShape::Dense(_) => None,
+        };
+        let mut seen: Vec<_> = layers.iter().map(nothing_yet).collect();
         for slice in samples.outer_iter() {
             let peak = slice.iter().map(|sample| sample.re.abs().max(sample.im.abs())).fold(0.0, f32::max);
             if !peak.is_normal() {
@@ -86,13 +101,13 @@ impl Model {
             let input =
                 NetworkInput { kspace: &kspace, plain: &plain, noise_sd, probe_amplitude: 0.0, unit: peak.into() };
             network.run_watched(&input, |stage, values| {
-                if layers[stage].is_some_and(takes_bytes) {
-                    let widen = |[low, high]: [f32; 2], &value: &f32| [low.min(value), high.max(value)];
-                    ranges[stage] = bytemuck::cast_slice(values).iter().fold(ranges[stage], widen);
-                }
+                let Some(Seen { range, windows }) = &mut seen[stage] else { return };
+                let values = bytemuck::cast_slice(values);
+                *range = values.iter().fold(*range, |[low, high], &value: &f32| [low.min(value), high.max(value)]);
+                windows.iter_mut().for_each(|windows| windows.take_from(values, samples.dim().0));
             });
         }
-        Ok(ranges)
+        Ok(seen)
     }
 }
 
@@ -104,10 +119,10 @@ fn position(onnx: &Onnx, output: &str) -> Option<usize> {
     onnx.graph.node.iter().position(|node| node.output.iter().any(|name| name == output))
 }
 
-fn quantize_weights(onnx: &mut Onnx, layer: &Linear) -> Result<()> {
+fn quantize_weights(onnx: &mut Onnx, layer: &Linear, windows: Option<&Windows>) -> Result<()> {
     let (shape, site) = (&layer.weights.shape, &layer.site);
     let Some(position) = position(onnx, &site.node) else { return Ok(()) };
-    let weights = layer.weights.floats(onnx)?;
+    let mut weights = layer.weights.floats(onnx)?;
     let (channels, run) = (shape[site.axis], shape[site.axis + 1..].iter().product::<usize>());
     let mut scales = vec![0.0_f32; channels];
     for (run, channel) in weights.chunks(run).zip((0..channels).cycle()) {
@@ -115,13 +130,11 @@ fn quantize_weights(onnx: &mut Onnx, layer: &Linear) -> Result<()> {
     }
     scales.iter_mut().for_each(|scale| *scale = (*scale / 127.0).max(f32::MIN_POSITIVE));
 
-    let taps: usize = shape[2..].iter().product();
-    let mut steps = vec![0_i8; weights.len()];
-    for ((weights, steps), &scale) in weights.chunks(run).zip(steps.chunks_mut(run)).zip(scales.iter().cycle()) {
-        for (window, steps) in weights.chunks(taps).zip(steps.chunks_mut(taps)) {
-            round_window(window, scale, steps);
-        }
+    for (run, scale) in weights.chunks_mut(run).zip(scales.iter().cycle()) {
+        run.iter_mut().for_each(|weight| *weight /= scale);
     }
+    windows.inspect(|windows| windows.round(&mut weights));
+    let steps: Vec<_> = weights.into_iter().map(|weight| (weight + 0.5_f32.copysign(weight)) as i8).collect();
 
     let [values, scale, zero, output] =
         ["int8", "scale", "zero", "weights"].map(|part| format!("{}.{part}", site.node));
@@ -133,25 +146,6 @@ fn quantize_weights(onnx: &mut Onnx, layer: &Linear) -> Result<()> {
     onnx.add_constant(scale, tensor_of(DataType::Float, &[channels], &scales));
     onnx.add_constant(zero, tensor_of(DataType::Int8, &[channels], &vec![0_i8; channels]));
     Ok(())
-}
-
-/// Rounds to the nearest, then turns the closest calls the other way until the window's sum is right to half a step.
-/// Images are smooth, so the error of that sum is the one that shows.
-fn round_window(weights: &[f32], scale: f32, steps: &mut [i8]) {
-    steps.iter_mut().zip(weights).for_each(|(step, weight)| *step = (weight / scale).round() as i8);
-    if weights.len() == 1 {
-        return;
-    }
-    let shortfall = |steps: &[i8], tap: usize| weights[tap] / scale - f32::from(steps[tap]);
-    let missing = (0..weights.len()).map(|tap| shortfall(steps, tap)).sum::<f32>().round();
-    let direction = missing.signum();
-    for _ in 0..(missing.abs() as usize).min(weights.len()) {
-        let by_need =
-            |&a: &usize, &b: &usize| (direction * shortfall(steps, a)).total_cmp(&(direction * shortfall(steps, b)));
-        if let Some(tap) = (0..weights.len()).max_by(by_need) {
-            steps[tap] = steps[tap].saturating_add(direction as i8).max(-127);
-        }
-    }
 }
 
 /// Rounds the layer's input where it is made, so that every reader of it shares the bytes.

@@ -53,6 +53,7 @@ impl Node for NodeProto {
 
 pub(in crate::model) fn new_node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
     NodeProto {
+        name: format!("{output}.{op_type}"),
         op_type: op_type.into(),
         input: inputs.iter().map(|&input| input.into()).collect(),
         output: vec![output.into()],
