@@ -12,8 +12,10 @@ use super::{
 };
 
 pub(super) fn kernels() -> Option<Kernels> {
-    let level = Level::Avx512(Level::new().as_avx512()?);
-    // SAFETY: the level proves the features of Ice Lake, among them all that `run` enables.
+    // The level for AVX-512 needs an Ice Lake, so on a Cascade Lake the loops around the products stay at AVX2.
+    let level = Level::new();
+    level.as_avx2().filter(|_| is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni"))?;
+    // SAFETY: those two imply all that `run` enables.
     let (floats, words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
     Some(Kernels { set: InstructionSet::Avx512Vnni, level, floats, words, words_by_bytes, bytes, signed_bytes: false })
 }

@@ -15,7 +15,7 @@ pub enum InstructionSet {
     Scalar,
     /// x86-64 with AVX2 and FMA.
     Avx2,
-    /// x86-64 with AVX-512 and VNNI: Ice Lake, Zen 4 and later.
+    /// x86-64 with AVX-512 and VNNI: Cascade Lake, Zen 4 and later.
     Avx512Vnni,
     /// Any AArch64 processor.
     Neon,

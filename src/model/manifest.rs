@@ -1,4 +1,4 @@
-//! What a model file says about itself. This is a stored format: see `docs/models.md` before changing it.
+//! What a model file says about itself. This is a stored format: see `docs/importing.md` before changing it.
 
 use serde::{Deserialize, Serialize};
 

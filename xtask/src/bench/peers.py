@@ -138,7 +138,11 @@ def float_twin(source: Path, rows: int, columns: int, any_matrix: bool) -> tuple
         with_transform(model, rows, columns)
     prune(model.graph)
     onnx.save(model, target, save_as_external_data=True, location="float.data")
-    return target, model.graph.input[0].name, [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim]
+    return (
+        target,
+        model.graph.input[0].name,
+        [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim],
+    )
 
 
 def main() -> None:
