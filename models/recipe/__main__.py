@@ -54,12 +54,12 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     add("default", "train the default model", steps=26000)
-    command = add("dense", "train the original AUTOMAP", warm_steps=2500, steps=600)
+    command = add("dense", "train the original AUTOMAP", warm_steps=1800, steps=300)
     command.add_argument("--matrix", type=_matrix, default="32x32", help="rows by columns")
     command = add("masked", "train a small model for twofold undersampling", steps=3000)
     command.add_argument("--matrix", type=_matrix, default="24x20", help="rows by columns")
     command = add(
-        "experiment", "train and simulate what the paper's experiment needs", warm_steps=1000, steps=60
+        "experiment", "train and simulate what the paper's experiment needs", warm_steps=600, steps=25
     )
     command.add_argument(
         "--calibration", default="*-calibration.npy", help="files of subjects for thresholds"

@@ -27,7 +27,7 @@ CHANNELS = 64
 GAIN = 0.125
 CROP = 32
 BATCH = 4
-POOL = 6000
+POOL = 4000
 CONVOLUTION_RATE = 6e-3
 # A dense layer has so many weights that their random steps soon add up to noise in the image.
 DENSE_RATE = 4e-7

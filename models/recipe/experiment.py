@@ -31,7 +31,7 @@ def run(
     simulated = {}
     for name, stacks in groups.items():
         simulated[name] = [
-            scans.simulate(rng, stack, SHAPE, NOISE, 3 if name == "calibration" else 12) for stack in stacks
+            scans.simulate(rng, stack, SHAPE, NOISE, 3 if name == "calibration" else 9) for stack in stacks
         ]
         scans.write(simulated[name], output / name)
     pool = dense.draw_pool(rng, subjects, SHAPE, dense.POOL)
