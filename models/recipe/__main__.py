@@ -43,9 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=purpose, description=purpose, formatter_class=argparse.ArgumentDefaultsHelpFormatter
         )
-        command.add_argument(
-            "images", type=Path, help="folder of .npy magnitudes shaped (scan, slice, rows, columns)"
-        )
+        command.add_argument("images", type=Path, help="folder of .npy magnitudes shaped (scan, slice, rows, columns)")
         command.add_argument("output", type=Path, help="file or folder to create")
         command.add_argument("--files", default=files, help="which files of the folder to read")
         command.add_argument("--seed", type=int, default=0, help="of every random choice")
@@ -54,30 +52,22 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     add("default", "train the default model", steps=26000)
+    command = add("refine", "train a default model further, on echo trains too", steps=4500)
+    command.add_argument("--start", type=Path, required=True, help="what `default` wrote")
     command = add("dense", "train the original AUTOMAP", warm_steps=1800, steps=300)
     command.add_argument("--matrix", type=_matrix, default="32x32", help="rows by columns")
     command = add("masked", "train a small model for twofold undersampling", steps=3000)
     command.add_argument("--matrix", type=_matrix, default="24x20", help="rows by columns")
-    command = add(
-        "experiment", "train and simulate what the paper's experiment needs", warm_steps=600, steps=25
-    )
-    command.add_argument(
-        "--calibration", default="*-calibration.npy", help="files of subjects for thresholds"
-    )
+    command = add("experiment", "train and simulate what the paper's experiment needs", warm_steps=600, steps=25)
+    command.add_argument("--calibration", default="*-calibration.npy", help="files of subjects for thresholds")
     command.add_argument("--brain", default="brain-*-test.npy", help="files of test subjects")
     command.add_argument("--limb", default="limb-test.npy", help="files of unfamiliar anatomy")
-    command = add(
-        "simulate", "write scans with their truth, one file a subject", "*-calibration.npy", slices=6
-    )
-    command.add_argument(
-        "--matrix", type=_matrix, nargs="+", default=[(120, 120)], help="subjects take these in turn"
-    )
+    command = add("simulate", "write scans with their truth, one file a subject", "*-calibration.npy", slices=6)
+    command.add_argument("--matrix", type=_matrix, nargs="+", default=[(120, 120)], help="subjects take these in turn")
     command.add_argument(
         "--noise", type=_noise, nargs="+", default=[0.03, 0.06, 0.12], help="slices take these in turn"
     )
-    command.add_argument(
-        "--varied", action="store_true", help="also vary plane, contrast, blur and the noise's colour"
-    )
+    command.add_argument("--varied", action="store_true", help="also vary plane, contrast, blur and the noise's colour")
     return parser
 
 
@@ -91,17 +81,13 @@ def _run(options: argparse.Namespace) -> None:
     if options.command == "simulate":
         sized = zip(stacks(options.files), cycle(options.matrix))
         scans.write(
-            [
-                scans.simulate(rng, *each, options.noise, options.slices, varied=options.varied)
-                for each in sized
-            ],
-            output,
+            [scans.simulate(rng, *each, options.noise, options.slices, varied=options.varied) for each in sized], output
         )
         return
     subjects = Subjects(options.images, options.files)
     output.parent.mkdir(parents=True, exist_ok=True)
-    if options.command == "default":
-        default.train(rng, subjects, options.steps, output)
+    if options.command in ("default", "refine"):
+        default.train(rng, subjects, options.steps, getattr(options, "start", None), output)
     elif options.command == "dense":
         dense.train(rng, subjects, options.matrix, options.warm_steps, options.steps, output)
     elif options.command == "masked":

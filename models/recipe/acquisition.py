@@ -56,6 +56,23 @@ def acquire_realistic(rng: Generator, image: np.ndarray, shape: Shape, noise_sd:
     return Scan(truth + noise, truth, noise_sd)
 
 
+def acquire_echo_train(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: float) -> Scan:
+    """White noise on a signal whose phase is not smooth: it differs by tissue, and echoes decay."""
+    tissue_phase = np.exp(1j * rng.normal(0, 0.3) * image / np.percentile(image, 99.9))
+    kspace = _resize(to_kspace(image * tissue_phase * _phase(rng, image.shape, 14)), shape)
+    axis = int(rng.integers(2))
+    kspace = kspace * np.expand_dims(_echo_weights(rng, shape[axis]), 1 - axis)
+    truth = _normalize(to_image(kspace))
+    return Scan(truth + noise_sd * _white_noise(rng, shape), truth, noise_sd)
+
+
+def _echo_weights(rng: Generator, side: int) -> np.ndarray:
+    """Each echo fills one band of lines, weaker than the last and with a small error of its own."""
+    echoes = int(rng.integers(5, 33))
+    errors = rng.uniform(0, 0.12) * (rng.standard_normal(echoes) + 1j * rng.standard_normal(echoes))
+    return np.exp(rng.uniform(-1.3, 1.3) * _ruler(echoes) + errors)[np.arange(side) * echoes // side]
+
+
 def _ruler(side: int) -> np.ndarray:
     return np.linspace(-1, 1, side, dtype=np.float32)
 

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from . import training
-from .acquisition import Scan, Shape, acquire_ideal, acquire_realistic, draw_noise_sd
+from .acquisition import Scan, Shape, acquire_echo_train, acquire_ideal, acquire_realistic, draw_noise_sd
 from .anatomy import ANATOMY, add_lesions, cut, turn
 from .decomposed import AxisTransforms
 from .optimizer import Soap
@@ -26,7 +27,10 @@ CEILING = 6.0
 PATCH = 48
 BATCH = 8
 RATE = 5e-3
+REFINING_RATE = 1.5e-3
 DECAY = 0.02
+# How fast these parameters move, against the first and last weights.
+MIDDLE_GAIN, BIAS_GAIN = 0.5, 3
 ROUND_WEIGHTS_FROM = 0.8
 
 
@@ -52,12 +56,25 @@ class NoisePredictor(nn.Module):
         variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
         self.whitening = directions * variances**-0.4 @ directions.T
         self.identity = torch.zeros(CHANNELS, CHANNELS, 3, 3)
-        self.identity[:, :, 1, 1] = torch.eye(CHANNELS)
+        self.identity[:, :, 1, 1] = 0.7 * torch.eye(CHANNELS)
         self.rounded = False
 
     def forward(self, images: Tensor) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)
         return torch.func.functional_call(self.plain, self.layers(), images)
+
+    def start_from(self, path: Path) -> None:
+        """Take the weights of an exported default model."""
+        stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer}
+        if any(f"convolutions.{name}" not in stored for name in self.plain.state_dict()):
+            raise ValueError(f"{path} is not a float default model")
+        for index in range(LAYERS):
+            weight, bias = (torch.tensor(stored[f"convolutions.{2 * index}.{name}"]) for name in ("weight", "bias"))
+            if index == 0:
+                weight = (weight.flatten(1) @ self.whitening.inverse()).view_as(weight)
+            elif index < LAYERS - 1:
+                weight = (weight - self.identity) / MIDDLE_GAIN
+            self.weights[index].data, self.biases[index].data = weight, bias / BIAS_GAIN
 
     def layers(self) -> dict[str, Tensor]:
         """The state of `plain`."""
@@ -66,9 +83,9 @@ class NoisePredictor(nn.Module):
             if index == 0:
                 weight = (weight.flatten(1) @ self.whitening).view_as(weight)
             elif index < LAYERS - 1:
-                weight = 0.5 * weight + 0.7 * self.identity
+                weight = MIDDLE_GAIN * weight + self.identity
             state[f"{2 * index}.weight"] = _round_to_int8(weight) if self.rounded else weight
-            state[f"{2 * index}.bias"] = 3 * bias
+            state[f"{2 * index}.bias"] = BIAS_GAIN * bias
         return state
 
 
@@ -114,8 +131,8 @@ def _round_to_int8(weight: Tensor) -> Tensor:
     return weight + ((weight / step).round() * step - weight).detach()
 
 
-def draw(rng: Generator, stacks: Sequence[np.ndarray], shape: Shape | None = None) -> Scan:
-    """A training scan: half are ideal at about the images' own resolution, half realistic."""
+def draw(rng: Generator, stacks: Sequence[np.ndarray], shape: Shape | None = None, *, refining: bool) -> Scan:
+    """A training scan: ideal at about the images' own resolution, or realistic; in refining also an echo train."""
     image, noise_sd = cut(rng, pick(rng, stacks), varied=True), draw_noise_sd(rng)
     ideal = rng.random() < 0.55
     if rng.random() < (0.15 if ideal else 0.7):
@@ -124,15 +141,18 @@ def draw(rng: Generator, stacks: Sequence[np.ndarray], shape: Shape | None = Non
         image = add_lesions(rng, image, noise_sd)
     low, high = (0.4, 0.9) if rng.random() < 0.07 else (0.85, 1.03) if ideal else (0.8, 1.3)
     rows, columns = (max(PATCH, 4 * round(side * rng.uniform(low, high) / 4)) for side in image.shape)
-    return (acquire_ideal if ideal else acquire_realistic)(rng, image, shape or (rows, columns), noise_sd)
+    acquire = acquire_ideal if ideal else acquire_realistic
+    if refining and rng.random() < (0.2 if ideal else 0.6):
+        acquire = acquire_echo_train
+    return acquire(rng, image, shape or (rows, columns), noise_sd)
 
 
-def _patches(rng: Generator, stacks: Sequence[np.ndarray]) -> Iterator[Tensor]:
+def _patches(rng: Generator, stacks: Sequence[np.ndarray], *, refining: bool) -> Iterator[Tensor]:
     """Patches around anatomy in units of the noise: noisy and true parts, then pixel weights."""
     while True:
         patches = []
         for _ in range(128):
-            scan = draw(rng, stacks)
+            scan = draw(rng, stacks, refining=refining)
             # The engine only estimates the noise level, so the network must bear a wrong one.
             unit = scan.noise_sd * np.exp(rng.normal(0, 0.06))
             weights = training.pixel_weights(scan.truth)[None]
@@ -151,11 +171,9 @@ def _validation(stacks: Sequence[np.ndarray]) -> dict[str, list[Scan]]:
         ("ideal", acquire_ideal, 0.05),
         ("ideal", acquire_ideal, 0.1),
         ("realistic", acquire_realistic, 0.05),
+        ("echo train", acquire_echo_train, 0.08),
     ]
-    return {
-        f"{name} {sd}": [acquire(rng, image, (120, 120), sd) for image in images]
-        for name, acquire, sd in cases
-    }
+    return {f"{name} {sd}": [acquire(rng, image, (120, 120), sd) for image in images] for name, acquire, sd in cases}
 
 
 @torch.no_grad()
@@ -164,12 +182,17 @@ def _gain_db(predictor: NoisePredictor, scans: list[Scan]) -> float:
     return training.gain_db(magnitude(_denoise(noisy, predictor)[0]).numpy() * scans[0].noise_sd, scans)
 
 
-def train(rng: Generator, subjects: Subjects, steps: int, output: Path) -> None:
-    """Train on patches, and export at every report."""
-    training.write_samples(lambda shape: draw(rng, subjects.training, shape), NOMINAL_SHAPE, output)
-    validation, patches = _validation(subjects.held_out), _patches(rng, subjects.training)
+def train(rng: Generator, subjects: Subjects, steps: int, start: Path | None, output: Path) -> None:
+    """Train on patches, or refine the model `start`, and export at every report."""
+    refining = start is not None
+    training.write_samples(lambda shape: draw(rng, subjects.training, shape, refining=refining), NOMINAL_SHAPE, output)
+    validation, patches = (_validation(subjects.held_out), _patches(rng, subjects.training, refining=refining))
     predictor = NoisePredictor(_turn_to_real(torch.stack([next(patches)[:2] for _ in range(300)]))[1])
-    optimizers = [Soap(weight, RATE, DECAY) for weight in predictor.weights + predictor.biases]
+    if start:
+        predictor.start_from(start)
+    optimizers = [
+        Soap(weight, REFINING_RATE if refining else RATE, DECAY) for weight in predictor.weights + predictor.biases
+    ]
 
     def next_loss() -> Tensor:
         noisy, truth, weights = torch.split(torch.stack([next(patches) for _ in range(BATCH)]), 2, 1)

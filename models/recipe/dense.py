@@ -58,7 +58,7 @@ class Automap(nn.Module):
         self.shape, self.dropout = shape, dropout
         pixels = shape[0] * shape[1]
         to_image, mix = nn.Linear(2 * pixels, pixels), nn.Linear(pixels, pixels)
-        first, second = nn.Conv2d(1, CHANNELS, 5, padding=2), nn.Conv2d(CHANNELS, CHANNELS, 5, padding=2)
+        first, second = (nn.Conv2d(1, CHANNELS, 5, padding=2), nn.Conv2d(CHANNELS, CHANNELS, 5, padding=2))
         self.last = nn.ConvTranspose2d(CHANNELS, 1, 7, padding=3)
         self.transform = nn.Sequential(to_image, nn.Tanh(), mix, nn.Tanh())
         self.features = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
@@ -160,11 +160,7 @@ def report(rng: Generator, network: Automap, subjects: Subjects) -> None:
         scans = fixed_size.by_peak(
             [s for stack in subjects.held_out for s in simulate(rng, stack, network.shape, [noise_sd], 8)]
         )
-        log.info(
-            "held out, noise %.2f: %+.2f dB",
-            noise_sd,
-            training.gain_db(run_twice(network, scans)[:, 0], scans),
-        )
+        log.info("held out, noise %.2f: %+.2f dB", noise_sd, training.gain_db(run_twice(network, scans)[:, 0], scans))
 
 
 def export(rng: Generator, network: Automap, subjects: Subjects, output: Path) -> None:
@@ -173,14 +169,10 @@ def export(rng: Generator, network: Automap, subjects: Subjects, output: Path) -
         for name in ("weight", "bias"):
             parametrize.remove_parametrizations(layer, name)
     training.export(network, 2 * network.shape[0] * network.shape[1], output)
-    training.write_samples(
-        lambda shape: fixed_size.draw(rng, subjects.training, shape), network.shape, output
-    )
+    training.write_samples(lambda shape: fixed_size.draw(rng, subjects.training, shape), network.shape, output)
 
 
-def train(
-    rng: Generator, subjects: Subjects, shape: Shape, warm_steps: int, steps: int, output: Path
-) -> None:
+def train(rng: Generator, subjects: Subjects, shape: Shape, warm_steps: int, steps: int, output: Path) -> None:
     """Train one network and write it."""
     network = Automap(shape)
     fit(rng, network, draw_pool(rng, subjects, shape, POOL), warm_steps, steps)

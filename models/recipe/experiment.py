@@ -20,12 +20,7 @@ DROPOUT_PASSES = 50
 
 
 def run(
-    rng: Generator,
-    subjects: Subjects,
-    groups: dict[str, list[np.ndarray]],
-    warm_steps: int,
-    steps: int,
-    output: Path,
+    rng: Generator, subjects: Subjects, groups: dict[str, list[np.ndarray]], warm_steps: int, steps: int, output: Path
 ) -> None:
     """Simulate each group, train five networks from separate starts, and export the first."""
     simulated = {}
@@ -48,9 +43,7 @@ def run(
             np.save(output / name / f"{scans.subject_name(index)}.baselines.npy", table)
 
 
-def _baselines(
-    ensemble: Sequence[dense.Automap], with_dropout: dense.Automap, slices: list[Scan]
-) -> np.ndarray:
+def _baselines(ensemble: Sequence[dense.Automap], with_dropout: dense.Automap, slices: list[Scan]) -> np.ndarray:
     """A row a slice: noise level, ensemble variance and dropout variance.
 
     Like the engine's variance score, each is a mean over the complex image's two parts, in its units squared.

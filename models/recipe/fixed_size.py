@@ -19,6 +19,4 @@ def draw(rng: Generator, stacks: Sequence[np.ndarray], shape: Shape) -> Scan:
 def by_peak(scans: Sequence[Scan]) -> list[Scan]:
     """The scans in the units that `automap-gate import --scale peak` gives a network."""
     peaks = [float(abs(scan.noisy).max()) for scan in scans]
-    return [
-        Scan(s.noisy / peak, s.truth / peak, s.noise_sd / peak) for s, peak in zip(scans, peaks, strict=True)
-    ]
+    return [Scan(s.noisy / peak, s.truth / peak, s.noise_sd / peak) for s, peak in zip(scans, peaks, strict=True)]

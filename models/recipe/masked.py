@@ -69,8 +69,7 @@ def train(rng: Generator, subjects: Subjects, shape: Shape, steps: int, output: 
     training.fit(optimizers, steps, next_loss)
     held_out = fixed_size.by_peak([zero_filled(subjects.held_out) for _ in range(200)])
     log.info(
-        "held out: %+.2f dB over zero filling",
-        training.gain_db(magnitude(run(held_out)).detach().numpy(), held_out),
+        "held out: %+.2f dB over zero filling", training.gain_db(magnitude(run(held_out)).detach().numpy(), held_out)
     )
     training.export(network, 2 * int(mask.sum()), output)
     training.write_samples(lambda _: zero_filled(subjects.training), shape, output)

@@ -13,13 +13,7 @@ from .anatomy import cut, turn
 
 
 def simulate(
-    rng: Generator,
-    stack: np.ndarray,
-    shape: Shape,
-    noise: Sequence[float],
-    slices: int,
-    *,
-    varied: bool = False,
+    rng: Generator, stack: np.ndarray, shape: Shape, noise: Sequence[float], slices: int, *, varied: bool = False
 ) -> list[Scan]:
     """Slices of one subject, which take the noise levels in turn."""
     scans = []
@@ -43,9 +37,7 @@ def write(subjects: Sequence[list[Scan]], folder: Path) -> None:
     noise = {}
     for index, scans in enumerate(subjects):
         name = subject_name(index)
-        np.save(
-            folder / f"{name}.npy", to_kspace(np.array([scan.noisy for scan in scans])).astype(np.complex64)
-        )
+        np.save(folder / f"{name}.npy", to_kspace(np.array([scan.noisy for scan in scans])).astype(np.complex64))
         np.save(folder / f"{name}.truth.npy", np.array([abs(scan.truth) for scan in scans], np.float32))
         noise[name] = [scan.noise_sd for scan in scans]
     (folder / "noise.json").write_text(json.dumps(noise) + "\n")

@@ -95,13 +95,7 @@ def fit(
             optimizer.step(min((step + 1) / min(100, steps / 10), 1, (1 - step / steps) / 0.7))
         losses.append(loss.item())
         if (step + 1) * REPORTS // steps > step * REPORTS // steps:
-            log.info(
-                "step %d of %d: loss %.4f, %.0f s of CPU",
-                step + 1,
-                steps,
-                np.mean(losses),
-                time.process_time(),
-            )
+            log.info("step %d of %d: loss %.4f, %.0f s of CPU", step + 1, steps, np.mean(losses), time.process_time())
             losses.clear()
             if report:
                 report((step + 1) / steps)
@@ -124,9 +118,7 @@ def export(network: nn.Module, inputs: int, path: Path, stages: Sequence[str] = 
     del model.graph.output[1:]
     # The exporter cannot always tell that only the batch varies.
     image = network(example)[0] if stages else network(example)
-    for dimension, size in zip(
-        model.graph.output[0].type.tensor_type.shape.dim[1:], image.shape[1:], strict=True
-    ):
+    for dimension, size in zip(model.graph.output[0].type.tensor_type.shape.dim[1:], image.shape[1:], strict=True):
         dimension.dim_value = size
     onnx.save(model, partial)
     partial.replace(path)
