@@ -31,7 +31,26 @@ pub(super) fn carve<'a, T: Pod>(scratch: &mut &'a mut [u8], count: usize) -> &'a
 
 impl<T: Pod> Aligned<T> {
     pub fn zeroed(count: usize) -> Self {
-        Self(bytemuck::zeroed_vec(bytes_for::<T>(count) / LINE_BYTES), PhantomData)
+        let length = bytes_for::<T>(count) / LINE_BYTES;
+        let mut lines = Vec::with_capacity(length);
+        #[cfg(target_os = "linux")]
+        prefer_huge_pages(lines.spare_capacity_mut());
+        lines.resize(length, Line::zeroed());
+        Self(lines, PhantomData)
+    }
+}
+
+/// Small pages make large weights slower both to load and to stream. It is only advice, so a refusal is no error.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        // SAFETY: the range lies within `memory`, and this advice leaves its content as it is.
+        unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
 /// The columns of one job.
 const STRIP: usize = 8 * PANEL;
 /// Weights converted at once while packing: few enough to stay in cache.
-const SLAB: usize = 1 << 17;
+const SLAB: usize = 1 << 18;
 
 /// The size of a dense layer.
 #[derive(Clone, Copy, Debug)]
@@ -99,20 +99,25 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         start + self.kernel.position(WORD_DEPTH.min(self.depth - block), depth - block, column - strip)
     }
 
-    /// Packs whole lines of the file's matrix. Positions are even within a panel's width, and within a block's depth.
-    fn pack(&self, first_line: usize, slab: &[f32], weights: &mut [W]) {
+    /// Packs whole lines of the file's matrix, which are padded with zeros to whole groups of `G` and whole panels.
+    fn pack<const G: usize>(&self, first_line: usize, slab: &[W], weights: &mut [W]) {
         if self.shape.by_column {
-            let offsets: [usize; WORD_DEPTH] = std::array::from_fn(|depth| self.kernel.position(0, depth, 0));
-            for (column, line) in (first_line..).zip(slab.chunks(self.shape.depth)) {
+            for (column, line) in (first_line..).zip(slab.chunks(self.depth)) {
                 for (block, values) in line.chunks(WORD_DEPTH).enumerate() {
-                    scatter(values, &offsets, &mut weights[self.position(block * WORD_DEPTH, column)..]);
+                    let targets = weights[self.position(block * WORD_DEPTH, column)..].as_chunks_mut::<G>().0;
+                    targets
+                        .iter_mut()
+                        .step_by(PANEL)
+                        .zip(values.as_chunks().0)
+                        .for_each(|(target, group)| *target = *group);
                 }
             }
         } else {
-            let offsets: [usize; PANEL] = std::array::from_fn(|column| self.kernel.position(0, 0, column));
-            for column in (0..self.shape.columns).step_by(PANEL) {
-                for (depth, line) in (first_line..).zip(slab.chunks_exact(self.shape.columns)) {
-                    scatter(&line[column..], &offsets, &mut weights[self.position(depth, column)..]);
+            for column in (0..self.columns).step_by(PANEL) {
+                for (depth, lines) in (first_line..).step_by(G).zip(slab.chunks_exact(G * self.columns)) {
+                    let lines: [_; G] = std::array::from_fn(|line| &lines[line * self.columns + column..][..PANEL]);
+                    let groups: [[W; G]; PANEL] = std::array::from_fn(|lane| lines.map(|line| line[lane]));
+                    weights[self.position(depth, column)..][..G * PANEL].copy_from_slice(groups.as_flattened());
                 }
             }
         }
@@ -185,13 +190,6 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
     }
 }
 
-#[inline(always)]
-fn scatter<W: Factor>(values: &[f32], offsets: &[usize], weights: &mut [W]) {
-    for (&value, &offset) in values.iter().zip(offsets) {
-        weights[offset] = W::from_float(value);
-    }
-}
-
 impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
     fn method(&self) -> String {
         format!("dense, {}", product_name::<A, W>())
@@ -217,13 +215,25 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
 
     fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
         let DenseShape { depth, columns, by_column, .. } = self.shape;
-        let (lines, length) = if by_column { (columns, depth) } else { (depth, columns) };
-        let slab_lines = SLAB.div_ceil(length).next_multiple_of(4).min(lines);
-        let (mut slab, mut weights) = (vec![0.0; slab_lines * length], Aligned::zeroed(self.depth * self.columns));
+        let (lines, length, padded) =
+            if by_column { (columns, depth, self.depth) } else { (depth, columns, self.columns) };
+        let slab_lines = SLAB.div_ceil(length).min(lines).next_multiple_of(4);
+        let (mut line, mut slab) = (vec![0.0; length], vec![W::default(); slab_lines * padded]);
+        let mut weights = Aligned::zeroed(self.depth * self.columns);
         for first_line in (0..lines).step_by(slab_lines) {
-            let slab = &mut slab[..slab_lines.min(lines - first_line) * length];
-            read(slab)?;
-            self.pack(first_line, slab, &mut weights);
+            let count = slab_lines.min(lines - first_line);
+            for target in slab.chunks_mut(padded).take(count) {
+                read(&mut line)?;
+                dispatch!(self.level, _ => Staging::Floats.convert(bytemuck::cast_slice(&line), 1.0, target));
+            }
+            slab[count * padded..].fill(W::default());
+            let group = self.kernel.group();
+            let slab = &slab[..count.next_multiple_of(if by_column { 1 } else { group }) * padded];
+            match group {
+                1 => self.pack::<1>(first_line, slab, &mut weights),
+                2 => self.pack::<2>(first_line, slab, &mut weights),
+                _ => self.pack::<4>(first_line, slab, &mut weights),
+            }
         }
         self.weights = weights;
         self.factors = Aligned::zeroed(self.rows * self.row_stride());

@@ -75,6 +75,11 @@ impl<A, W, S> Kernel<A, W, S> {
         length.next_multiple_of(self.step)
     }
 
+    /// Successive weights of one column that lie together: 1, 2 or 4.
+    pub(super) fn group(&self) -> usize {
+        self.group
+    }
+
     /// Where a weight lies among panels that are each `panel_depth` deep.
     #[inline(always)]
     pub fn position(&self, panel_depth: usize, depth: usize, column: usize) -> usize {

@@ -48,7 +48,7 @@ fn check_float_and_int8(graph: Graph) {
 
 #[test]
 fn the_original() {
-    check_float_and_int8(Graph::original(MATRIX, 32));
+    check_float_and_int8(Graph::original(MATRIX, 16));
 }
 
 #[test]
