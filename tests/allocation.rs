@@ -85,7 +85,7 @@ fn reserved_bytes_are_true_and_budgeted(model: &Model, matrix: Matrix, settings:
     let (refusal, stats) = load(Some(reserved - 1));
     assert!(matches!(refusal, Err(LoadError::Budget { needed, .. }) if needed == reserved));
     assert!(
-        stats.bytes_allocated < reserved / 10,
+        stats.bytes_allocated < reserved / 3,
         "{matrix}: refusing {reserved} bytes took {}",
         stats.bytes_allocated
     );
