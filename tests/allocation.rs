@@ -84,9 +84,5 @@ fn reserved_bytes_are_true_and_budgeted(model: &Model, matrix: Matrix, settings:
     assert!(load(Some(reserved)).0.is_ok());
     let (refusal, stats) = load(Some(reserved - 1));
     assert!(matches!(refusal, Err(LoadError::Budget { needed, .. }) if needed == reserved));
-    assert!(
-        stats.bytes_allocated < reserved / 3,
-        "{matrix}: refusing {reserved} bytes took {}",
-        stats.bytes_allocated
-    );
+    assert!(stats.bytes_allocated < reserved / 3, "{matrix}: refusing {reserved} bytes took {}", stats.bytes_allocated);
 }

@@ -25,7 +25,7 @@ use crate::{
 
 /// With fewer slices, the next sound one would often lie outside their range.
 const LEAST_SLICES: usize = 8;
-/// The share of the calibration slices that may lie beyond the limits on `ood_score` and `disagreement`.
+/// The share of the calibration slices that may lie beyond the limit on `disagreement`, before its margin.
 const OUTLIERS: f64 = 0.01;
 /// `disagreement` is a maximum of noise, and must catch only what lies well beyond chance.
 const DISAGREEMENT_MARGIN: f64 = 1.2;
@@ -106,6 +106,10 @@ pub enum References {
 pub struct Rule {
     /// The share of slices that the Lipschitz threshold refers.
     pub refer: f64,
+    /// The share that `ood_score` refers, when each subject is scored against the others.
+    pub unfamiliar: f64,
+    /// Whether `ood_score` keeps the anatomy that the model already knows, besides that of these slices.
+    pub extend: bool,
     /// The acceptable error, as [`relative_error`].
     pub max_error: f64,
     /// The limit on [`Scores::error_ratio`]. Under 1, accepted images beat the inverse FFT.
@@ -116,7 +120,14 @@ pub struct Rule {
 
 impl Default for Rule {
     fn default() -> Self {
-        Self { refer: 0.05, max_error: 0.1, max_error_ratio: 0.95, references: References::Unused }
+        Self {
+            refer: 0.05,
+            unfamiliar: 0.02,
+            extend: false,
+            max_error: 0.1,
+            max_error_ratio: 0.95,
+            references: References::Unused,
+        }
     }
 }
 
@@ -130,6 +141,7 @@ impl Rule {
             |holds: bool, name, allowed| if holds { Ok(()) } else { Err(CalibrationError::Rule { name, allowed }) };
         let is_positive = |value: f64| value > 0.0 && value.is_finite();
         require((0.0..1.0).contains(&self.refer), "share to refer", "from 0 to under 1")?;
+        require((0.0..1.0).contains(&self.unfamiliar), "unfamiliar share", "from 0 to under 1")?;
         require(is_positive(self.max_error), "largest error", "finite and above 0")?;
         require(is_positive(self.max_error_ratio), "largest error ratio", "finite and above 0")?;
         if let References::Certify { guarantee, .. } = self.references {
@@ -170,13 +182,16 @@ impl Survey {
             enough(known.len(), "slices with references")?;
             ErrorModel::fit(&known)
         } else {
-            self.error_model
+            ErrorModel::of(&self.model)
         };
 
         let subjects = by_subject(cases.iter().enumerate()).len();
         let groups: Vec<_> =
             (0..).zip(cases).map(|(index, case)| if subjects > 1 { case.subject } else { index }).collect();
-        let (familiar, ood_scores) = Familiar::learn(&cases.iter().map(|case| case.shape).collect::<Vec<_>>(), &groups);
+        let shapes: Vec<_> = cases.iter().map(|case| case.shape).collect();
+        let known_anatomy = self.model.calibration().filter(|_| rule.extend);
+        let mut familiar = known_anatomy.map_or_else(|| Familiar::scaled_to(&shapes), |old| old.familiar.clone());
+        let ood_scores = familiar.learn(&shapes, &groups);
         let score = |(case, ood_score): (&Case, f64)| Scores {
             predicted_error: Some(error_model.relative(&case.response)),
             ood_score: Some(ood_score),
@@ -189,7 +204,7 @@ impl Survey {
             predicted_error: None,
             error_ratio: scores[0].error_ratio.and(Some(rule.max_error_ratio)),
             disagreement: limit(|scores| scores.disagreement, OUTLIERS).map(|limit| limit * DISAGREEMENT_MARGIN),
-            ood_score: limit(|scores| scores.ood_score, OUTLIERS),
+            ood_score: limit(|scores| scores.ood_score, rule.unfamiliar),
         };
 
         let (error_limit, basis) = match rule.references {
@@ -203,10 +218,11 @@ impl Survey {
         };
         thresholds.predicted_error = Some(error_limit);
         let method = format!(
-            "From {} slices of {subjects} subjects. The Lipschitz threshold refers {}% of them. The limit on \
-             predicted_error {basis}.",
+            "From {} slices of {subjects} subjects. The Lipschitz threshold refers {}% of them, and \
+             ood_score {}%. The limit on predicted_error {basis}.",
             cases.len(),
             percent(rule.refer),
+            percent(rule.unfamiliar),
         );
 
         let mut referred = BTreeMap::new();
@@ -216,7 +232,7 @@ impl Survey {
         let with_errors = |of: fn(&Scores) -> Option<f64>| {
             scores.iter().zip(cases).filter_map(|(scores, case)| Some((of(scores)?, case.error))).collect()
         };
-        let Self { probes, probe_size, .. } = *self;
+        let (probes, probe_size) = self.settings.probes_for(&self.model);
         Ok(Outcome {
             calibration: Calibration { probes, probe_size, thresholds, method, error_model, familiar },
             lipschitz: with_errors(|scores| scores.lipschitz),

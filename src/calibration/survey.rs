@@ -3,7 +3,7 @@
 use super::{CalibrationError, relative_error};
 use crate::{
     Complex32, Engine, Matrix, Model, Path, Reason, Scores, Settings, SliceError,
-    gate::{ErrorModel, FEATURES, features},
+    gate::{FEATURES, features},
     lanes,
     probes::Response,
 };
@@ -33,12 +33,9 @@ pub enum LeftOut {
 
 /// The scores of the slices that a model is to be calibrated on.
 pub struct Survey {
-    model: Model,
-    settings: Settings,
+    pub(super) model: Model,
+    pub(super) settings: Settings,
     engine: Option<Engine>,
-    pub(super) probes: usize,
-    pub(super) probe_size: f32,
-    pub(super) error_model: ErrorModel,
     pub(super) cases: Vec<Case>,
 }
 
@@ -51,14 +48,12 @@ impl Survey {
         if !model.reconstructs() {
             return Err(CalibrationError::DoesNotReconstruct);
         }
-        let (probes, probe_size) = settings.probes_for(model);
+
         Ok(Self {
             model: model.clone(),
             settings: Settings { force: Some(Path::Network), threshold: Some(f64::INFINITY), ..settings.clone() },
             engine: None,
-            probes,
-            probe_size,
-            error_model: ErrorModel::of(model),
+
             cases: Vec::new(),
         })
     }

@@ -33,6 +33,12 @@ pub struct Arguments {
     /// The share of the slices that the Lipschitz threshold refers
     #[arg(long, value_name = "SHARE", default_value_t = Rule::default().refer)]
     refer: f64,
+    /// The share that ood_score refers, when each subject is scored against the others
+    #[arg(long, value_name = "SHARE", default_value_t = Rule::default().unfamiliar)]
+    unfamiliar: f64,
+    /// Keeps the anatomy that the model already knows as familiar, besides that of these scans
+    #[arg(long)]
+    extend: bool,
     /// The acceptable mean absolute error inside the anatomy, as a share of the image's 99th percentile
     #[arg(long, value_name = "E", default_value_t = Rule::default().max_error)]
     max_error: f64,
@@ -69,14 +75,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { refer, max_error, max_error_ratio, confidence, seed, .. } = arguments;
+    let Arguments { refer, extend, unfamiliar, max_error, max_error_ratio, confidence, seed, .. } = arguments;
     let Arguments { probes, probe_size, noise_sd, threads, allow_allocation, .. } = arguments;
     let references = match arguments.risk {
         Some(risk) => References::Certify { guarantee: Guarantee { risk, confidence }, seed },
         None if arguments.fit => References::Fit,
         None => References::Unused,
     };
-    let rule = Rule { refer, max_error, max_error_ratio, references };
+    let rule = Rule { refer, extend, unfamiliar, max_error, max_error_ratio, references };
     let model = arguments.model.as_ref().map_or_else(Model::embedded, Model::open)?;
     let settings = Settings { probes, probe_size, noise_sd, threads, allow_allocation, ..Settings::default() };
     let mut survey = Survey::new(&model, &settings)?;

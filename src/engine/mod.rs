@@ -226,8 +226,9 @@ impl Engine {
         }
         if let Some(map) = &mut options.uncertainty {
             map.fill(last.noise_sd);
-            if let (Path::Network, Some(scorer)) = (verdict.path, &self.scorer) {
-                map.iter_mut().zip(scorer.pixel_gains()).for_each(|(deviation, gain)| *deviation *= gain);
+            if let (Path::Network, Some(scorer), Some(response)) = (verdict.path, &self.scorer, last.response) {
+                let gains = scorer.pixel_gains(response.probe_amplitude as f32);
+                map.iter_mut().zip(gains).for_each(|(deviation, gain)| *deviation *= gain);
             }
             last.unit.restore(map);
             map.iter_mut().for_each(|deviation| *deviation = deviation.min(f32::MAX));

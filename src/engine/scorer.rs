@@ -52,7 +52,6 @@ impl<'a> ScorerPlan<'a> {
             familiar: model.calibration().map(|calibration| calibration.familiar.clone()),
             matrix: self.matrix,
             image: blank(),
-            probe_amplitude: 0.0,
         })
     }
 }
@@ -69,7 +68,6 @@ pub(super) struct Scorer {
     matrix: Matrix,
     /// The network's image of the last slice.
     pub image: Vec<Complex32>,
-    probe_amplitude: f32,
 }
 
 impl Scorer {
@@ -91,7 +89,7 @@ impl Scorer {
         };
         let (noise_sd, unit) = (slice.noise_sd, slice.unit.value());
         let probe_amplitude = self.amplitude_per_norm * energy.sqrt();
-        self.probe_amplitude = probe_amplitude;
+
         let images = self.network.run(&NetworkInput { kspace, plain, noise_sd, probe_amplitude, unit });
         stopwatch.skip();
 
@@ -124,8 +122,8 @@ impl Scorer {
     }
 
     /// The local Lipschitz value of each pixel of the last slice.
-    pub fn pixel_gains(&self) -> impl Iterator<Item = f32> {
-        self.meter.responses().map(|response| response / self.probe_amplitude)
+    pub fn pixel_gains(&self, probe_amplitude: f32) -> impl Iterator<Item = f32> {
+        self.meter.responses().map(move |response| response / probe_amplitude)
     }
 }
 

@@ -4,9 +4,12 @@ use std::f64::consts::FRAC_2_PI;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Model, probes::Response};
+use crate::{
+    Model,
+    probes::{Means, Response},
+};
 
-const TERMS: usize = 4;
+const TERMS: usize = 6;
 /// Holds a fit to the default along directions that the slices do not vary in.
 const RIDGE: f64 = 1e-3;
 
@@ -17,7 +20,7 @@ pub(crate) struct ErrorModel([f64; TERMS]);
 impl Default for ErrorModel {
     /// Stein's unbiased risk estimate, with normal errors.
     fn default() -> Self {
-        Self([-1.0, 1.0, 2.0, 0.0].map(|weight| weight * FRAC_2_PI))
+        Self([-1.0, 1.0, 2.0, 0.0, 0.0, 0.0].map(|weight| weight * FRAC_2_PI))
     }
 }
 
@@ -51,8 +54,14 @@ impl ErrorModel {
         Self(equations.map(|equation| equation[TERMS]))
     }
 
+    /// Stein's three, then what bends them: probes that are large beside the noise overstate the divergence, and
+    /// the noisier a slice is, the less of its error is detail. Those two level off, so that a fit extrapolates safely.
     fn terms(response: &Response) -> [f64; TERMS] {
-        [1.0, response.residual, response.divergence, response.noise_gain]
+        let &Response { weighted: Means { residual, divergence }, noise_sd, probe_amplitude, brightness, .. } =
+            response;
+        let probe = probe_amplitude / (probe_amplitude + noise_sd);
+        let noisiness = noise_sd / (noise_sd + 0.1 * brightness);
+        [1.0, residual, divergence, divergence * divergence, probe, noisiness]
     }
 
     /// The mean absolute error as a share of the image's brightness.
@@ -64,11 +73,12 @@ impl ErrorModel {
     pub fn predict(&self, response: &Response) -> f64 {
         let squared: f64 = self.0.iter().zip(Self::terms(response)).map(|(weight, term)| weight * term).sum();
         // The sum can come out under zero by chance, but the noise that passes through is always there.
-        squared.max(0.25 * response.noise_gain).sqrt() * response.noise_sd
+        squared.max(FRAC_2_PI * response.weighted.divergence.powi(2)).sqrt() * response.noise_sd
     }
 }
 
 /// The root mean square error of the network's image over that of the inverse FFT, by Stein's estimate.
 pub(crate) fn error_ratio(response: &Response) -> f64 {
-    (response.residual - 1.0 + 2.0 * response.divergence).max(response.noise_gain).sqrt()
+    let Means { residual, divergence } = response.even;
+    (residual - 1.0 + 2.0 * divergence).max(divergence * divergence).sqrt()
 }

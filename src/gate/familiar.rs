@@ -26,23 +26,28 @@ pub(crate) struct Familiar {
 }
 
 impl Familiar {
-    /// Remembers `shapes`, and scores each against those of the other `groups`, as a new subject would be.
-    pub fn learn(shapes: &[[f32; FEATURES]], groups: &[usize]) -> (Self, Vec<f64>) {
+    /// Knows no slice yet, and measures features by their spread among `shapes`.
+    pub fn scaled_to(shapes: &[[f32; FEATURES]]) -> Self {
         let mean = |term: &dyn Fn(&[f32; FEATURES]) -> f32| shapes.iter().map(term).sum::<f32>() / shapes.len() as f32;
         let means: [f32; FEATURES] = array::from_fn(|feature| mean(&|shape| shape[feature]));
         let deviations = array::from_fn(|feature| {
             mean(&|shape| (shape[feature] - means[feature]).powi(2)).sqrt().max(LEAST_DEVIATION)
         });
-        let mut familiar = Self { means, deviations, slices: Vec::new() };
-        let count = shapes.len().min(MOST_SLICES);
-        let kept: Vec<usize> = (0..count).map(|index| index * shapes.len() / count).collect();
-        familiar.slices = kept.iter().map(|&index| familiar.encode(&shapes[index])).collect();
+        Self { means, deviations, slices: Vec::new() }
+    }
+
+    /// Remembers `shapes` too, and scores each without those of its own group, as a new subject would be.
+    pub fn learn(&mut self, shapes: &[[f32; FEATURES]], groups: &[usize]) -> Vec<f64> {
+        let old = self.slices.iter().map(|&code| (code, None));
+        let all: Vec<_> =
+            old.chain(shapes.iter().zip(groups).map(|(shape, group)| (self.encode(shape), Some(group)))).collect();
+        let count = all.len().min(MOST_SLICES);
+        let kept: Vec<_> = (0..count).map(|index| all[index * all.len() / count]).collect();
+        self.slices = kept.iter().map(|&(code, _)| code).collect();
         let held_out = |(shape, group)| {
-            let others = familiar.slices.iter().zip(&kept).filter(|&(_, &index)| &groups[index] != group);
-            distance(&familiar.encode(shape), others.map(|(code, _)| code))
+            distance(&self.encode(shape), kept.iter().filter(|other| other.1 != Some(group)).map(|other| &other.0))
         };
-        let scores = shapes.iter().zip(groups).map(held_out).collect();
-        (familiar, scores)
+        shapes.iter().zip(groups).map(held_out).collect()
     }
 
     pub fn reserved_bytes(&self) -> usize {

@@ -10,16 +10,18 @@ use crate::{
     lanes::{self, quantile},
 };
 
-pub(crate) const FEATURES: usize = 22;
+pub(crate) const FEATURES: usize = 18;
 
 /// Rays, samples along a ray, and the side of the grid that finds the object.
 const SAMPLES: usize = 32;
 /// The object is where the image exceeds this share of its brightness.
 const OBJECT: f32 = 0.2;
-/// Along a ray: the core ends, the interior lies between the next two, and the skull is sought beyond the last.
-const CORE: usize = 8;
+/// Along a ray: where the core ends, where the interior lies, where the search for the skull starts, and two places
+/// at which a skull usually is.
+const CORE: usize = 4;
 const INTERIOR: (usize, usize) = (6, 22);
 const RIM: usize = 20;
+const SKULL: [usize; 2] = [26, 28];
 
 /// One value for each ray.
 type Ring = [f32; SAMPLES];
@@ -146,7 +148,7 @@ impl Rays {
     #[inline(always)]
     fn symmetry(&self) -> f32 {
         let (mut correlations, mut energy) = ([0.0; SAMPLES], f32::MIN_POSITIVE);
-        for ring in &self.rings[CORE / 2..] {
+        for ring in &self.rings[CORE..] {
             let level = mean(ring);
             let twice: [f32; 2 * SAMPLES] = array::from_fn(|ray| ring[ray % SAMPLES] - level);
             for (ray, value) in twice[..SAMPLES].iter().enumerate() {
@@ -174,18 +176,15 @@ pub(crate) fn features(image: &[f32], matrix: Matrix, brightness: f32) -> [f32; 
     // Ratios of small positive measures matter, down to a floor.
     let logarithm = |measure: f32| (measure + 0.02).ln();
     let contrast = |step: f32| logarithm(step / (middle + 0.05));
-    let profile = |ring: usize| median(rays.rings[ring]);
+
     [
         ellipse.filled,
         ellipse.elongation,
         rays.open,
         logarithm(scatter(rays.outline)),
         logarithm(step_around(&[rays.outline])),
-        profile(30),
-        profile(28),
-        profile(26),
-        profile(24),
-        profile(21),
+        median(rays.rings[SKULL[0]]),
+        median(rays.rings[SKULL[1]]),
         median(skull_depth),
         median(skull_place),
         scatter(skull_place),
@@ -193,7 +192,6 @@ pub(crate) fn features(image: &[f32], matrix: Matrix, brightness: f32) -> [f32; 
         dark,
         middle,
         bright,
-        mean(rays.rings[..CORE].as_flattened()),
         contrast(mean_step(interior.as_flattened(), 2 * SAMPLES)),
         contrast(step_around(interior)),
         contrast(step_around(&rays.rings[INTERIOR.1..])),

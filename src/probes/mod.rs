@@ -5,7 +5,7 @@ mod response;
 use rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
 use rand_xoshiro::Xoshiro256PlusPlus;
-pub(crate) use response::{ANATOMY, Passes, Response, ResponseMeter};
+pub(crate) use response::{ANATOMY, Means, Passes, Response, ResponseMeter};
 
 use crate::{Complex32, fourier::Fourier};
 

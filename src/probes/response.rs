@@ -38,22 +38,36 @@ pub(crate) struct Response {
     pub noise_sd: f64,
     /// The root mean square of data minus image in the worst block, in noise deviations.
     pub disagreement: f64,
-    /// Inside the anatomy: the mean square of data minus image, in noise variances.
-    pub residual: f64,
-    /// Inside the anatomy: the share of a pixel's own perturbation that reaches its output.
-    pub divergence: f64,
-    /// Inside the anatomy: the mean square response to a probe, over that of the probe.
-    pub noise_gain: f64,
+    /// The deviation of a probe, in working units.
+    pub probe_amplitude: f64,
+    /// Over the anatomy.
+    pub even: Means,
+    /// The same with each pixel weighted by its magnitude, which scatters less: dark pixels respond erratically.
+    pub weighted: Means,
 }
 
-/// Sums over the whole image, then over the anatomy.
+/// The terms of Stein's unbiased risk estimate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Means {
+    /// The mean square of data minus image, in noise variances.
+    pub residual: f64,
+    /// The share of a pixel's own perturbation that reaches its output.
+    pub divergence: f64,
+}
+
 #[derive(Default)]
 struct Totals {
     squared_change: [f64; MAX_PROBES],
     squared_total_change: f64,
-    anatomy: f64,
+    even: AnatomyTotals,
+    weighted: AnatomyTotals,
+}
+
+#[derive(Default)]
+struct AnatomyTotals {
+    weight: f64,
     squared_residual: f64,
-    squared_response: f64,
+
     response_by_probe: f64,
     squared_probe: f64,
 }
@@ -104,15 +118,19 @@ impl ResponseMeter {
         let probes = self.probe_norms.len() as f64;
         let ratios = totals.squared_change.iter().zip(&self.probe_norms).map(|(change, norm)| change.sqrt() / norm);
         let scatter = totals.squared_change.iter().sum::<f64>() - totals.squared_total_change / probes;
+        let means = |totals: &AnatomyTotals| Means {
+            residual: totals.squared_residual / (totals.weight * noise_variance),
+            divergence: totals.response_by_probe / (totals.squared_probe * amplitude),
+        };
         Response {
             lipschitz: ratios.sum::<f64>() / (probes * amplitude),
             variance: (probes > 1.0).then(|| scatter.abs() / (probes - 1.0) / magnitude.len() as f64),
             brightness: brightness.into(),
             noise_sd: passes.noise_sd.into(),
             disagreement: (f64::from(worst_block) / noise_variance).sqrt(),
-            residual: totals.squared_residual / (totals.anatomy * noise_variance),
-            divergence: totals.response_by_probe / (totals.squared_probe * amplitude),
-            noise_gain: totals.squared_response / (totals.squared_probe * amplitude * amplitude),
+            probe_amplitude: amplitude,
+            even: means(&totals.even),
+            weighted: means(&totals.weighted),
         }
     }
 
@@ -130,9 +148,10 @@ impl ResponseMeter {
         // A real image stands for the magnitude, so the data's own phase says which part of a probe it follows.
         let data_phase = if self.is_complex { &output_phase } else { &Phases::of(measured) };
 
-        let [mut inside, mut squared_residual] = [[0.0; TILE]; 2];
+        let [mut inside, mut weighted, mut squared_residual] = [[0.0; TILE]; 3];
         for at in 0..length {
             inside[at] = if magnitude[at] < air { 0.0 } else { 1.0 };
+            weighted[at] = inside[at] * magnitude[at];
             squared_residual[at] = (data_phase.part_of(measured[at], at) - magnitude[at]).powi(2);
         }
 
@@ -156,11 +175,12 @@ impl ResponseMeter {
 
         totals.squared_total_change +=
             f64::from(lanes::dot(&total_real, &total_real) + lanes::dot(&total_imaginary, &total_imaginary));
-        totals.anatomy += f64::from(lanes::sum(&inside));
-        totals.squared_residual += f64::from(lanes::dot(&inside, &squared_residual));
-        totals.squared_response += f64::from(lanes::dot(&inside, &squared_response));
-        totals.response_by_probe += f64::from(lanes::dot(&inside, &response_by_probe));
-        totals.squared_probe += f64::from(lanes::dot(&inside, &squared_probe));
+        for (totals, weights) in [(&mut totals.even, &inside), (&mut totals.weighted, &weighted)] {
+            totals.weight += f64::from(lanes::sum(weights));
+            totals.squared_residual += f64::from(lanes::dot(weights, &squared_residual));
+            totals.response_by_probe += f64::from(lanes::dot(weights, &response_by_probe));
+            totals.squared_probe += f64::from(lanes::dot(weights, &squared_probe));
+        }
         self.squared_residual[start..][..length].copy_from_slice(&squared_residual[..length]);
         self.squared_response[start..][..length].copy_from_slice(&squared_response[..length]);
     }

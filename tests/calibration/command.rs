@@ -92,6 +92,22 @@ fn a_fit_makes_predicted_error_true_on_new_subjects() {
 }
 
 #[test]
+fn extending_keeps_what_was_familiar() {
+    let bars = phantom::scan(MATRIX, &phantom::draw(MATRIX, |_, across| f32::from(across.abs() > 0.3)), 0.1, 0);
+    let folder = tempfile::tempdir().unwrap();
+    let kspace = Array3::from_shape_vec((8, MATRIX.rows, MATRIX.columns), bars.repeat(8)).unwrap();
+    npy::write(&mut File::create(folder.path().join("bars.npy")).unwrap(), kspace.view()).unwrap();
+    let (_, known) = calibrate(folder.path(), &[]);
+    let ood_score = |extend: &[&str]| {
+        let heads = site(4, false);
+        let (_, model) = calibrate(heads.path(), &[&["--model", known.to_str().unwrap()], extend].concat());
+        let mut engine = Engine::load(&Model::open(model).unwrap(), MATRIX, &Settings::default()).unwrap();
+        engine.reconstruct(&bars, &mut vec![0.0; bars.len()]).unwrap().scores.ood_score.unwrap()
+    };
+    assert!(ood_score(&["--extend"]) == 0.0 && ood_score(&[]) > 1.0);
+}
+
+#[test]
 fn what_cannot_be_calibrated_is_refused_with_the_cause() {
     let folder = site(3, true);
     assert_refused(folder.path(), &["--risk", "0.05"], "at least 59 subjects");
