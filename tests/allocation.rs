@@ -1,5 +1,7 @@
 //! The engine's use of the heap. The counter covers the whole process, so this binary holds one test.
 
+#[path = "engine/masked.rs"]
+mod masked;
 #[path = "engine/phantom.rs"]
 mod phantom;
 
@@ -40,6 +42,8 @@ fn everything_is_reserved_at_load() {
         }
     }
     slices_do_not_allocate(&dense, Matrix::new(59, 14), &Settings::default());
+    slices_do_not_allocate(&masked::model(), masked::MATRIX, &Settings::default());
+    reserved_bytes_are_true_and_budgeted(&masked::model(), masked::MATRIX, &Settings::default());
 }
 
 /// Returns the paths taken, with `None` for errors.
@@ -82,7 +86,9 @@ fn reserved_bytes_are_true_and_budgeted(model: &Model, matrix: Matrix, settings:
     );
 
     assert!(load(Some(reserved)).0.is_ok());
-    let (refusal, stats) = load(Some(reserved - 1));
+    let (refusal, spent) = load(Some(reserved - 1));
     assert!(matches!(refusal, Err(LoadError::Budget { needed, .. }) if needed == reserved));
-    assert!(stats.bytes_allocated < reserved / 3, "{matrix}: refusing {reserved} bytes took {}", stats.bytes_allocated);
+    // Reading the graph to size it is common to both loads; everything that the engine keeps must come after.
+    let spared = stats.bytes_allocated.saturating_sub(spent.bytes_allocated);
+    assert!(spared as f64 >= 0.97 * reserved as f64, "{matrix}: refusing {reserved} bytes spared {spared}");
 }

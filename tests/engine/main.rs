@@ -2,7 +2,9 @@
 
 mod faults;
 mod gate;
+mod imported;
 mod interface;
+mod masked;
 mod phantom;
 mod properties;
 mod transform;
