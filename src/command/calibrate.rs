@@ -9,10 +9,12 @@ use std::{
 
 use anyhow::{Context, ensure};
 use automap_gate::{
-    Matrix, Model, Settings,
-    calibration::{Guarantee, Outcome, References, Referral, Rule, Survey},
+    Complex32, Matrix, Model, Settings,
+    calibration::{Guarantee, LeftOut, Outcome, References, Referral, Rule, Survey},
     formats::{Outputs, npy},
 };
+
+use ndarray::Array3;
 
 use crate::progress;
 
@@ -93,9 +95,17 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     rule.check(subjects.iter().filter(|subject| subject.reference.is_some()).count())?;
 
     let mut left_out = BTreeMap::new();
+    let bar = progress(0);
     for (number, subject) in subjects.iter().enumerate() {
-        subject.add_to(&mut survey, number, &mut left_out)?;
+        let kspace = npy::read_kspace(&subject.scan)?;
+        // Files are read one at a time, so those to come are taken to be as long as this one.
+        bar.set_length(bar.position() + (kspace.dim().0 * (subjects.len() - number)) as u64);
+        subject.add_to(&mut survey, number, &kspace, |why| {
+            bar.inc(1);
+            why.into_iter().for_each(|why| *left_out.entry(why.to_string()).or_insert(0) += 1);
+        })?;
     }
+    bar.finish_and_clear();
     for (why, count) in left_out {
         log::warn!("{count} of the slices are left out ({why})");
     }
@@ -126,8 +136,14 @@ fn subjects(files: &[PathBuf]) -> anyhow::Result<Vec<Subject>> {
 }
 
 impl Subject {
-    fn add_to(&self, survey: &mut Survey, number: usize, left_out: &mut BTreeMap<String, usize>) -> anyhow::Result<()> {
-        let kspace = npy::read_kspace(&self.scan)?;
+    /// `done` hears of each slice, and why it was left out if it was.
+    fn add_to(
+        &self,
+        survey: &mut Survey,
+        number: usize,
+        kspace: &Array3<Complex32>,
+        mut done: impl FnMut(Option<LeftOut>),
+    ) -> anyhow::Result<()> {
         let (slices, rows, columns) = kspace.dim();
         let references = self.reference.as_ref().map(npy::read_real).transpose()?;
         if let Some(shape) = references.as_ref().map(|images| images.shape()) {
@@ -135,13 +151,11 @@ impl Subject {
             ensure!(fits, "{:?} is shaped {:?}, but its references {shape:?}", self.scan, kspace.shape());
         }
         let mut references = references.as_ref().map(|images| images.iter().copied());
-        for (index, slice) in progress(slices).wrap_iter(kspace.outer_iter().enumerate()) {
+        for (index, slice) in kspace.outer_iter().enumerate() {
             let slice: Vec<_> = slice.iter().copied().collect();
             let reference: Option<Vec<_>> = references.as_mut().map(|pixels| pixels.take(slice.len()).collect());
             let outcome = survey.add(number, Matrix::new(rows, columns), &slice, reference.as_deref());
-            if let Some(why) = outcome.with_context(|| format!("{:?}, slice {index}", self.scan))? {
-                *left_out.entry(why.to_string()).or_default() += 1;
-            }
+            done(outcome.with_context(|| format!("{:?}, slice {index}", self.scan))?);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ mod report;
 mod scans;
 mod statistics;
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use automap_gate::{Model, formats::Outputs};
 use report::Report;

@@ -19,9 +19,10 @@ const HEAD: &str = r#"<!DOCTYPE html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><title>automap-gate evaluation</title>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 1240px; margin: 2em auto; padding: 0 1em }
-h2 { margin-top: 1.8em } p { max-width: 60em } small { color: #666 } figure { margin: 0 0 1em } img { max-width: 100% }
+h2 { margin-top: 1.8em } p { max-width: 60em } small { color: #666; white-space: nowrap } figure { margin: 0 0 1em } img { max-width: 100% }
 table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums } caption { text-align: left; font-weight: 600 }
 th, td { padding: .25em .7em; border-bottom: 1px solid #ddd; text-align: right } tr > :first-child { text-align: left }
+td:not(:last-child) { white-space: nowrap } td small { display: block }
 </style><h1>automap-gate evaluation</h1>"#;
 const ERROR: &str = "error inside the anatomy";
 /// Slices shown for each way of being the worst.

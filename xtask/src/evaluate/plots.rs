@@ -37,7 +37,7 @@ pub enum Style {
 pub fn plot(title: &str, [x_name, y_name]: [&str; 2], style: Style, series: &[Series]) -> anyhow::Result<String> {
     let points = || series.iter().flat_map(|(_, points)| points);
     let (x_range, y_range) = (range(points().map(|point| point.0)), range(points().map(|point| point.1)));
-    let (width, legend) = (400, 40 + 7 * series.iter().map(|(label, _)| label.len() as u32).max().unwrap_or(0));
+    let (width, legend) = (400, 36 + 6 * series.iter().map(|(label, _)| label.len() as u32).max().unwrap_or(0));
     let mut svg = String::new();
     {
         let area = SVGBackend::with_string(&mut svg, (width + legend, 330)).into_drawing_area();
@@ -61,10 +61,10 @@ pub fn plot(title: &str, [x_name, y_name]: [&str; 2], style: Style, series: &[Se
                 }
                 Style::Lines => chart.draw_series(LineSeries::new(points.iter().copied(), colour.stroke_width(2)))?,
             };
-            drawn.label(label).legend(move |(x, y)| Circle::new((x + 5, y), 4, colour.filled()));
+            drawn.label(label).legend(move |(x, y)| Circle::new((x, y), 4, colour.filled()));
         }
         let mut labels = chart.configure_series_labels();
-        labels.position(SeriesLabelPosition::Coordinate(width as i32 - 70, 0)).legend_area_size(15);
+        labels.position(SeriesLabelPosition::Coordinate(width as i32 - 66, 0)).legend_area_size(18);
         labels.label_font((FONT, 15)).background_style(WHITE).draw()?;
         area.present()?;
     }
