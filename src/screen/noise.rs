@@ -17,8 +17,9 @@ const KEPT_BY_WINDOW: f32 = 0.979_796;
 const TISSUE: f32 = 0.3;
 /// Tissue is flat where the neighbourhood's mean changes by less than the noise over this many pixels.
 const FLAT_REACH: usize = 3;
-/// A level from fewer pixels is not used, and one from more is uncertain by about this factor.
+/// A level from fewer pixels is not used.
 const LEAST_PIXELS: f32 = 64.0;
+/// Under even noise, tissue can exceed air by this factor by chance.
 const CHANCE: f32 = 1.05;
 /// The mean of |z| for a standard normal z, and its mean when clipped at `CLIP`.
 const MEAN_ABSOLUTE: f32 = 0.797_885;
@@ -86,10 +87,10 @@ impl NoiseMeter {
                 // in quadrature. Flat tissue and air have no edges, so the higher of their levels bounds it.
                 self.find_steps(edge);
                 let flat = self.deviation_where(&self.steps, |step| step < tissue);
-                let air = self.deviation_where(&self.smooth, |smooth| smooth < edge);
-                let bounds = [flat, air].into_iter().filter(|&(_, pixels)| pixels >= LEAST_PIXELS);
-                let level =
-                    bounds.map(|(level, _)| CHANCE * level).reduce(f32::max).map_or(tissue, |bound| bound.min(tissue));
+                let (air, air_pixels) = self.deviation_where(&self.smooth, |smooth| smooth < edge);
+                let bounds =
+                    [flat, (CHANCE * air, air_pixels)].into_iter().filter(|&(_, pixels)| pixels >= LEAST_PIXELS);
+                let level = bounds.map(|(level, _)| level).reduce(f32::max).map_or(tissue, |bound| bound.min(tissue));
                 (level / KEPT_BY_WINDOW).max(1e-6 * self.brightness)
             },
         )
