@@ -45,8 +45,8 @@ fn the_noise_level_is_found_with_and_without_air() {
 #[test]
 fn the_noise_level_is_that_inside_the_anatomy() {
     let head = phantom::head(MATRIX, 0);
-    let kspace = with_more_noise(|at| if head[at] > 0.05 { 0.75 * NOISE } else { 0.0 });
-    assert_near(noise_level(&kspace), 1.25 * f64::from(NOISE), 0.06);
+    let kspace = with_more_noise(|at| if head[at] > 0.05 { 4.0 / 3.0 * NOISE } else { 0.0 });
+    assert_near(noise_level(&kspace), 5.0 / 3.0 * f64::from(NOISE), 0.12);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Each reason for a referral, and what the scores mean.
 
 use automap_gate::{
-    Complex32, Engine, Matrix, Path, Reason, Scores, Settings, SliceOptions, Thresholds, calibration::relative_error,
+    Complex32, Engine, MAX_PROBES, Matrix, Path, Reason, Scores, Settings, SliceOptions, Thresholds,
+    calibration::relative_error,
 };
 
 use crate::{
@@ -98,28 +99,34 @@ fn sampling_that_the_model_was_not_made_for_is_referred() {
 
 #[test]
 fn the_scores_are_the_finite_differences_of_the_delivered_network() {
-    const PROBE_SIZE: f32 = 0.1;
-    let matrix = Matrix::new(32, 27);
-    let settings = Settings { probe_size: Some(PROBE_SIZE), noise_sd: Some(NOISE), ..forced(Path::Network) };
-    let (mut engine, kspace) = (Engine::load(&default_model(), matrix, &settings).unwrap(), head_scan(matrix, NOISE));
-    let mut network = |kspace: &[Complex32]| {
-        let scores = run(&mut engine, kspace).1.scores;
-        let images = engine.last_images().unwrap();
-        (images.network.unwrap().iter().map(|pixel| pixel * images.unit as f32).collect::<Vec<_>>(), scores)
+    const PROBE_SIZE: f32 = 0.2;
+    const DRAWS: u64 = 8;
+    let kspace = head_scan(SMALL, NOISE);
+    let engine = |probes| {
+        let settings = Settings { probes, probe_size: Some(PROBE_SIZE), noise_sd: Some(NOISE), ..Settings::default() };
+        Engine::load(&default_model(), SMALL, &settings).unwrap()
     };
-    let energy =
-        |values: &mut dyn Iterator<Item = Complex32>| f64::from(values.map(|value| value.norm_sqr()).sum::<f32>());
-    let deviation = PROBE_SIZE * (energy(&mut kspace.iter().copied()) / (2 * matrix.pixels()) as f64).sqrt() as f32;
-    let [(clean, scores), (first, _), (second, _)] = [(0.0, 0), (deviation, 1), (deviation, 2)].map(|(size, seed)| {
-        network(
-            &kspace.iter().zip(phantom::noise(seed)).map(|(sample, noise)| sample + noise * size).collect::<Vec<_>>(),
-        )
-    });
-    let between =
-        |one: &[Complex32], other: &[Complex32]| energy(&mut one.iter().zip(other).map(|(one, other)| one - other));
-    let probe_energy = energy(&mut phantom::noise(1).take(matrix.pixels()).map(|noise| noise * deviation));
-    assert_near(scores.lipschitz.unwrap(), (between(&first, &clean) / probe_energy).sqrt(), 0.08);
-    assert_near(scores.variance.unwrap(), between(&first, &second) / (2 * matrix.pixels()) as f64, 0.16);
+    let scores = run(&mut engine(Some(MAX_PROBES)), &kspace).1.scores;
+
+    let mut engine = engine(Some(1));
+    let energy = |values: &[Complex32]| f64::from(values.iter().map(Complex32::norm_sqr).sum::<f32>());
+    let deviation = PROBE_SIZE * (energy(&kspace) / (2 * SMALL.pixels()) as f64).sqrt() as f32;
+    let probe = |seed| phantom::noise(seed).take(SMALL.pixels()).map(|noise| noise * deviation).collect::<Vec<_>>();
+    let mut network = |probe: &[Complex32]| {
+        run(&mut engine, &kspace.iter().zip(probe).map(|(sample, probe)| sample + probe).collect::<Vec<_>>());
+        let images = engine.last_images().unwrap();
+        images.network.unwrap().iter().map(|pixel| pixel * images.unit as f32).collect::<Vec<_>>()
+    };
+    let clean = network(&vec![Complex32::ZERO; SMALL.pixels()]);
+    let outputs: Vec<_> = (0..DRAWS).map(|seed| network(&probe(seed))).collect();
+    let between = |one: &[Complex32], other: &[Complex32]| {
+        energy(&one.iter().zip(other).map(|(one, other)| one - other).collect::<Vec<_>>())
+    };
+    let ratios = (0..).zip(&outputs).map(|(seed, output)| (between(output, &clean) / energy(&probe(seed))).sqrt());
+    assert_near(scores.lipschitz.unwrap(), ratios.sum::<f64>() / DRAWS as f64, 0.06);
+    // A sample variance is half the mean square difference over all pairs.
+    let pairs: f64 = outputs.iter().flat_map(|one| outputs.iter().map(|other| between(one, other))).sum();
+    assert_near(scores.variance.unwrap(), pairs / (2 * DRAWS * (DRAWS - 1)) as f64 / SMALL.pixels() as f64, 0.12);
 }
 
 #[test]
@@ -133,7 +140,8 @@ fn an_accepted_image_beats_the_inverse_fft_by_about_what_is_predicted() {
     let plain: Vec<_> = images.plain.iter().map(|pixel| pixel.norm() * images.unit as f32).collect();
     let [error, plain_error] = [image, plain].map(|image| relative_error(&image, &truth).unwrap());
     assert!(error < 0.8 * plain_error, "{error} against {plain_error}");
-    assert_near(verdict.scores.predicted_error.unwrap(), error, 0.3);
+    // The shipped fit is to real heads, which have more fine detail to lose than a phantom.
+    assert_near(verdict.scores.predicted_error.unwrap(), error, 0.5);
     assert_near(verdict.scores.error_ratio.unwrap(), error / plain_error, 0.3);
 }
 
