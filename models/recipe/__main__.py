@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from onnx.checker import ValidationError
 
 from . import default, dense, experiment, masked, scans
 from .acquisition import Shape
@@ -106,7 +107,7 @@ def main() -> None:
     torch.manual_seed(options.seed)
     try:
         _run(options)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ValidationError) as error:
         sys.exit(f"error: {error}")
 
 

@@ -17,7 +17,10 @@ def load_subjects(folder: Path, pattern: str) -> list[list[np.ndarray]]:
     """One list of (slice, rows, columns) stacks for each matching `.npy` file."""
     files = []
     for path in sorted(folder.glob(pattern)):
-        scans = np.load(path)
+        try:
+            scans = np.load(path)
+        except (EOFError, ValueError) as error:
+            raise ValueError(f"{path}: {error}") from error
         if scans.ndim != 4 or scans.dtype.kind not in "uif" or not np.isfinite(scans).all():
             raise ValueError(f"{path}: expected finite magnitudes shaped (scan, slice, rows, columns)")
         if not scans.size or (scans.max((1, 2, 3)) <= 0).any():

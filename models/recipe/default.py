@@ -65,6 +65,7 @@ class NoisePredictor(nn.Module):
 
     def start_from(self, path: Path) -> None:
         """Take the weights of an exported default model."""
+        onnx.checker.check_model(path)
         stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(path).graph.initializer}
         if any(f"convolutions.{name}" not in stored for name in self.plain.state_dict()):
             raise ValueError(f"{path} is not a float default model")
