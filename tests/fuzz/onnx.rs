@@ -1,6 +1,6 @@
 //! Models. Random bytes would only ever hit the weights and the checksum, so these mutations aim at the structure.
 
-use std::{fs, mem, slice};
+use std::{mem, slice};
 
 use automap_gate::{Complex32, Engine, Matrix, Model, Settings, formats::npy, model::ImportOptions};
 use prost::Message;
@@ -15,7 +15,7 @@ pub fn model(bytes: &[u8]) {
 
 /// The fixtures have two layouts between them.
 pub fn import(bytes: &[u8]) {
-    fs::write("source.onnx", bytes).unwrap();
+    crate::replace_file("source.onnx", bytes);
     let [mut cropped, mut masked] = [0, 1].map(|_| ImportOptions::new(Matrix::new(9, 8)));
     (cropped.output_index, cropped.layout.crop) = (1, 4);
     let mask = npy::read_real(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/exported/mask.npy")).unwrap();

@@ -72,7 +72,8 @@ fn xml(bytes: &[u8]) {
 }
 
 fn cfl(bytes: &[u8]) {
-    fs::write("k.cfl", [1; 8 * 24]).and(fs::write("k.hdr", bytes)).unwrap();
+    replace_file("k.cfl", &[1; 8 * 24]);
+    replace_file("k.hdr", bytes);
     if let Ok(scan) = ScanFile::open("k.hdr".as_ref(), &[]) {
         assert_eq!(scan.volumes.flat_map(|volume| RECONSTRUCTOR.slices(volume).unwrap()).count(), scan.layout.slices());
     }
@@ -80,4 +81,10 @@ fn cfl(bytes: &[u8]) {
 
 fn scenario(bytes: &[u8]) {
     let _ = scenario::Scenario::parse(&String::from_utf8_lossy(bytes)).map_err(|error| error.to_string());
+}
+
+/// Writing over a file would make ext4 flush it to disk each time.
+fn replace_file(name: &str, bytes: &[u8]) {
+    let _ = fs::remove_file(name);
+    fs::write(name, bytes).unwrap();
 }
