@@ -11,7 +11,7 @@ use automap_gate::{
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 
 const BYTES: Encoding = Encoding::Bytes(Quantization { scale: 1.0, zero: 0 });
-const PASSES: Passes = Passes { count: 5, clean: 1 };
+const PASSES: Passes = Passes { count: 5, clean: 1, perturbation: 0.1 };
 const SIDE: usize = 64;
 
 fn all_kernels() -> impl Iterator<Item = Kernels> {

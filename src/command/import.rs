@@ -60,6 +60,9 @@ pub struct Arguments {
     #[arg(long, value_name = "F", default_value_t = 1.0)]
     #[arg(allow_negative_numbers = true, help_heading = "Output")]
     output_factor: f32,
+    /// The output is the complex conjugate of the image
+    #[arg(long, help_heading = "Output")]
+    conjugate_output: bool,
     /// The output comes column by column
     #[arg(long, help_heading = "Output")]
     transpose: bool,
@@ -110,7 +113,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 impl Arguments {
     fn options(&self) -> anyhow::Result<ImportOptions> {
         let Self { scale, input_factor, interleaved, column_order, uncentred, conjugate, matrix, .. } = *self;
-        let Self { output_factor, transpose, crop, run_twice, .. } = *self;
+        let Self { output_factor, conjugate_output, transpose, crop, run_twice, .. } = *self;
         let mask = self.mask.as_ref().map(npy::read_real).transpose()?;
         if let Some(shape) = mask.as_ref().map(|mask| mask.shape()) {
             ensure!(shape == [matrix.rows, matrix.columns], "the mask has shape {shape:?}, but the matrix is {matrix}");
@@ -128,6 +131,7 @@ impl Arguments {
             input_factor,
             output_factor,
             run_twice,
+            conjugate_output,
             transpose,
             flip: [self.flip_rows, self.flip_columns],
             shift: [self.shift_rows, self.shift_columns],

@@ -22,8 +22,11 @@ impl<'a> ScorerPlan<'a> {
     pub fn new(model: &'a Model, matrix: Matrix, settings: &Settings) -> Result<Self, ModelError> {
         let (probes, probe_size) = settings.probes_for(model);
         let Settings { threads, instruction_set, allow_allocation, .. } = *settings;
-        let blueprint =
-            Blueprint::new(model, matrix, NetworkOptions { probes, threads, instruction_set, allow_allocation })?;
+        let blueprint = Blueprint::new(
+            model,
+            matrix,
+            NetworkOptions { probes, probe_size, threads, instruction_set, allow_allocation },
+        )?;
         Ok(Self { model, matrix, probes, probe_size, blueprint })
     }
 

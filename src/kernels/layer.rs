@@ -38,6 +38,8 @@ pub struct Passes {
     pub count: usize,
     /// The first few, which make the image. The others feed only scores, and may be rounded more.
     pub clean: usize,
+    /// How far the others are from those, as a share of the network's input, which bounds that rounding.
+    pub perturbation: f32,
 }
 
 /// The range of a layer's weights.

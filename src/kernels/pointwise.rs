@@ -37,6 +37,8 @@ pub enum Operation {
     Turn(Operand, bool),
     /// Keeps within a lowest and a highest value.
     Clamp(f32, f32),
+    /// The absolute value.
+    Abs,
     /// The hyperbolic tangent, to within 3e-7.
     Tanh,
     /// Quantizes and dequantizes.
@@ -104,6 +106,7 @@ impl Pointwise {
                         }
                     }
                     Operation::Clamp(low, high) => map(values, |value| clamp(value, low, high)),
+                    Operation::Abs => map(values, f32::abs),
                     Operation::Tanh => map(values, tanh),
                     Operation::Round(grid) => map(values, |value| grid.steps(value) * grid.scale),
                 }

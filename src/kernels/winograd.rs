@@ -3,7 +3,7 @@
 //! | Window | Tile | Products a pixel | Used for |
 //! |---|---|---|---|
 //! | 3x3 | 6 to 4 | 2.25 for 9 | every pass |
-//! | 5x5 | 6 to 2 | 9 for 25 | the clean pass |
+//! | 5x5 | 6 to 2 | 9 for 25 | the clean pass, and those with small probes |
 //! | 5x5 | 8 to 4 | 4 for 25 | perturbed passes |
 //!
 //! A tile of 6 transforms bytes into 16 bits exactly; a tile of 8 rounds them. Transformed weights are rounded only
@@ -35,6 +35,9 @@ const SKEW: usize = 32;
 /// With more, staying within 32 bits would round the weights too much.
 const MAX_CHANNELS: usize = 256;
 
+/// Under this, the rounding in a tile of 8 would move the scores of 128 channels by over 2%.
+const LEAST_PERTURBATION: f32 = 0.05;
+
 type Words = [i16; PANEL];
 
 pub(super) struct Winograd {
@@ -56,6 +59,7 @@ struct Common {
 
 enum Tilings {
     Three(Tiling<6, 4>),
+    FinerFive(Tiling<6, 2>),
     Five { clean: Tiling<6, 2>, perturbed: Tiling<8, 4> },
 }
 
@@ -74,8 +78,10 @@ impl Winograd {
     /// `None` if the method does not apply.
     pub fn plan(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Option<Self> {
         let Encoding::Bytes(input) = arithmetic.input else { return None };
+        let least_perturbation = LEAST_PERTURBATION * (shape.channels as f32 / 128.0).max(1.0);
         let tilings = match shape.kernel {
             [3, 3] => Tilings::Three(Tiling::default()),
+            [5, 5] if arithmetic.passes.perturbation < least_perturbation => Tilings::FinerFive(Tiling::default()),
             [5, 5] => Tilings::Five { clean: Tiling::default(), perturbed: Tiling::default() },
             _ => return None,
         };
@@ -96,9 +102,10 @@ impl Winograd {
 
     /// For each tiling: products a tile, the side of its output, and its passes.
     fn uses(&self) -> Vec<(usize, usize, usize)> {
-        let Passes { count, clean } = self.layer.passes;
+        let Passes { count, clean, .. } = self.layer.passes;
         match self.tilings {
             Tilings::Three(_) => vec![(36, 4, count)],
+            Tilings::FinerFive(_) => vec![(36, 2, count)],
             Tilings::Five { .. } => vec![(36, 2, clean), (64, 4, count - clean)],
         }
     }
@@ -286,6 +293,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         }
         let epilogue = layer.epilogue.panel(simd, panel, 1.0);
         let (pixel_bytes, width) = (layer.shape.filters * layer.epilogue.output.size(), layer.shape.output[1]);
+        #[expect(clippy::needless_range_loop, reason = "the index runs over the inner arrays")]
         for down in 0..M {
             let start = (corner[0] + down) * width * pixel_bytes;
             let Some(row) = band.get_mut(start..start + width * pixel_bytes) else { break };
@@ -369,6 +377,7 @@ impl Layer for Winograd {
         let (layer, windows) = (&self.layer, self.layer.shape.read_windows(read)?);
         self.tilings = match self.tilings {
             Tilings::Three(_) => Tilings::Three(Tiling::new(layer, &windows)),
+            Tilings::FinerFive(_) => Tilings::FinerFive(Tiling::new(layer, &windows)),
             Tilings::Five { .. } => {
                 Tilings::Five { clean: Tiling::new(layer, &windows), perturbed: Tiling::new(layer, &windows) }
             }
@@ -381,6 +390,7 @@ impl Layer for Winograd {
         let bands = layer.shape.bands(layer.passes.count, layer.band_rows(), input, output);
         threads.for_each(bands, |scratch, band| match &self.tilings {
             Tilings::Three(tiling) => tiling.run_band(layer, scratch, band),
+            Tilings::FinerFive(tiling) => tiling.run_band(layer, scratch, band),
             Tilings::Five { clean, .. } if band.pass < layer.passes.clean => clean.run_band(layer, scratch, band),
             Tilings::Five { perturbed, .. } => perturbed.run_band(layer, scratch, band),
         });

@@ -12,6 +12,7 @@ use crate::Matrix;
 /// The default is centred k-space, row by row, all real parts and then all imaginary parts, and an output that is
 /// the image as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Layout {
     /// Each real part is followed by its imaginary part.
     pub interleaved: bool,
@@ -31,6 +32,8 @@ pub struct Layout {
     pub output_factor: f32,
     /// The network gives the real part, and gives the imaginary part too when fed -i times the k-space.
     pub run_twice: bool,
+    /// The output is the complex conjugate of the image.
+    pub conjugate_output: bool,
     /// The output comes column by column.
     pub transpose: bool,
     /// The order of the output's rows, and of its columns, is reversed.
@@ -53,6 +56,7 @@ impl Default for Layout {
             input_factor: 1.0,
             output_factor: 1.0,
             run_twice: false,
+            conjugate_output: false,
             transpose: false,
             flip: [false; 2],
             shift: [0; 2],
@@ -164,6 +168,7 @@ impl Layout {
             (self.input_factor != 1.0, format!("--input-factor={}", self.input_factor)),
             (self.output_factor != 1.0, format!("--output-factor={}", self.output_factor)),
             (self.run_twice, "--run-twice".into()),
+            (self.conjugate_output, "--conjugate-output".into()),
             (self.transpose, "--transpose".into()),
             (self.flip[0], "--flip-rows".into()),
             (self.flip[1], "--flip-columns".into()),

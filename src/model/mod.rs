@@ -138,11 +138,11 @@ impl Model {
     /// their checksum.
     ///
     /// # Errors
-    /// If a file cannot be written.
+    /// If a file cannot be written, or `path` holds weights that this model was read from.
     #[cfg(feature = "formats")]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::formats::FileError> {
         let path = path.as_ref();
-        let mut outputs = crate::formats::Outputs::new([path], None::<&Path>)?;
+        let mut outputs = crate::formats::Outputs::new([path], &self.onnx.paths)?;
         if let Some(name) = self.onnx.data_name() {
             outputs.stage(&path.with_file_name(name), |file| self.onnx.write_data(file))?;
         }

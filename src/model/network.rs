@@ -22,6 +22,7 @@ const KNOWN_TOLERANCE: f32 = 0.05;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NetworkOptions {
     pub probes: usize,
+    pub probe_size: f32,
     pub threads: usize,
     /// The fastest set that may be used; `None` leaves it to the processor.
     pub instruction_set: Option<InstructionSet>,
@@ -31,7 +32,8 @@ pub(crate) struct NetworkOptions {
 
 impl NetworkOptions {
     /// The clean pass alone, by whatever means.
-    pub(super) const OFFLINE: Self = Self { probes: 0, threads: 1, instruction_set: None, allow_allocation: true };
+    pub(super) const OFFLINE: Self =
+        Self { probes: 0, probe_size: 0.0, threads: 1, instruction_set: None, allow_allocation: true };
 }
 
 /// The fixed perturbations, one after another, zero outside the model's mask.
@@ -74,7 +76,8 @@ impl Blueprint {
         let program = lower(&model.onnx, &model.manifest.outputs, extended)?;
         let ends = Ends::of(&program, matrix, extended);
         let ports = Ports::new(&model.manifest.layout, &ends)?;
-        let passes = Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs };
+        let passes =
+            Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs, perturbation: options.probe_size };
         let draft = Draft::new(program, kernels, passes, options.threads);
         if let (Some(node), false) = (draft.stock_node(), options.allow_allocation) {
             return Err(ModelError::NeedsAllocation(node.into()));

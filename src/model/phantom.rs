@@ -58,6 +58,12 @@ impl Phantom {
         Self { image, kspace, plain, noise_sd }
     }
 
+    /// The same phantom, purely imaginary.
+    pub fn times_i(mut self) -> Self {
+        self.image.iter_mut().chain(&mut self.kspace).chain(&mut self.plain).for_each(|value| *value *= Complex32::I);
+        self
+    }
+
     /// `unit` is its brightness, for a network that takes k-space unscaled.
     pub fn input(&self, unit: f64) -> NetworkInput<'_> {
         NetworkInput { kspace: &self.kspace, plain: &self.plain, noise_sd: self.noise_sd, probe_amplitude: 0.0, unit }

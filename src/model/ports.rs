@@ -37,6 +37,7 @@ pub(super) struct Ports {
     pub takes_image: bool,
     interleaved: bool,
     conjugate: bool,
+    conjugate_output: bool,
     /// How many passes of the program make one image.
     pub runs: usize,
     /// The real part, and the imaginary part if there is one. Empty if the output is the image as it is stored.
@@ -98,7 +99,7 @@ impl Ports {
             (part.output, part.run, part.pass_length) == (0, 0, 2 * matrix.pixels())
                 && part.indices.iter().copied().eq(wanted)
         };
-        if is_complex && parts.iter().enumerate().all(is_in_place) {
+        if is_complex && !layout.conjugate_output && parts.iter().enumerate().all(is_in_place) {
             parts = Vec::new();
         }
         let (takes_image, conjugate) = (extended.is_some(), layout.conjugate);
@@ -107,6 +108,7 @@ impl Ports {
             takes_image,
             interleaved: layout.interleaved || takes_image,
             conjugate,
+            conjugate_output: layout.conjugate_output,
             runs,
             parts,
             is_complex,
@@ -158,6 +160,7 @@ impl Ports {
         image.fill(Complex32::ZERO);
         for (channel, part) in self.parts.iter().enumerate() {
             let stored = &outputs(part.output)[(pass * self.runs + part.run) * part.pass_length..][..part.pass_length];
+            let factor = if channel == 1 && self.conjugate_output { -factor } else { factor };
             for (pixel, &index) in image.iter_mut().zip(&part.indices) {
                 let value = stored.get(index as usize).map_or(0.0, |value| value * factor);
                 *if channel == 0 { &mut pixel.re } else { &mut pixel.im } = value;

@@ -7,7 +7,7 @@ use automap_gate::kernels::{
 
 use crate::{for_each_set, random};
 
-const PASSES: Passes = Passes { count: 2, clean: 1 };
+const PASSES: Passes = Passes { count: 2, clean: 1, perturbation: 0.1 };
 const ZERO: i32 = 77;
 const BYTES: Encoding = Encoding::Bytes(Quantization { scale: 1.0, zero: ZERO as u8 });
 

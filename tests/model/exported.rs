@@ -81,7 +81,11 @@ fn a_refusal_writes_nothing_and_the_source_is_never_overwritten() {
     assert_refused(import(&case, &path, &["--flip-columns"]), &["mirrored", "drop --flip-columns"]);
     assert!(!path.exists());
 
-    fs::copy(fixture("exported/reference-keras.onnx"), &path).unwrap();
-    case.model = path.to_str().unwrap().into();
-    assert_refused(import(&case, &path, &[]), &["never overwritten"]);
+    for name in [&case.model, &format!("{}.data", case.model)] {
+        fs::copy(fixture("exported").join(name), folder.path().join(name)).unwrap();
+    }
+    case.model = folder.path().join(case.model).to_str().unwrap().into();
+    for input in [case.model.clone(), format!("{}.data", case.model)] {
+        assert_refused(import(&case, input.as_ref(), &[]), &["never overwritten"]);
+    }
 }

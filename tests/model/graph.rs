@@ -29,10 +29,7 @@ impl Graph {
     pub const INPUT: &str = "kspace";
 
     pub fn new(matrix: Matrix) -> Self {
-        let sizes =
-            [dimension::Value::DimParam("batch".into()), dimension::Value::DimValue(2 * matrix.pixels() as i64)];
-        let dim = sizes.map(|size| Dimension { value: Some(size), ..Dimension::default() }).into();
-        let input = vec![floats(Self::INPUT, Some(TensorShapeProto { dim }))];
+        let input = vec![input(dimension::Value::DimParam("batch".into()), matrix)];
         let graph = GraphProto { name: "automap".into(), input, ..GraphProto::default() };
         Self { graph, random: Xoshiro256PlusPlus::seed_from_u64(0), matrix }
     }
@@ -56,6 +53,20 @@ impl Graph {
             ..NodeProto::default()
         });
         name
+    }
+
+    /// Fixes the batch, which is otherwise symbolic.
+    pub fn with_batch(mut self, batch: usize) -> Self {
+        self.graph.input = vec![input(dimension::Value::DimValue(batch as i64), self.matrix)];
+        self
+    }
+
+    /// The two channels of an image.
+    pub fn halves(&mut self, image: &str) -> [String; 2] {
+        let first = self.node("Split", &[image], &[("axis", &[1])]);
+        let second = format!("{first}-second");
+        self.graph.node.last_mut().into_iter().for_each(|split| split.output.push(second.clone()));
+        [first, second]
     }
 
     fn tensor(&mut self, data_type: DataType, shape: &[usize], raw_data: Vec<u8>) -> String {
@@ -154,6 +165,12 @@ impl Graph {
         let model = ModelProto { ir_version: 8, opset_import, graph: Some(self.graph), ..ModelProto::default() };
         std::fs::write(path, model.encode_to_vec())
     }
+}
+
+fn input(batch: dimension::Value, matrix: Matrix) -> ValueInfoProto {
+    let sizes = [batch, dimension::Value::DimValue(2 * matrix.pixels() as i64)];
+    let dim = sizes.map(|size| Dimension { value: Some(size), ..Dimension::default() }).into();
+    floats(Graph::INPUT, Some(TensorShapeProto { dim }))
 }
 
 fn floats(name: &str, shape: Option<TensorShapeProto>) -> ValueInfoProto {

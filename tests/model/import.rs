@@ -14,15 +14,21 @@ const MATRIX: Matrix = Matrix::new(15, 12);
 
 /// One dense layer whose output at (row, column) is the real part of the inverse FFT at `place(row, column)`.
 fn transform(matrix: Matrix, place: impl Fn(usize, usize) -> [usize; 2]) -> Graph {
+    turned_transform(matrix, 0.0, place)
+}
+
+/// The same, after turning the image's phase.
+fn turned_transform(matrix: Matrix, phase: f32, place: impl Fn(usize, usize) -> [usize; 2]) -> Graph {
     let (mut graph, pixels) = (Graph::new(matrix), matrix.pixels());
     let weight = |at: usize| {
         let (input, [row, column]) = (at / pixels, place(at % pixels / matrix.columns, at % matrix.columns));
         let turns = |k: usize, n: usize, side: usize| {
             (k as f32 - (side / 2) as f32) * (n as f32 - (side / 2) as f32) / side as f32
         };
-        let angle = TAU
-            * (turns(input % pixels / matrix.columns, row, matrix.rows)
-                + turns(input % matrix.columns, column, matrix.columns));
+        let angle = phase
+            + TAU
+                * (turns(input % pixels / matrix.columns, row, matrix.rows)
+                    + turns(input % matrix.columns, column, matrix.columns));
         (if input < pixels { angle.cos() } else { -angle.sin() }) / (pixels as f32).sqrt()
     };
     let weights = graph.constant(&[2 * pixels, pixels], (0..2 * pixels * pixels).map(weight));
@@ -64,6 +70,26 @@ fn a_misplaced_image_is_refused_and_the_named_option_mends_it() {
     // The forward transform, which mirrors about the centre.
     let forward = |row, column| [(rows / 2 * 2 + rows - row) % rows, (columns - column) % columns];
     assert_refused(import(transform(MATRIX, forward), &ImportOptions::new(MATRIX)), &["mirrored", "add --conjugate"]);
+}
+
+#[test]
+fn the_imaginary_part_is_checked_too() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let with_second = |sign: f32, is_mirrored: bool, conjugate_output| {
+        let place = |row, column| [row, if is_mirrored { MATRIX.columns - 1 - column } else { column }];
+        let mut options = with_layout(MATRIX, Layout { conjugate_output, ..Layout::default() });
+        options.imaginary = Some(folder.path().join("second.onnx"));
+        turned_transform(MATRIX, -sign * TAU / 4.0, place).save(options.imaginary.as_ref().unwrap()).unwrap();
+        import(transform(MATRIX, |row, column| [row, column]), &options)
+    };
+    assert_refused(with_second(1.0, true, false), &["imaginary part"]);
+    assert_refused(with_second(0.0, false, false), &["imaginary part"]);
+    assert_refused(with_second(-1.0, false, false), &["conjugated", "add --conjugate-output"]);
+    let kspace = noise(1, MATRIX).into_raw_vec_and_offset().0;
+    for model in [with_second(1.0, false, false), with_second(-1.0, false, true)] {
+        let (image, _) = reconstruct(&model.unwrap(), MATRIX, &Settings::default(), &kspace);
+        assert!(relative_error(&image, &inverse_fft(MATRIX, &kspace)) < 1e-4);
+    }
 }
 
 #[test]

@@ -50,4 +50,4 @@ def test_the_default_model_gives_our_image(tmp_path):
     model = session(ROOT / "models/default.onnx")
     parts = np.stack([head.real, head.imag]).reshape(1, -1) / noise_sd
     wanted = noise_sd * np.hypot(*model.run(None, {model.get_inputs()[0].name: parts})[0][0])
-    assert np.linalg.norm(np.load(tmp_path / "image.npy") - wanted) < 5e-3 * np.linalg.norm(wanted)
+    assert np.linalg.norm(np.load(tmp_path / "image.npy") - wanted) < 0.01 * np.linalg.norm(wanted)

@@ -63,6 +63,16 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
         if distance(given, &nearest.layout) > 0 {
             return Err(refusal(given, &nearest.layout));
         }
+        network.ports = Ports::new(given, &ends)?;
+        let real = network.run(&phantom.input(unit)).to_vec();
+        let imaginary = network.run(&phantom.times_i().input(unit));
+        if is_complex {
+            check_imaginary_part(matcher.likeness_to_i_times(imaginary, &real), least, given)?;
+        } else if deviation(imaginary) < 0.5 * deviation(&real) {
+            log::warn!(
+                "the network gives only the real part: unless your images have no phase, add --run-twice or --imaginary"
+            );
+        }
         if !(0.67..1.5).contains(&nearest.brightness) {
             let (brightness, factor) = (nearest.brightness, given.output_factor / nearest.brightness);
             log::warn!(
@@ -72,6 +82,22 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
         return Ok(Finding { is_complex, reconstructs: true, unit });
     }
     Ok(Finding { is_complex, reconstructs: false, unit: 1.0 })
+}
+
+/// The real phantom says nothing about the imaginary part, which may come from another network.
+fn check_imaginary_part(likeness: f32, least: f32, given: &Layout) -> Result<()> {
+    if likeness >= least {
+        return Ok(());
+    }
+    if likeness <= -least {
+        return Err(refusal(given, &Layout { conjugate_output: !given.conjugate_output, ..given.clone() }));
+    }
+    Err(ModelError::Orientation {
+        fault: "right in its real part, but mirrored, shifted or missing in its imaginary part".into(),
+        remedy: "give an --imaginary network with the first one's layout, or --run-twice if the first gives the real \
+                 part, or neither if it gives the magnitude"
+            .into(),
+    })
 }
 
 /// The options that only `layout` has.
@@ -89,6 +115,7 @@ fn refusal(given: &Layout, right: &Layout) -> ModelError {
         (given.flip != right.flip || given.conjugate != right.conjugate, "mirrored"),
         (given.transpose != right.transpose || given.column_order != right.column_order, "transposed"),
         (given.shift != right.shift, "shifted"),
+        (given.conjugate_output != right.conjugate_output, "conjugated"),
         (given.interleaved != right.interleaved || given.uncentred != right.uncentred, "scrambled"),
     ];
     let faults: Vec<_> = faults.into_iter().filter_map(|(found, fault)| found.then_some(fault)).collect();
@@ -128,6 +155,12 @@ impl Matcher {
         image.iter_mut().zip(&self.weights).for_each(|(sample, weight)| *sample *= weight);
         let norm = image.iter().map(|sample| f64::from(sample.norm()).powi(2)).sum::<f64>().sqrt() as f32;
         image.into_iter().map(|sample| sample / norm).collect()
+    }
+
+    /// From -1 to 1.
+    fn likeness_to_i_times(&mut self, image: &[Complex32], other: &[Complex32]) -> f32 {
+        let (image, other) = (self.edges(image.to_vec()), self.edges(other.to_vec()));
+        image.iter().zip(other).map(|(sample, other)| (sample * other.conj()).im).sum()
     }
 
     /// Adds a candidate for each mirror image at its best shift, and at the shift that the user gave.

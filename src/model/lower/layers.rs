@@ -9,14 +9,16 @@ use super::{
 use crate::{
     kernels::{ConvolutionShape, DenseShape, Encoding, Finish, WeightKind},
     model::{
-        error::Result,
+        error::{Result, within},
         onnx::{Constant, Node},
         program::{Linear, LinearShape, Site, Work},
     },
 };
 
 /// The largest window, stride or padding.
-const MAX_REACH: i64 = 32;
+const MAX_REACH: i64 = 512;
+/// Five times those of the original AUTOMAP's largest layer at 256x256.
+const MAX_MULTIPLY_ADDS: usize = 5 << 33;
 
 impl Lowering<'_> {
     pub(super) fn dense(&mut self, node: &NodeProto) -> Result<Option<View>> {
@@ -74,10 +76,11 @@ impl Lowering<'_> {
         let kernel = [height, width];
         let in_reach = |values: &[i64], least| values.iter().all(|value| (least..=MAX_REACH).contains(value));
         let is_sound = strides.len() == 2 && pads.len() == 4 && in_reach(&strides, 1) && in_reach(&pads, 0);
-        if !(is_sound && in_reach(&kernel.map(|side| side as i64), 1) && depth == channels) {
-            return Err(node.fault(format!(
-                "it needs weights for {channels} channels, and a window, strides and padding of at most {MAX_REACH}"
-            )));
+        if depth != channels {
+            return Err(node.fault(format!("its input has {channels} channels, and its weights {depth}")));
+        }
+        if !(is_sound && in_reach(&kernel.map(|side| side as i64), 1)) {
+            return Err(node.fault(format!("its window, strides and padding must be at most {MAX_REACH}")));
         }
 
         let (image, stride) = ([rows, columns], [strides[0] as usize, strides[1] as usize]);
@@ -116,12 +119,13 @@ impl Lowering<'_> {
         weight_input: usize,
         axis: usize,
     ) -> Result<Option<View>> {
-        self.sample_length(&output_shape)?;
+        let outputs = self.sample_length(&output_shape)?;
         let Some(weights) = self.constant(node, weight_input).cloned() else { return Ok(None) };
         if weights.grid.is_none() && !weights.is(DataType::Float) {
             return Err(node.fault("its weights are neither floats nor quantized"));
         }
         let channels = weights.shape[axis];
+        within(&[outputs / channels, weights.len()], MAX_MULTIPLY_ADDS, "multiply-adds in one layer")?;
         let Some(bias) = self.floats_or(node, 2, 0.0)?.filter(|bias| bias.len() == 1 || bias.len() == channels) else {
             return Ok(None);
         };

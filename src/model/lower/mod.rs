@@ -44,8 +44,11 @@ pub(super) fn lower(onnx: &Onnx, outputs: &[String], image: Option<Matrix>) -> R
     let nodes = rewrite::rewritten(&onnx.graph.node, image.is_some());
     for node in needed_nodes(nodes, outputs.iter().map(String::as_str)) {
         lowering.label = node.label();
-        let item = lowering.lower_node(&node)?;
-        lowering.items.insert(node.output[0].clone(), item);
+        let parts = if node.standard_type() == "Split" { lowering.split_into_slices(&node)? } else { vec![node] };
+        for node in parts {
+            let item = lowering.lower_node(&node)?;
+            lowering.items.insert(node.output[0].clone(), item);
+        }
     }
     for name in outputs {
         let Some(Item::Varying(view)) = lowering.items.get(name).cloned() else {
@@ -70,6 +73,17 @@ enum Item {
     Varying(View),
 }
 
+impl Item {
+    fn shape(&self) -> &[usize] {
+        let (Self::Fixed(Constant { shape, .. }) | Self::Varying(View { shape, .. })) = self;
+        shape
+    }
+
+    fn integers(values: &[i64]) -> Self {
+        Self::Fixed(Constant::new(Arc::new(tensor_of(DataType::Int64, &[values.len()], values))))
+    }
+}
+
 struct Lowering<'a> {
     onnx: &'a Onnx,
     /// The batch that shapes include. Steps work on one sample of it, and so on any number of passes.
@@ -89,7 +103,7 @@ impl Lowering<'_> {
         let varies = (0..node.input.len()).any(|index| self.view(node, index).is_some());
         let view = match (node.standard_type(), first) {
             ("Identity" | "Dropout", Some(item)) => return Ok(item),
-            ("Shape", Some(item)) => return Ok(Item::Fixed(shape_of(node, &item))),
+            ("Shape", Some(item)) => return Ok(shape_of(node, &item)),
             ("DequantizeLinear", Some(Item::Fixed(constant))) if !varies => {
                 return self.dequantized_constant(node, constant);
             }
@@ -184,11 +198,11 @@ impl Lowering<'_> {
     }
 }
 
-fn shape_of(node: &NodeProto, item: &Item) -> Constant {
-    let (Item::Fixed(Constant { shape, .. }) | Item::Varying(View { shape, .. })) = item;
+fn shape_of(node: &NodeProto, item: &Item) -> Item {
+    let shape = item.shape();
     let rank = shape.len() as i64;
     let bound = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
     let (start, end) = (bound(node.integer("start").unwrap_or(0)), bound(node.integer("end").unwrap_or(rank)));
     let sizes: Vec<_> = shape.iter().take(end).skip(start).map(|&size| size as i64).collect();
-    Constant::new(Arc::new(tensor_of(DataType::Int64, &[sizes.len()], &sizes)))
+    Item::integers(&sizes)
 }

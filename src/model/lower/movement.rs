@@ -12,7 +12,7 @@ use crate::{
     kernels::{ABSENT, Encoding},
     model::{
         error::{Result, within},
-        onnx::{Node, Stock, StockInput, tensor_of},
+        onnx::{Node, Stock, StockInput, new_node, tensor_of},
     },
 };
 
@@ -104,6 +104,31 @@ impl Lowering<'_> {
             };
         }
         Ok(whole)
+    }
+
+    /// One `Slice` node for each output.
+    pub(super) fn split_into_slices(&mut self, node: &NodeProto) -> Result<Vec<NodeProto>> {
+        let axis = node.integer("axis").unwrap_or(0);
+        let shape = self.item(node, 0).map_or(&[][..], Item::shape);
+        let length = shape.get(axis.rem_euclid(shape.len().max(1) as i64) as usize);
+        let equal = length.ok_or_else(|| node.fault("it has nothing to split"))?.div_ceil(node.output.len());
+        let sizes = match (node.attribute("split"), self.floats_or(node, 1, equal as f32)?) {
+            (Some(sizes), _) => sizes.ints.clone(),
+            (None, Some(sizes)) => sizes.into_iter().map(|size| size as i64).collect(),
+            (None, None) => return Err(node.fault("its sizes depend on the data")),
+        };
+        let (mut slices, mut end) = (Vec::new(), 0_i64);
+        for (output, &size) in node.output.iter().zip(sizes.iter().cycle()) {
+            let start = end;
+            end = end.saturating_add(size);
+            let [start, end, axis] = [("start", start), ("end", end), ("axis", axis)].map(|(part, value)| {
+                let name = format!("{output}\0{part}");
+                self.items.insert(name.clone(), Item::integers(&[value]));
+                name
+            });
+            slices.push(new_node("Slice", &[&node.input[0], &start, &end, &axis], output));
+        }
+        Ok(slices)
     }
 
     /// Exchanges the last two axes.

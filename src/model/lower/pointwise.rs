@@ -34,6 +34,8 @@ impl Lowering<'_> {
             ("ReduceMean", Some(input)) => return self.mean(node, input),
             ("Cast", _) if node.integer("to") == Some(DataType::Float as i64) => return Ok(first),
             ("Relu", _) => Operation::Clamp(0.0, f32::INFINITY),
+            ("BatchNormalization", Some(input)) => return self.batch_normalization(node, input),
+            ("Abs", _) => Operation::Abs,
             ("Tanh", _) => Operation::Tanh,
             ("Neg", _) => Operation::Scale(vec![-1.0]),
             ("Clip", _) => {
@@ -58,32 +60,66 @@ impl Lowering<'_> {
             (None, Some(view)) => (view, self.constant(node, 0), false),
             _ => return Ok(None),
         };
-        let Some(constant) = constant.filter(|constant| constant.shape.len() <= view.shape.len()) else {
+        let Some(constant) = constant else { return Ok(None) };
+        let (values, shape) = (constant.floats(self.onnx)?, constant.shape.clone());
+        let changed = |values: Vec<f32>, change: fn(f32) -> f32| values.into_iter().map(change).collect();
+        self.with_constant(view, values, &shape, |values| match (node.op_type.as_str(), is_first) {
+            ("Add", _) => Some(vec![Operation::Offset(values)]),
+            ("Mul", _) => Some(vec![Operation::Scale(values)]),
+            ("Sub", true) => Some(vec![Operation::Offset(changed(values, |value| -value))]),
+            ("Sub", false) => Some(vec![negate(), Operation::Offset(values)]),
+            ("Div", true) => Some(vec![Operation::Scale(changed(values, f32::recip))]),
+            _ => None,
+        })
+    }
+
+    /// Applies the operations that `operations` makes of a constant's values, spread over `view` as it is stored.
+    fn with_constant(
+        &mut self,
+        mut view: View,
+        mut values: Vec<f32>,
+        shape: &[usize],
+        operations: impl FnOnce(Vec<f32>) -> Option<Vec<Operation>>,
+    ) -> Result<Option<View>> {
+        if shape.len() > view.shape.len() || values.is_empty() {
+            return Ok(None);
+        }
+        if values.len() > 1 {
+            if shape.len() == view.shape.len() && shape[0] == self.batch {
+                let length = values.len() / self.batch;
+                if !values.chunks(length).all(|sample| sample == &values[..length]) {
+                    return Ok(None);
+                }
+                values.truncate(length);
+            }
+            let spread = broadcast(values, shape, &view.shape).filter(|_| view.shape[0] == self.batch);
+            let Some(spread) = spread else { return Ok(None) };
+            let order = if view.order == Order::ChannelsLast { Order::ChannelsLast } else { Order::Plain };
+            values = shortest_period(arranged(spread, &view.shape, &order));
+            view = View { value: self.stored_as(&view, order.clone(), view.encoding)?, order, ..view };
+        }
+        operations(values).map(|operations| self.map(&view, operations, Encoding::Floats)).transpose()
+    }
+
+    fn batch_normalization(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
+        let parameters =
+            (1..=4).map(|index| self.floats_or(node, index, f32::NAN)).collect::<Result<Option<Vec<_>>>>()?;
+        let fits = |values: &Vec<f32>| input.shape.get(1) == Some(&values.len());
+        let Some([gains, offsets, means, variances]) = parameters.as_deref().filter(|all| all.iter().all(fits)) else {
             return Ok(None);
         };
-        let mut values = constant.floats(self.onnx)?;
-        let order = if view.order == Order::ChannelsLast { Order::ChannelsLast } else { Order::Plain };
-        if values.len() != 1 {
-            let spread = broadcast(values, &constant.shape, &view.shape).filter(|_| view.shape[0] == self.batch);
-            let Some(spread) = spread else { return Ok(None) };
-            values = shortest_period(arranged(spread, &view.shape, &order));
-        }
-        let is_uniform = values.len() == 1;
-        let changed = |change: fn(f32) -> f32| values.iter().copied().map(change).collect();
-        let operations = match (node.op_type.as_str(), is_first) {
-            ("Add", _) => vec![Operation::Offset(values)],
-            ("Mul", _) => vec![Operation::Scale(values)],
-            ("Sub", true) => vec![Operation::Offset(changed(|value| -value))],
-            ("Sub", false) => vec![negate(), Operation::Offset(values)],
-            ("Div", true) => vec![Operation::Scale(changed(f32::recip))],
-            _ => return Ok(None),
+        let epsilon = node.float("epsilon").unwrap_or(1e-5);
+        let gains: Vec<_> =
+            gains.iter().zip(variances).map(|(gain, variance)| gain / (variance + epsilon).sqrt()).collect();
+        let offsets =
+            offsets.iter().zip(means).zip(&gains).map(|((offset, mean), gain)| offset - mean * gain).collect();
+        let shape = [vec![gains.len()], vec![1; input.shape.len() - 2]].concat();
+        let Some(scaled) =
+            self.with_constant(input.clone(), gains, &shape, |gains| Some(vec![Operation::Scale(gains)]))?
+        else {
+            return Ok(None);
         };
-        let view = if is_uniform {
-            view
-        } else {
-            View { value: self.stored_as(&view, order.clone(), view.encoding)?, order, ..view }
-        };
-        self.map(&view, operations, Encoding::Floats).map(Some)
+        self.with_constant(scaled, offsets, &shape, |offsets| Some(vec![Operation::Offset(offsets)]))
     }
 
     pub(super) fn sum(&mut self, left: &View, right: &View) -> Result<Option<View>> {
@@ -98,6 +134,9 @@ impl Lowering<'_> {
         second: &View,
         operations: impl Fn(Operand) -> Vec<Operation>,
     ) -> Result<Option<View>> {
+        // Without a batch to keep apart, a lower rank is just leading ones.
+        let rank = if self.batch == 1 { first.shape.len().max(second.shape.len()) } else { 0 };
+        let [first, second] = &[first, second].map(|view| self.with_rank(view, rank));
         let views = [first, second];
         let is_batched = |view: &View| view.shape.len() == first.shape.len() && view.shape.first() == Some(&self.batch);
         if !views.iter().all(|view| view.integer.is_none() && is_batched(view)) {
@@ -113,7 +152,13 @@ impl Lowering<'_> {
         Ok(Some(self.push(vec![first.value, second.value], work, output)))
     }
 
-    /// Only the mean over the last axes, which is the one that AUTOMAPs take.
+    fn with_rank(&self, view: &View, rank: usize) -> View {
+        let Some(missing @ 1..) = rank.checked_sub(view.shape.len()) else { return view.clone() };
+        let shape = [&vec![1; missing][..], &view.shape].concat();
+        View { shape, order: Order::Gathered(self.indices(view).into()), ..view.clone() }
+    }
+
+    /// Only a mean over values that lie together, which is the one that AUTOMAPs take.
     fn mean(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
         let rank = input.shape.len();
         let axes = match (node.attribute("axes"), self.constant(node, 1)) {
@@ -122,16 +167,14 @@ impl Lowering<'_> {
             (None, None) if node.integer("noop_with_empty_axes") == Some(1) => return Ok(None),
             (None, None) => (0..rank as i64).collect(),
         };
-        let mut axes: Vec<_> = axes.iter().map(|&axis| if axis < 0 { axis + rank as i64 } else { axis }).collect();
-        axes.sort_unstable();
-        let kept = rank.saturating_sub(axes.len());
-        if axes.is_empty() || !axes.into_iter().eq(kept as i64..rank as i64) {
+        let is_reduced = |axis: usize| axes.contains(&(axis as i64)) || axes.contains(&(axis as i64 - rank as i64));
+        let Some(first) = (0..rank).position(is_reduced) else { return Ok(None) };
+        if (first..rank).any(|axis| !is_reduced(axis) && input.shape[axis] > 1) {
             return Ok(None);
         }
-        let mut shape = input.shape[..kept].to_vec();
-        if node.integer("keepdims") != Some(0) {
-            shape.resize(rank, 1);
-        }
+        let left_behind = (node.integer("keepdims") != Some(0)).then_some(1);
+        let shape =
+            (0..rank).filter_map(|axis| if is_reduced(axis) { left_behind } else { Some(input.shape[axis]) }).collect();
         let value = self.stored_as(input, Order::Plain, Encoding::Floats)?;
         let output = self.new_value(shape, Order::Plain, Encoding::Floats)?;
         Ok(Some(self.push(vec![value], Work::Mean, output)))

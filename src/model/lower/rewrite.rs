@@ -1,6 +1,8 @@
 //! Changes to the list of nodes that leave fewer kinds to lower.
 
-use tract_onnx::pb::NodeProto;
+use std::fmt::Display;
+
+use tract_onnx::pb::{AttributeProto, NodeProto};
 
 use crate::model::onnx::{Node, integer_attribute, new_node};
 
@@ -33,45 +35,47 @@ pub(super) fn rewritten(nodes: &[NodeProto], any_matrix: bool) -> Vec<NodeProto>
 /// A quantized operator as its float twin between `DequantizeLinear` and `QuantizeLinear` nodes.
 fn unfused(node: &NodeProto) -> Option<Vec<NodeProto>> {
     let is_runtimes = node.domain == "com.microsoft";
-    // The axis of the second operand's scales, and the inputs that hold the bias and the output's scale.
-    let (twin, axis, bias, output_scale) = match (node.standard_type(), node.op_type.as_str()) {
-        ("QLinearMatMul", _) => ("MatMul", 1, None, 6),
-        ("QLinearConv", _) => ("Conv", 0, Some(8), 6),
-        (_, "QLinearAdd") if is_runtimes => ("Add", 0, None, 6),
-        (_, "QLinearMul") if is_runtimes => ("Mul", 0, None, 6),
-        (_, "QGemm") if is_runtimes => ("Gemm", i64::from(node.integer("transB") != Some(1)), Some(6), 7),
+    // Each operand is followed by its scale and its zero point, and the output's scale by its zero point.
+    let (operands, bias, output_scale) = match (node.standard_type(), node.op_type.as_str()) {
+        ("QLinearMatMul", _) => (vec![0, 3], None, 6),
+        ("QLinearConv", _) => (vec![0, 3], Some(8), 6),
+        (_, "QGemm") if is_runtimes => (vec![0, 3], Some(6), 7),
+        (_, "QLinearAdd" | "QLinearMul") if is_runtimes => (vec![0, 3], None, 6),
+        (_, "QLinearLeakyRelu" | "QLinearSigmoid") if is_runtimes => (vec![0], None, 3),
+        (_, "QLinearConcat") if is_runtimes => ((2..node.input.len()).step_by(3).collect(), None, 0),
         (_, "QuantizeLinear" | "DequantizeLinear") if is_runtimes => {
             return Some(vec![NodeProto { domain: String::new(), ..node.clone() }]);
         }
         _ => return None,
     };
-    let input = |index: usize| node.input_name(index).unwrap_or("");
-    let output = node.output.first()?;
-    let [left, right, step, offsets, result] = ["a", "b", "step", "bias", "y"].map(|part| format!("{output}\0{part}"));
+    let twin_type = node.op_type.trim_start_matches("QLinear").trim_start_matches('Q');
+    let channel_axis = i64::from(twin_type != "Conv" && node.integer("transB") != Some(1));
+    let (input, output) = (|index: usize| node.input_name(index).unwrap_or(""), node.output.first()?);
+    let inner = |part: &dyn Display| format!("{output}\0{part}");
     let dequantize = |inputs: &[&str], output: &str, axis| NodeProto {
         attribute: vec![integer_attribute("axis", axis)],
         ..new_node("DequantizeLinear", inputs, output)
     };
-    let mut nodes = vec![
-        dequantize(&[input(0), input(1), input(2)], &left, 1),
-        dequantize(&[input(3), input(4), input(5)], &right, axis),
-    ];
-    let mut operands = vec![left.as_str(), &right];
+    let operand = |at: usize| dequantize(&[input(at), input(at + 1), input(at + 2)], &inner(&at), channel_axis);
+    let mut nodes: Vec<_> = operands.into_iter().map(operand).collect();
+    let mut twin = NodeProto {
+        op_type: twin_type.into(),
+        domain: String::new(),
+        input: nodes.iter().map(|operand| operand.output[0].clone()).collect(),
+        ..node.clone()
+    };
     if let Some(bias) = bias.and_then(|index| node.input_name(index)) {
-        nodes.push(new_node("Mul", &[input(1), input(4)], &step));
-        nodes.push(dequantize(&[bias, &step], &offsets, 0));
-        operands.push(&offsets);
+        nodes.push(new_node("Mul", &[input(1), input(4)], &inner(&"step")));
+        nodes.push(dequantize(&[bias, &inner(&"step")], &inner(&"bias"), 0));
+        twin.input.push(inner(&"bias"));
+        // In the quantized form, alpha scales the bias too.
+        twin.attribute
+            .extend(node.attribute("alpha").map(|alpha| AttributeProto { name: "beta".into(), ..alpha.clone() }));
     }
-    let quantizes = node.input_name(output_scale).is_some();
-    let mut twin = new_node(twin, &operands, if quantizes { &result } else { output });
-    (twin.name, twin.attribute) = (node.name.clone(), node.attribute.clone());
-    // In the quantized form, alpha scales the bias too.
-    twin.attribute.extend(
-        node.attribute("alpha").map(|alpha| tract_onnx::pb::AttributeProto { name: "beta".into(), ..alpha.clone() }),
-    );
-    nodes.push(twin);
-    if quantizes {
-        nodes.push(new_node("QuantizeLinear", &[&result, input(output_scale), input(output_scale + 1)], output));
-    }
+    let quantize = node.input_name(output_scale).map(|scale| {
+        twin.output[0] = inner(&"float");
+        new_node("QuantizeLinear", &[&twin.output[0], scale, input(output_scale + 1)], output)
+    });
+    nodes.extend([twin].into_iter().chain(quantize));
     Some(nodes)
 }

@@ -60,7 +60,14 @@ impl Onnx {
             tensors.push(constant_value(node)?);
         }
 
-        let mut onnx = Self { header, graph, constants: BTreeMap::new(), files: HashMap::new(), data_name: None };
+        let mut onnx = Self {
+            header,
+            graph,
+            constants: BTreeMap::new(),
+            files: HashMap::new(),
+            paths: Vec::new(),
+            data_name: None,
+        };
         for mut tensor in tensors {
             let (name, length) = (tensor.name.clone(), byte_length(&tensor)?);
             let available = match external_place(&tensor) {
@@ -98,6 +105,7 @@ impl Onnx {
         }
         if let Entry::Vacant(entry) = self.files.entry(location.into()) {
             entry.insert(Arc::new(Mutex::new(File::open(&path).map_err(in_file)?)));
+            self.paths.push(path.clone());
         }
         Ok(metadata.len())
     }

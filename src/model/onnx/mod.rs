@@ -8,6 +8,7 @@ mod stock;
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     fs::File,
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
@@ -31,6 +32,8 @@ pub(super) struct Onnx {
     pub constants: BTreeMap<String, Arc<TensorProto>>,
     /// By the location that tensors name. They stay open, so that replacing one on disk changes nothing here.
     files: HashMap<String, Arc<Mutex<File>>>,
+    /// Where those files lie.
+    pub paths: Vec<PathBuf>,
     /// The file that large constants are saved in, if the model is too large for one file.
     data_name: Option<String>,
 }
@@ -93,6 +96,7 @@ impl Onnx {
             self.add_constant(format!("{prefix}{name}"), tensor);
         }
         self.files.extend(other.files.iter().map(|(location, file)| (format!("{prefix}{location}"), file.clone())));
+        self.paths.extend_from_slice(&other.paths);
         let known: Vec<_> = self.header.opset_import.iter().map(|set| set.domain.clone()).collect();
         let new = other.header.opset_import.iter().filter(|set| !known.contains(&set.domain));
         self.header.opset_import.extend(new.cloned());

@@ -1,6 +1,7 @@
 //! Times whole gated slices, and sets each stage against this machine's limits and the whole against its peers.
 
 mod cases;
+#[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/model/graph.rs"]
 mod graph;
 mod limits;
