@@ -70,8 +70,9 @@ struct Tiling<const N: usize, const M: usize> {
     weights: Aligned<i16>,
     /// For each product: what brings its inputs into 16 bits.
     input_gains: Vec<f32>,
-    /// For each product: what undoes the gains of its inputs and weights.
-    output_gains: Vec<f32>,
+    /// By panel, product and filter: what undoes the gains of the inputs and weights. One gain for all filters would
+    /// coarsen those with a few large weights, which in a trained network carry the image.
+    output_gains: Aligned<[f32; PANEL]>,
 }
 
 impl Winograd {
@@ -130,7 +131,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let mut tiling = Self {
             weights: Aligned::zeroed(N * N * channels * layer.columns),
             input_gains: vec![1.0; N * N],
-            output_gains: vec![1.0; N * N],
+            output_gains: Aligned::zeroed(N * N * layer.columns / PANEL),
         };
         let by_input: [[i32; N]; N] =
             std::array::from_fn(|input| transform_input(std::array::from_fn(|index| i32::from(index == input))));
@@ -148,11 +149,13 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
                 let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
                 let reach = input_reach(coefficients, layer.padding[0]);
                 let input_gain = (32767.0 / reach).min(1.0);
-                let weight_gain = weight_gain(&weights, channels, (reach * input_gain).ceil());
                 tiling.input_gains[product] = input_gain;
-                tiling.output_gains[product] = (input_gain * weight_gain * norm(down) * norm(across)).recip();
+                let gain_so_far = input_gain * norm(down) * norm(across);
                 let packed = &mut *tiling.weights;
                 for (filter, weights) in weights.chunks(channels).enumerate() {
+                    let weight_gain = weight_gain(weights, (reach * input_gain).ceil());
+                    tiling.output_gains[filter / PANEL * N * N + product][filter % PANEL] =
+                        (gain_so_far * weight_gain).recip();
                     let strip = filter - filter % STRIP;
                     let start = (strip * N * N + product * STRIP.min(layer.columns - strip)) * channels;
                     for (channel, weight) in weights.iter().enumerate() {
@@ -280,14 +283,15 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         corner: [usize; 2],
         band: &mut [u8],
     ) {
-        let (sums, gains) = (&sums[..(N * N - 1) * SUM_STRIDE + PANEL], &self.output_gains[..N * N]);
+        let (sums, gains) = (&sums[..(N * N - 1) * SUM_STRIDE + PANEL], &self.output_gains[panel * N * N..][..N * N]);
         let blank = f32x16::splat(simd, 0.0);
         let mut half_done = [[blank; M]; N];
         for (across, half_done) in half_done.iter_mut().enumerate() {
             let mut column = [blank; N];
             for (down, value) in column.iter_mut().enumerate() {
                 let product = down * N + across;
-                *value = i32::load(simd, &sums[product * SUM_STRIDE..][..PANEL]) * gains[product];
+                *value = i32::load(simd, &sums[product * SUM_STRIDE..][..PANEL])
+                    * f32x16::load_array_ref(simd, &gains[product]);
             }
             *half_done = transform_output(column);
         }
@@ -334,13 +338,13 @@ fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32
     reach(1).max(reach(-1)) as f32
 }
 
-/// The gain, at most 1, that keeps each weight within 16 bits and each filter's sum within 32.
-fn weight_gain(weights: &[f32], channels: usize, input_reach: f32) -> f32 {
+/// The gain, at most 1, that keeps each weight of a filter within 16 bits and its sum within 32.
+fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
     let largest = weights.iter().fold(0.0_f32, |largest, weight| largest.max(weight.abs()));
-    let totals = weights.chunks(channels).map(|filter| filter.iter().map(|weight| weight.abs()).sum::<f32>());
+    let total: f32 = weights.iter().map(|weight| weight.abs()).sum();
     // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
-    let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - channels as f32 / 2.0;
-    (32767.0 / largest).min(room / totals.fold(0.0, f32::max)).min(1.0)
+    let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
+    (32767.0 / largest).min(room / total).min(1.0)
 }
 
 impl Layer for Winograd {
@@ -358,7 +362,8 @@ impl Layer for Winograd {
 
     fn weight_bytes(&self) -> usize {
         let products: usize = self.uses().iter().map(|&(products, ..)| products).sum();
-        let each = bytes_for::<i16>(self.layer.shape.channels * self.layer.columns) + 2 * size_of::<f32>();
+        let each = bytes_for::<i16>(self.layer.shape.channels * self.layer.columns)
+            + (self.layer.columns + 1) * size_of::<f32>();
         products * each + self.layer.epilogue.bytes()
     }
 
