@@ -93,13 +93,19 @@ class Automap(nn.Module):
         """The convolutions alone. Dropout removes whole channels before the last."""
         features = self.features(image.to(memory_format=torch.channels_last))
         if self.dropout and self.training:
-            features = functional.dropout2d(features, self.dropout)
+            features = features * self.dropout_factors(len(features))[:, :, None, None]
         return self.last(features)
 
-    def dropout_passes(self, kspace: Tensor, kept: Tensor) -> Tensor:
-        """One output channel for each column of the (channel, pass) mask `kept`."""
+    def dropout_factors(self, passes: int) -> Tensor:
+        """Shaped (pass, channel). The two channels that carry the image always stay."""
+        factors = functional.dropout(torch.ones(passes, CHANNELS), self.dropout)
+        factors[:, :2] = 1
+        return factors
+
+    def dropout_passes(self, kspace: Tensor, factors: Tensor) -> Tensor:
+        """One output channel for each row of `factors`."""
         features = self.features(self.transform(kspace).reshape(-1, 1, *self.shape))
-        weight = self.last.weight * kept[:, :, None, None] / (1 - self.dropout)
+        weight = self.last.weight * factors.T[:, :, None, None]
         assert self.last.bias is not None
         return functional.conv_transpose2d(features, weight, padding=3) + self.last.bias
 

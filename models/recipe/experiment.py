@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.random import Generator
 
 from . import dense, fixed_size, scans
@@ -49,10 +48,10 @@ def _baselines(ensemble: Sequence[dense.Automap], with_dropout: dense.Automap, s
     Like the engine's variance score, each is a mean over the complex image's two parts, in its units squared.
     """
     scaled = fixed_size.by_peak(slices)
-    kept = torch.rand(dense.CHANNELS, DROPOUT_PASSES) >= DROPOUT
+    factors = with_dropout.dropout_factors(DROPOUT_PASSES)
     outputs = (
         np.concatenate([dense.run_twice(network, scaled) for network in ensemble], 1),
-        dense.run_twice(partial(with_dropout.dropout_passes, kept=kept), scaled),
+        dense.run_twice(partial(with_dropout.dropout_passes, factors=factors), scaled),
     )
     peaks = np.array([abs(scan.noisy).max() for scan in slices])
     variances = [each.var(1, ddof=1).mean((1, 2)) / 2 * peaks**2 for each in outputs]
