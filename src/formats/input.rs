@@ -90,7 +90,7 @@ impl ScanFile {
         let volume = move |index: usize| {
             let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
             let repeats = indices.into_iter().fold(array.view(), |view, index| view.index_axis_move(Axis(0), index));
-            Volume { kspace: average(repeats), framing, noise_sd: Vec::new() }
+            Volume::new(average(repeats), framing)
         };
         let layout = Layout { counts: [repetitions, echoes, slices], framing, axes, places: Vec::new() };
         Ok(Self { layout, volumes: Box::new((0..volumes).map(volume)) })

@@ -23,12 +23,14 @@ pub struct Span {
     pub last: usize,
     /// The one at the centre of k-space.
     pub centre: usize,
+    /// Whether the scan promises all these values. Otherwise they are only the most that can come.
+    pub is_stated: bool,
 }
 
 impl Span {
     /// A counter that is the index into an axis of this length.
     pub fn whole(length: usize) -> Self {
-        Self { first: 0, last: length.saturating_sub(1), centre: length / 2 }
+        Self { first: 0, last: length.saturating_sub(1), centre: length / 2, is_stated: false }
     }
 
     fn len(self) -> usize {
@@ -61,8 +63,8 @@ pub struct Encoding {
     pub partitions: Span,
     /// The phase-encode counters.
     pub lines: Span,
-    /// How often each line is acquired.
-    pub averages: usize,
+    /// The counters of the repeats of each line.
+    pub averages: Span,
 }
 
 /// Gathers the readouts of one scan. Each volume comes back with the tag of its first readout.
@@ -91,6 +93,7 @@ struct Group<Tag> {
     averages: usize,
     has_news: bool,
     dwell: f32,
+    pose: [[f32; 3]; 3],
 }
 
 impl<Tag: Clone> Assembler<Tag> {
@@ -132,7 +135,7 @@ impl<Tag: Clone> Assembler<Tag> {
             group.distinct_lines += usize::from(*repeats == 1);
             group.readouts += 1;
         }
-        group.averages = group.averages.max(readout.average.saturating_add(1));
+        group.averages = group.averages.max(readout.average.saturating_sub(encoding.averages.first).saturating_add(1));
         group.has_news = true;
 
         let plane = group.kspace.as_slice_mut().expect("the layout is standard");
@@ -165,16 +168,21 @@ impl<Tag: Clone> Assembler<Tag> {
         group.has_news = false;
         self.handed_out.push(counters);
         let noise_sd = group.noise_sd(&self.noise);
-        Some((group.tag.clone(), Volume { kspace: group.kspace.clone(), framing: encoding.framing, noise_sd }))
+        Some((
+            group.tag.clone(),
+            Volume { kspace: group.kspace.clone(), framing: encoding.framing, noise_sd, lacks_partitions: false },
+        ))
     }
 
     /// Ends the scan: every volume with readouts that were not yet handed out, in the order of their counters.
     pub fn finish(self) -> impl Iterator<Item = (Tag, Volume)> {
         self.groups.into_iter().filter_map(move |(counters, group)| {
             let group = group.filter(|group| group.has_news)?;
-            let (framing, noise_sd) =
-                (self.encodings[usize::from(counters.encoding)].framing, group.noise_sd(&self.noise));
-            Some((group.tag, Volume { kspace: group.kspace, framing, noise_sd }))
+            let Encoding { framing, partitions, .. } = self.encodings[usize::from(counters.encoding)];
+            let came = group.repeats.outer_iter().filter(|lines| lines.iter().any(|&count| count > 0)).count();
+            let (noise_sd, lacks_partitions) =
+                (group.noise_sd(&self.noise), partitions.is_stated && came < partitions.len());
+            Some((group.tag, Volume { kspace: group.kspace, framing, noise_sd, lacks_partitions }))
         })
     }
 
@@ -199,13 +207,17 @@ impl<Tag: Clone> Assembler<Tag> {
                     repeats: Array2::zeros([partitions, rows]),
                     distinct_lines: 0,
                     readouts: 0,
-                    averages: encoding.averages,
+                    averages: encoding.averages.len(),
                     has_news: false,
                     dwell: readout.dwell,
+                    pose: readout.pose,
                 }))
             }
         };
         let cause = match group {
+            Some(group) if readout.is_apart_from(&group.pose) => {
+                "has readouts at different positions or angles: give each slice its own counter"
+            }
             Some(group) if group.kspace.dim().1 == readout.channels => return Ok(group),
             Some(_) => "has readouts with different numbers of channels",
             None => "has a readout that came long after its image was sent: state the averages in the header",

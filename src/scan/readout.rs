@@ -41,15 +41,25 @@ pub struct Readout<'a> {
     pub dwell: f32,
     /// The slice or slab.
     pub counters: Counters,
+    /// The middle of the slice or slab in millimetres, and then its read and phase directions.
+    pub pose: [[f32; 3]; 3],
     /// The phase-encode counter.
     pub line: usize,
     /// The partition counter of a 3D scan.
     pub partition: usize,
-    /// Which repeat of this line it is, from zero.
+    /// The counter of the repeats of this line.
     pub average: usize,
 }
 
 impl Readout<'_> {
+    /// Whether it lies elsewhere by more than rounding: half a millimetre, or about a degree.
+    pub(super) fn is_apart_from(&self, pose: &[[f32; 3]; 3]) -> bool {
+        let differs = |(vector, tolerance): (usize, f32)| {
+            (0..3).any(|i| (self.pose[vector][i] - pose[vector][i]).abs() > tolerance)
+        };
+        [0.5, 0.02, 0.02].into_iter().enumerate().any(differs)
+    }
+
     /// The indices, within a channel, of the samples that are not discarded.
     pub(super) fn kept(&self) -> Result<Range<usize>, ScanError> {
         let length = self.samples.len().checked_div(self.channels).unwrap_or(0);

@@ -31,7 +31,7 @@ pub struct Slice {
     pub image: Array2<f32>,
     /// The map of [`SliceOptions::uncertainty`], if it was asked for; of several coils, the root mean square.
     pub uncertainty: Option<Array2<f32>>,
-    /// With several coils, the scores are those of the one that decided. After an error the image is zero.
+    /// With several coils, scores with no unit are those of the one that decided. After an error the image is zero.
     pub verdict: Result<Verdict, SliceError>,
     /// The time inside the engine, for all coils.
     pub elapsed: Duration,
@@ -88,14 +88,15 @@ impl Reconstructor {
         if self.scan.forward_fft {
             conjugate(&mut volume.kspace);
         }
-        let sampling = volume.cut_into_planes();
+        let (sampling, spikes) = volume.cut_into_planes();
         let noise_of = |coil: &usize| {
             Some(self.settings.noise_sd.or_else(|| *volume.noise_sd.get(*coil)?)? * sampling.noise_factor)
         };
         let noise_sd: Vec<_> = chosen.iter().map(noise_of).collect();
         Ok((0..kept[0]).map(move |plane| {
             let coils = volume.kspace.index_axis(Axis(0), plane);
-            let plane = Plane { coils, framing: &volume.framing, noise_sd: &noise_sd, sampling };
+            let plane =
+                Plane { coils, framing: &volume.framing, noise_sd: &noise_sd, sampling, has_spike: spikes[plane] };
             self.with_engine(Matrix::new(coils.dim().1, coils.dim().2), |engine| self.slice(engine, &plane))
         }))
     }
@@ -118,14 +119,14 @@ impl Reconstructor {
         let mut sums = (!is_as_gated).then(|| CoilSums::new((delivered_rows, delivered_columns)));
         let mut image = Array2::zeros((rows, columns));
         let mut uncertainty = self.scan.uncertainty.then(|| image.clone());
-        let is_folded = plane.sampling.is_undersampled && self.settings.force.is_none();
+        let referral = plane.sampling.objection.filter(|_| self.settings.force.is_none());
         let mut elapsed = Duration::ZERO;
 
         let verdicts = plane.coils.outer_iter().zip(plane.noise_sd).map(|(kspace, &noise_sd)| {
             let kspace = kspace.as_standard_layout();
             let options = SliceOptions {
                 noise_sd,
-                force: is_folded.then_some(Path::Ifft),
+                force: referral.map(|_| Path::Ifft),
                 uncertainty: uncertainty.as_mut().and_then(|map| map.as_slice_mut()),
             };
             let (samples, pixels) = kspace.as_slice().zip(image.as_slice_mut()).expect("the layouts are standard");
@@ -140,10 +141,11 @@ impl Reconstructor {
         let mut verdict = verdicts.reduce(|first, second| Ok(merge(first?, second?))).expect("there is a coil");
 
         if let Ok(verdict) = &mut verdict {
-            verdict.flags.set(Flag::LostLines, plane.sampling.has_gaps);
-            if is_folded {
-                (verdict.reason, verdict.overruled) = (Some(Reason::Undersampled), None);
-            }
+            verdict.flags.set(Flag::LostLines, plane.sampling.has_lost_lines);
+            verdict.flags.set(Flag::Spike, plane.has_spike);
+            verdict.overruled = plane.sampling.objection.or(verdict.overruled).filter(|_| referral.is_none());
+            verdict.reason = referral.or(verdict.reason);
+            sums.iter().filter(|sums| sums.live_coils > 1).for_each(|sums| sums.combine_scores(verdict));
         }
         if let Some(sums) = sums {
             let path = verdict.ok().map(|verdict| verdict.path);
@@ -159,6 +161,7 @@ struct Plane<'a> {
     framing: &'a Framing,
     noise_sd: &'a [Option<f32>],
     sampling: PartitionSampling,
+    has_spike: bool,
 }
 
 /// The verdict of the coil with the gravest objection, or else the highest Lipschitz value, with the flags of both.
@@ -181,6 +184,8 @@ struct CoilSums {
     plain_variance: f64,
     network_variance: Array2<f64>,
     live_coils: usize,
+    /// The variance score, and the squares of the predicted error and of its threshold.
+    scores: [f64; 3],
 }
 
 impl CoilSums {
@@ -192,6 +197,7 @@ impl CoilSums {
             plain_variance: 0.0,
             network_variance: zeros,
             live_coils: 0,
+            scores: [0.0; 3],
         }
     }
 
@@ -204,6 +210,11 @@ impl CoilSums {
             Zip::from(sum).and(&framed).for_each(|sum, pixel| *sum += f64::from(pixel.norm_sqr()) * unit * unit);
         };
         self.live_coils += 1;
+        let squares =
+            [verdict.scores.predicted_error, verdict.thresholds.predicted_error].map(|error| Some(error?.powi(2)));
+        for (sum, term) in self.scores.iter_mut().zip([verdict.scores.variance, squares[0], squares[1]]) {
+            *sum += term.unwrap_or(0.0);
+        }
         self.plain_variance += noise_sd * noise_sd;
         add(&mut self.plain, images.plain, images.unit);
         if let (Path::Network, Some(network)) = (verdict.path, images.network) {
@@ -214,6 +225,16 @@ impl CoilSums {
                 add(&mut self.network_variance, &map, images.unit);
             }
         }
+    }
+
+    /// Puts the scores that have a unit into that of the combined image. A root sum of squares errs by no more than
+    /// that of its terms' errors, while its noise is their root mean square.
+    fn combine_scores(&self, verdict: &mut Verdict) {
+        let ([variance, error, limit], scores) = (self.scores, &mut verdict.scores);
+        scores.variance = scores.variance.and(Some(variance));
+        scores.predicted_error = scores.predicted_error.and(Some(error.sqrt()));
+        scores.noise_sd = Some((self.plain_variance / self.live_coils as f64).sqrt());
+        verdict.thresholds.predicted_error = verdict.thresholds.predicted_error.and(Some(limit.sqrt()));
     }
 
     fn image(&self, path: Option<Path>) -> Array2<f32> {

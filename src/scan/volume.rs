@@ -3,7 +3,7 @@
 use ndarray::{Array2, Array4, ArrayRef, ArrayView2, Axis, Dimension, Slice, s};
 
 use super::Framing;
-use crate::{Complex32, fourier::LineFourier};
+use crate::{Complex32, Reason, fourier::LineFourier, screen};
 
 /// One line in this many may be missing without changing what kind of scan it is.
 const LINES_PER_EMPTY_LINE: usize = 10;
@@ -18,28 +18,38 @@ pub struct Volume {
     pub framing: Framing,
     /// For each coil, the deviation of the noise in each part of a measured sample, where it is known.
     pub noise_sd: Vec<Option<f32>>,
+    /// Whether partitions are missing that the scan announced.
+    pub lacks_partitions: bool,
 }
 
 /// What the transform along the partition axis hides from the engine.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PartitionSampling {
-    /// A line is missing between two measured partitions.
-    pub has_gaps: bool,
-    /// So many are that the planes fold into each other.
-    pub is_undersampled: bool,
+    pub has_lost_lines: bool,
+    /// So much is missing that the planes fold or blur into each other.
+    pub objection: Option<Reason>,
     /// The noise in a sample of a plane, over that in a measured sample.
     pub noise_factor: f32,
 }
 
 impl Volume {
+    /// K-space that is all there is to know: nothing was announced, and no noise was measured.
+    pub fn new(kspace: Array4<Complex32>, framing: Framing) -> Self {
+        Self { kspace, framing, noise_sd: Vec::new(), lacks_partitions: false }
+    }
+
     /// Turns partitions into planes, and removes as much oversampling as can go before the gate.
-    pub(super) fn cut_into_planes(&mut self) -> PartitionSampling {
-        let mut sampling = PartitionSampling { has_gaps: false, is_undersampled: false, noise_factor: 1.0 };
+    /// Cropping smears a spike, so this also says which planes had one before it.
+    pub(super) fn cut_into_planes(&mut self) -> (PartitionSampling, Vec<bool>) {
+        let mut sampling = PartitionSampling { has_lost_lines: false, objection: None, noise_factor: 1.0 };
         if self.kspace.len_of(PARTITION) > 1 {
             sampling = self.partition_sampling();
             inverse(&mut self.kspace, PARTITION);
             crop(&mut self.kspace, PARTITION, self.framing.kept[0]);
         }
+        let is_oversampled = self.kspace.shape()[2..] != self.framing.kept[1..];
+        let spikes = self.kspace.outer_iter().map(|coils| is_oversampled && coils.outer_iter().any(screen::has_spike));
+        let spikes = spikes.collect();
         for (axis, kept) in [(Axis(3), self.framing.kept[2]), (Axis(2), self.framing.kept[1])] {
             // Cropping smears missing lines, which the gate must see. Such an axis is cropped after it.
             if kept < self.kspace.len_of(axis) && self.is_fully_sampled(axis) {
@@ -48,7 +58,7 @@ impl Volume {
                 forward(&mut self.kspace, axis);
             }
         }
-        sampling
+        (sampling, spikes)
     }
 
     fn partition_sampling(&self) -> PartitionSampling {
@@ -59,9 +69,13 @@ impl Volume {
                 extent((0..partitions).map(|at| has_signal(&self.kspace.slice(s![at, .., row, ..]))));
             (lines, gaps, used_rows) = (lines + present, gaps + missing, used_rows + usize::from(present > 0));
         }
+        // Partial Fourier takes the centre and more than half. Anything less is a scan that broke off.
+        let measured: Vec<_> = self.kspace.outer_iter().map(|partition| has_signal(&partition)).collect();
+        let is_cut_short = lines > 0 && (!measured[partitions / 2] || 2 * extent(measured.into_iter()).0 <= partitions);
+        let is_undersampled = gaps * LINES_PER_EMPTY_LINE > lines + gaps;
         PartitionSampling {
-            has_gaps: gaps > 0,
-            is_undersampled: gaps * LINES_PER_EMPTY_LINE > lines + gaps,
+            has_lost_lines: gaps > 0 || is_cut_short || self.lacks_partitions,
+            objection: is_undersampled.then_some(Reason::Undersampled).or(is_cut_short.then_some(Reason::ZeroPadded)),
             noise_factor: (lines as f32 / (partitions * used_rows.max(1)) as f32).sqrt(),
         }
     }

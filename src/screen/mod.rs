@@ -31,6 +31,16 @@ pub(crate) struct Screen {
     noise: NoiseMeter,
 }
 
+/// The spike test alone, for k-space of any scale that the engine will not see as it is.
+pub(crate) fn has_spike(kspace: ndarray::ArrayView2<'_, Complex32>) -> bool {
+    let peak = kspace.fold(0.0, |peak: f32, sample| peak.max(sample.re.abs()).max(sample.im.abs()));
+    let mut sampling = SamplingCheck::new(Matrix::new(kspace.nrows(), kspace.ncols()));
+    kspace.nrows().min(kspace.ncols()) >= SHORTEST_SIDE && peak.is_normal() && {
+        sampling.examine(&kspace.iter().map(|sample| sample / peak).collect::<Vec<_>>(), None);
+        sampling.has_spike()
+    }
+}
+
 impl Screen {
     pub fn new(matrix: Matrix) -> Self {
         Self { matrix, sampling: SamplingCheck::new(matrix), noise: NoiseMeter::new(matrix) }

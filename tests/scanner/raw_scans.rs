@@ -176,6 +176,8 @@ fn kspace_that_the_model_was_not_made_for_is_referred_with_the_reason() {
         (oversampled(1), all[..14].to_vec(), "zero_padded"),
         (oversampled(1), lines(&kspace.slice(s![0, .., 12..]), |header| header.center_sample = 6), "zero_padded"),
         (oversampled(4), partitions(&kspace, [0, 2].into_iter()), "undersampled"),
+        (oversampled(4), partitions(&kspace, 0..2), "zero_padded"),
+        (oversampled(4), partitions(&kspace, 2..4), "zero_padded"),
     ] {
         let replies = play_to(&gated, header, readouts);
         assert_eq!([replies.attribute(0, "path"), replies.attribute(0, "reason")], ["ifft", reason]);
@@ -187,6 +189,49 @@ fn one_lost_line_of_a_3d_scan_is_flagged() {
     let mut readouts = partitions(&noise((3, 16, 18), 11), 0..3);
     readouts.remove(20);
     assert_eq!(play(header([18, 16, 3], ""), readouts).attribute(2, "flags"), "lost_lines");
+}
+
+#[test]
+fn a_3d_scan_that_broke_off_is_flagged_and_partial_fourier_is_not() {
+    let (kspace, promised) = (noise((10, 8, 9), 22), |last| limit("kspace_encoding_step_2", 0, last, 5));
+    for (limits, came, flags) in
+        [(promised(6), 7, ""), (String::new(), 7, ""), (promised(9), 7, "lost_lines"), (String::new(), 5, "lost_lines")]
+    {
+        assert_eq!(play(header([9, 8, 10], &limits), partitions(&kspace, 0..came)).attribute(0, "flags"), flags);
+    }
+}
+
+#[test]
+fn a_spike_between_the_samples_that_cropping_keeps_is_flagged() {
+    let mut kspace = noise((16, 64), 23);
+    let flags = |kspace: &Array2<Complex32>| {
+        play(Message::Header(header_xml([64, 16, 1], [32, 16, 1], None, "").into()), lines(kspace, |_| ()))
+            .attribute(0, "flags")
+    };
+    assert_eq!(flags(&kspace), "");
+    kspace[[2, 9]] += 25.0;
+    assert_eq!(flags(&kspace), "spike");
+}
+
+#[test]
+fn averages_may_be_counted_from_one() {
+    let readouts = [1, 2].map(|average| lines(&noise((3, 4), 24), |header| header.average = average)).concat();
+    // The second header ends the scan, so only an image that was already complete comes back.
+    let replies = play(header([4, 3, 1], &limit("average", 1, 2, 1)), [readouts, vec![header([4, 3, 1], "")]].concat());
+    assert_eq!(replies.images.len(), 1);
+}
+
+#[test]
+fn scores_with_a_unit_are_those_of_the_combined_image() {
+    let coil = noise((16, 17), 25);
+    let [one, four] = [1, 4]
+        .map(|coils| play(header([17, 16, 1], ""), coil_lines(&coil.broadcast((coils, 16, 17)).unwrap().to_owned())));
+    for (name, ratio) in
+        [("predicted_error", 2.0), ("thresholds.predicted_error", 2.0), ("variance", 4.0), ("noise_sd", 1.0)]
+    {
+        let [one, four] = [&one, &four].map(|replies| replies.attribute(0, name).parse::<f64>().unwrap());
+        assert!((four / one - ratio).abs() < 1e-6, "{name}");
+    }
 }
 
 #[test]
@@ -291,6 +336,11 @@ fn scans_that_contradict_themselves_or_a_limit_are_refused_by_name() {
             &["channels"],
         ),
         (usual(), coil_lines(&noise((129, 1, 8), 19)), &["129 coils", "128"]),
+        (
+            usual(),
+            lines(&kspace, |header| header.position = [0.0, 0.0, header.kspace_encode_step_1.into()]),
+            &["positions"],
+        ),
         (usual(), vec![usual()], &["second header"]),
         (header([8, 4096, 1], ""), vec![], &["4096", "2048"]),
         (header([2048, 2048, 2048], ""), vec![], &["samples", "268435456"]),

@@ -86,7 +86,7 @@ fn reconstruct(scan: &Scan) -> anyhow::Result<Vec<Case>> {
     });
     let case = |(&caption, samples): (&&'static str, &[Complex32])| {
         let kspace = Array4::from_shape_vec((1, 1, side, side), samples.to_vec())?;
-        let volume = Volume { kspace, framing: Framing::whole([1, side, side]), noise_sd: Vec::new() };
+        let volume = Volume::new(kspace, Framing::whole([1, side, side]));
         let through =
             |reconstructor: &Reconstructor| reconstructor.slices(volume.clone())?.next().expect("there is a plane");
         Ok(Case { caption, plain: through(&plain)?, delivered: through(&gated)? })

@@ -108,6 +108,7 @@ impl Acquisition {
             reversed: has(REVERSE),
             dwell: header.sample_time_us,
             counters: header.counters(),
+            pose: [header.position, header.read_dir, header.phase_dir],
             line: header.kspace_encode_step_1.into(),
             partition: header.kspace_encode_step_2.into(),
             average: header.average.into(),

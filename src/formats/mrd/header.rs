@@ -64,13 +64,12 @@ pub(in crate::formats) fn encodings(xml: &[u8]) -> Result<Vec<Encoding>, FormatE
     let encoding = |element: &EncodingElement| {
         let (encoded, wanted) = element.spaces()?;
         let limits = &element.encoding_limits;
-        let averages = limits.average.span(1)?;
         Ok(Encoding {
             matrix: encoded.matrix,
             framing: Framing::new(encoded, wanted)?,
             partitions: limits.kspace_encoding_step_2.span(encoded.matrix[0])?,
             lines: limits.kspace_encoding_step_1.span(encoded.matrix[1])?,
-            averages: averages.last - averages.first + 1,
+            averages: limits.average.span(1)?,
         })
     };
     parse(xml)?.iter().map(encoding).collect()
@@ -128,7 +127,7 @@ impl Limit {
         let (first, last) = (read(&self.minimum, 0)?, read(&self.maximum, 0)?);
         let centre = read(&self.center, length / 2)?;
         let is_stated = last > first || (last == first && length == 1);
-        Ok(if is_stated { Span { first, last, centre } } else { Span::whole(length) })
+        Ok(if is_stated { Span { first, last, centre, is_stated } } else { Span::whole(length) })
     }
 }
 
