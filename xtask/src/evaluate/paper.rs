@@ -50,8 +50,9 @@ pub fn published_auc(method: Method) -> Option<f64> {
     }
 }
 
-pub const DIFFERENCES: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) tested 5,000 brain images of the \
-    Human Connectome Project against 5,000 fastMRI knees, and its journal version gives a Spearman correlation of 0.85 \
-    between the Lipschitz value and the error. Here the network is 64 x 64, runs in int8, and was trained for minutes \
-    from the Fourier matrix, as were the members of the ensemble, which makes them more alike than networks trained \
-    from random weights. The unfamiliar images are limbs and pelvises, many of them cropped close.";
+pub const DIFFERENCES: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) tested 5,000 brain images of \
+    the Human Connectome Project against 5,000 fastMRI knees, and its journal version is reported to give a Spearman \
+    correlation of 0.85 between the Lipschitz value and the error. Here the network is 64 x 64, runs in int8, and \
+    was trained for minutes from the Fourier matrix, as were the members of the ensemble, which makes them more \
+    alike than networks trained from random weights. The unfamiliar images are limbs and pelvises, many of them \
+    cropped close.";

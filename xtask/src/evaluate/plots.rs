@@ -61,7 +61,7 @@ pub fn plot(title: &str, [x_name, y_name]: [&str; 2], style: Style, series: &[Se
                 }
                 Style::Lines => chart.draw_series(LineSeries::new(points.iter().copied(), colour.stroke_width(2)))?,
             };
-            drawn.label(label).legend(move |(x, y)| Circle::new((x, y), 4, colour.filled()));
+            drawn.label(label).legend(move |(x, y)| Circle::new((x - 6, y), 4, colour.filled()));
         }
         let mut labels = chart.configure_series_labels();
         labels.position(SeriesLabelPosition::Coordinate(width as i32 - 66, 0)).legend_area_size(18);
