@@ -1,4 +1,18 @@
 //! Gated AUTOMAP reconstruction for low-field MRI.
+//!
+//! Load an [`Engine`] from a [`Model`] once, and call [`Engine::reconstruct`] for each slice. It delivers the
+//! network's image or the plain inverse FFT, with a [`Verdict`] that says which and why, and never allocates.
+//! [`scan`] turns raw readouts, coils and volumes into such slices, and [`calibration`] finds a model's thresholds.
+//!
+//! | Feature, all on by default | Adds |
+//! |---|---|
+//! | `embedded-model` | `Model::embedded`, the default model |
+//! | `formats` | The module `formats`, for files and the MRD stream, and `Model::save` |
+//! | `command` | The `automap-gate` command |
+
+#[cfg(all(doctest, feature = "embedded-model"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 pub mod calibration;
 mod engine;
