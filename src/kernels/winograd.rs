@@ -18,7 +18,7 @@ use super::{
     aligned::{Aligned, bytes_for, carve},
     convolution::Band,
     layer::Epilogue,
-    values::{Factor, ROUNDER, Sum},
+    values::{Factor, ROUNDER, Sum, clamp},
     winograd_transforms::{points, powers, transform_input, transform_output},
 };
 
@@ -137,31 +137,36 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
             std::array::from_fn(|input| transform_input(std::array::from_fn(|index| i32::from(index == input))));
         let rows: [[i32; N]; N] = std::array::from_fn(|row| by_input.map(|column| column[row]));
         let points = points::<N>();
-        let norm = |row: usize| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32;
-        let evaluate = |values: &[f32], row: usize| -> Vec<f32> {
-            let powers: Vec<f32> = powers(points[row], taps).map(|power| power as f32).collect();
-            values.chunks_exact(taps).map(|line| line.iter().zip(&powers).map(|(a, b)| a * b).sum()).collect()
-        };
-        for across in 0..N {
-            let half_done = evaluate(windows, across);
+        let norms: [f32; N] =
+            std::array::from_fn(|row| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32);
+        let mut reaches = Vec::new();
+        for (product, (down, across)) in (0..N).flat_map(|down| (0..N).map(move |across| (down, across))).enumerate() {
+            let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
+            let reach = input_reach(coefficients, layer.padding[0]);
+            tiling.input_gains[product] = (32767.0 / reach).min(1.0);
+            reaches.push((reach * tiling.input_gains[product]).ceil());
+        }
+
+        // One filter at a time, with a plane of channels for each tap, so that the sums vectorize.
+        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![0.0; count * channels]);
+        let point_powers = points.map(|point| powers(point, taps).map(|power| power as f32).collect::<Vec<_>>());
+        let offsets: Vec<_> = (0..channels).map(|channel| layer.kernel.position(channels, channel, 0)).collect();
+        for (filter, windows) in windows.chunks(channels * taps * taps).enumerate() {
+            for (channel, window) in windows.chunks(taps * taps).enumerate() {
+                planes[channel..].iter_mut().step_by(channels).zip(window).for_each(|(tap, &weight)| *tap = weight);
+            }
+            let strip = filter - filter % STRIP;
+            let first = strip * N * N * channels + layer.kernel.position(channels, 0, filter - strip);
             for down in 0..N {
-                let (product, weights) = (down * N + across, evaluate(&half_done, down));
-                let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
-                let reach = input_reach(coefficients, layer.padding[0]);
-                let input_gain = (32767.0 / reach).min(1.0);
-                tiling.input_gains[product] = input_gain;
-                let gain_so_far = input_gain * norm(down) * norm(across);
-                let packed = &mut *tiling.weights;
-                for (filter, weights) in weights.chunks(channels).enumerate() {
-                    let weight_gain = weight_gain(weights, (reach * input_gain).ceil());
+                weigh(&planes, &point_powers[down], &mut half_done);
+                for (across, powers) in point_powers.iter().enumerate() {
+                    weigh(&half_done, powers, &mut weights);
+                    let product = down * N + across;
+                    let gain = weight_gain(&weights, reaches[product]);
                     tiling.output_gains[filter / PANEL * N * N + product][filter % PANEL] =
-                        (gain_so_far * weight_gain).recip();
-                    let strip = filter - filter % STRIP;
-                    let start = (strip * N * N + product * STRIP.min(layer.columns - strip)) * channels;
-                    for (channel, weight) in weights.iter().enumerate() {
-                        let position = start + layer.kernel.position(channels, channel, filter - strip);
-                        packed[position] = i16::from_float(weight * weight_gain);
-                    }
+                        (tiling.input_gains[product] * gain * norms[down] * norms[across]).recip();
+                    let packed = &mut tiling.weights[first + product * STRIP.min(layer.columns - strip) * channels..];
+                    offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = i16::from_float(weight * gain));
                 }
             }
         }
@@ -331,6 +336,14 @@ fn rounded<S: Simd, const N: usize>(mut row: [i16x16<S>; N], gains: [f32; N]) ->
     row
 }
 
+/// Overwrites `sum` with the sum of `planes`, each times its factor.
+fn weigh(planes: &[f32], factors: &[f32], sum: &mut [f32]) {
+    sum.fill(0.0);
+    for (plane, factor) in planes.chunks_exact(sum.len()).zip(factors) {
+        sum.iter_mut().zip(plane).for_each(|(sum, value)| *sum += factor * value);
+    }
+}
+
 /// The largest magnitude that a sum of bytes less their zero point can take under these coefficients.
 fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32 {
     let (low, high) = (-i32::from(zero), 255 - i32::from(zero));
@@ -340,8 +353,12 @@ fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32
 
 /// The gain, at most 1, that keeps each weight of a filter within 16 bits and its sum within 32.
 fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
-    let largest = weights.iter().fold(0.0_f32, |largest, weight| largest.max(weight.abs()));
-    let total: f32 = weights.iter().map(|weight| weight.abs()).sum();
+    let (mut largest, mut total) = ([0.0_f32; 4], [0.0_f32; 4]);
+    for weights in weights.as_chunks::<4>().0 {
+        largest = std::array::from_fn(|lane| clamp(weights[lane].abs(), largest[lane], f32::INFINITY));
+        total = std::array::from_fn(|lane| total[lane] + weights[lane].abs());
+    }
+    let (largest, total) = (largest.into_iter().fold(0.0, f32::max), total.iter().sum::<f32>());
     // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
     let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
     (32767.0 / largest).min(room / total).min(1.0)
