@@ -35,10 +35,10 @@ impl Limits {
             floats: arithmetic(kernels.floats),
             words: arithmetic(kernels.words),
             bytes: kernels.bytes.map(arithmetic),
-            // One read a cache line, so that only the memory can be the limit.
-            memory: best_rate(MEMORY_BYTES, || {
-                black_box(black_box(&memory).iter().step_by(8).fold(0, |all, word| all ^ word));
-            }),
+            memory: [1, 2, 4, 8]
+                .map(|streams| best_rate(MEMORY_BYTES, || read(&memory, streams)))
+                .into_iter()
+                .fold(0.0, f64::max),
         }
     }
 
@@ -57,6 +57,13 @@ impl Limits {
             _ => self.floats,
         }
     }
+}
+
+/// One read a cache line, so that only the memory can be the limit. Several streams keep more reads in flight.
+fn read(memory: &[u64], streams: usize) {
+    let (memory, length) = (black_box(memory), memory.len() / streams);
+    let across = |line: usize| (0..streams).fold(0, |all, stream| all ^ memory[stream * length + line]);
+    black_box((0..length).step_by(8).fold(0, |all, line| all ^ across(line)));
 }
 
 fn arithmetic<A: Copy + Default, W: Copy + Default, S: Copy + Default>(kernel: Kernel<A, W, S>) -> f64 {
