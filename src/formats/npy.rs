@@ -48,7 +48,7 @@ pub fn read_real(path: impl AsRef<Path>) -> Result<ArrayD<f32>, FileError> {
     })
 }
 
-/// Writes an array of `f32` or [`Complex32`](crate::Complex32).
+/// Writes an array of `f32` or [`Complex32`].
 pub fn write<T: AutoSerialize + bytemuck::Pod, D: Dimension>(
     writer: &mut dyn Write,
     array: ArrayView<'_, T, D>,
