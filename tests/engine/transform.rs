@@ -8,6 +8,8 @@ use crate::{
 };
 
 const ROUNDING: f32 = 1e-5;
+/// A last bit can tip one int8 rounding, which tips others behind it. That moves a small image by about 0.002.
+const TIPPED_ROUNDING: f64 = 3e-3;
 
 #[track_caller]
 fn assert_same(found: &[Complex32], wanted: &[Complex32]) {
@@ -77,10 +79,11 @@ fn receiver_gain_scales_the_image_and_changes_no_decision() {
     let (mut engine, kspace) = (load(&phantom_model(), SMALL), head_scan(SMALL, NOISE));
     let (image, verdict) = run(&mut engine, &kspace);
     assert_eq!(verdict.reason, None);
-    for gain in [1e-30, 1e-6, 1e5, 1e30] {
+    let exact = [-90, 7, 90].map(|exponent| (2.0_f32.powi(exponent), 0.0));
+    for (gain, tolerance) in exact.into_iter().chain([1e-30, 1e-6, 1e5, 1e30].map(|gain| (gain, TIPPED_ROUNDING))) {
         let (scaled, other) = run(&mut engine, &kspace.iter().map(|sample| sample * gain).collect::<Vec<_>>());
         assert_eq!((other.path, other.flags), (verdict.path, verdict.flags));
-        assert!(distance(&scaled.iter().map(|pixel| pixel / gain).collect::<Vec<_>>(), &image) < 2e-3);
+        assert!(distance(&scaled.iter().map(|pixel| pixel / gain).collect::<Vec<_>>(), &image) <= tolerance);
         let (gain, first, other) = (f64::from(gain), verdict.scores, other.scores);
         assert_near(other.lipschitz.unwrap(), first.lipschitz.unwrap(), 0.01);
         assert_near(other.predicted_error.unwrap(), first.predicted_error.unwrap() * gain, 0.01);
