@@ -33,8 +33,9 @@ pub(super) struct Draft {
     /// For each stage: the nodes that it reads. Node 0 is the input, and stage `i` is node `i + 1`.
     reads: Vec<Vec<usize>>,
     outputs: Vec<usize>,
-    /// For each node: the tensor that it fills.
+    /// For each node: the tensor whose start it fills, and with how many bytes.
     slots: Vec<usize>,
+    bytes: Vec<usize>,
     slot_bytes: Vec<usize>,
 }
 
@@ -55,22 +56,25 @@ impl Draft {
         outputs.iter().for_each(|&node| last_reader[node] = usize::MAX);
 
         let sizes = steps.iter().map(|step| lengths[step.output] * step.encoding().size());
-        let (mut slots, mut slot_bytes, mut busy_until) = (Vec::new(), Vec::new(), Vec::new());
-        for (node, size) in [lengths[0] * size_of::<f32>()].into_iter().chain(sizes).enumerate() {
-            let bytes = size * passes.count;
-            let free = (0..slot_bytes.len()).find(|&slot| slot_bytes[slot] == bytes && busy_until[slot] < node);
-            let slot = free.unwrap_or_else(|| {
-                slot_bytes.push(bytes);
+        let bytes: Vec<_> =
+            [lengths[0] * size_of::<f32>()].into_iter().chain(sizes).map(|size| size * passes.count).collect();
+        let (mut slots, mut slot_bytes, mut busy_until) = (Vec::new(), Vec::<usize>::new(), Vec::new());
+        for (node, &bytes) in bytes.iter().enumerate() {
+            let free = (0..slot_bytes.len()).filter(|&slot| busy_until[slot] < node);
+            let best_fit = free.min_by_key(|&slot| (bytes.saturating_sub(slot_bytes[slot]), slot_bytes[slot]));
+            let slot = best_fit.unwrap_or_else(|| {
+                slot_bytes.push(0);
                 busy_until.push(0);
                 slot_bytes.len() - 1
             });
-            busy_until[slot] = last_reader[node];
+            (slot_bytes[slot], busy_until[slot]) =
+                (slot_bytes[slot].max(bytes.next_multiple_of(size_of::<f32>())), last_reader[node]);
             slots.push(slot);
         }
         let plan =
             |step: super::program::Step| Stage::plan(step.work, step.label, lengths[step.output], kernels, passes);
         let (stages, summaries) = steps.into_iter().map(plan).unzip();
-        Self { kernels, passes: passes.count, threads, stages, summaries, reads, outputs, slots, slot_bytes }
+        Self { kernels, passes: passes.count, threads, stages, summaries, reads, outputs, slots, bytes, slot_bytes }
     }
 
     pub fn stock_node(&self) -> Option<&str> {
@@ -111,12 +115,19 @@ impl Draft {
         let mut outlets = vec![model.add_source("input", u8::fact([self.slot_bytes[0]]))?];
         for (stage, reads) in self.reads.iter().enumerate() {
             let (slot, name) = (self.slots[stage + 1], self.summaries[stage].name);
-            let operator = Operator { workspace: workspace.clone(), name, stage, slot, bytes: self.slot_bytes[slot] };
+            let input_bytes = reads.iter().map(|&node| self.bytes[node]).collect();
+            let (workspace, bytes, slot_bytes) = (workspace.clone(), self.bytes[stage + 1], self.slot_bytes[slot]);
+            let operator = Operator { workspace, name, stage, input_bytes, bytes, slot, slot_bytes };
             let inputs: Vec<_> = reads.iter().map(|&node| outlets[node]).collect();
             outlets.push(model.wire_node(stage.to_string(), operator, &inputs)?[0]);
         }
         model.select_output_outlets(&self.outputs.iter().map(|&node| outlets[node]).collect::<Vec<_>>())?;
-        let mut plan = Plan { state: SimplePlan::new(model)?.spawn()?, workspace, summaries: self.summaries };
+        let mut plan = Plan {
+            state: SimplePlan::new(model)?.spawn()?,
+            workspace,
+            summaries: self.summaries,
+            input_bytes: self.bytes[0],
+        };
         // tract allocates on the first run.
         plan.run(0.0, |_| (), |_, _| ());
         lock(&plan.workspace).is_dry = false;
@@ -128,6 +139,7 @@ pub(super) struct Plan {
     state: TypedSimpleState,
     workspace: Arc<Mutex<Workspace>>,
     pub summaries: Vec<StageSummary>,
+    input_bytes: usize,
 }
 
 struct Workspace {
@@ -149,6 +161,7 @@ fn lock(workspace: &Mutex<Workspace>) -> MutexGuard<'_, Workspace> {
 pub(super) struct Outputs(TVec<TValue>);
 
 impl Outputs {
+    /// The output's values, and maybe stale ones after them.
     pub fn floats(&self, output: usize) -> &[f32] {
         bytemuck::cast_slice(self.0[output].as_bytes())
     }
@@ -178,11 +191,14 @@ impl Plan {
             // Waking takes a while, which the filling hides.
             workspace.threads.set_awake(true);
             layers(&mut workspace.stages).for_each(|layer| layer.set_amplitude(amplitude));
-            fill(bytemuck::cast_slice_mut(Arc::make_mut(&mut workspace.tensors[0]).as_bytes_mut()));
+            fill(bytemuck::cast_slice_mut(
+                &mut Arc::make_mut(&mut workspace.tensors[0]).as_bytes_mut()[..self.input_bytes],
+            ));
             TValue::from_const(workspace.tensors[0].clone())
         };
         let outputs = self.state.run_plan_with_eval(tvec!(input), |context, state, node, inputs| {
-            node.op_as::<Operator>().inspect(|operator| watch(operator.stage, inputs[0].as_bytes()));
+            node.op_as::<Operator>()
+                .inspect(|operator| watch(operator.stage, &inputs[0].as_bytes()[..operator.input_bytes[0]]));
             tract_onnx::tract_core::plan::eval(context, state, node, inputs)
         });
         lock(&self.workspace).threads.set_awake(false);
@@ -203,8 +219,10 @@ struct Operator {
     workspace: Arc<Mutex<Workspace>>,
     name: &'static str,
     stage: usize,
-    slot: usize,
+    input_bytes: TVec<usize>,
     bytes: usize,
+    slot: usize,
+    slot_bytes: usize,
 }
 
 impl EvalOp for Operator {
@@ -213,8 +231,9 @@ impl EvalOp for Operator {
     fn eval(&self, _: &EvalContext, inputs: TVec<TValue>) -> TractResult<TVec<TValue>> {
         let start = Instant::now();
         let Workspace { kernels, passes, is_dry, threads, stages, times, tensors } = &mut *lock(&self.workspace);
-        let inputs: TVec<&[u8]> = inputs.iter().map(|input| input.as_bytes()).collect();
-        let output = Arc::make_mut(&mut tensors[self.slot]).as_bytes_mut();
+        let inputs: TVec<&[u8]> =
+            inputs.iter().zip(&self.input_bytes).map(|(input, &bytes)| &input.as_bytes()[..bytes]).collect();
+        let output = &mut Arc::make_mut(&mut tensors[self.slot]).as_bytes_mut()[..self.bytes];
         if !*is_dry {
             stages[self.stage].run((kernels, threads, *passes), &inputs, output).map_err(TractError::msg)?;
         }
@@ -233,7 +252,7 @@ impl Op for Operator {
 
 impl TypedOp for Operator {
     fn output_facts(&self, _: &[&TypedFact]) -> TractResult<TVec<TypedFact>> {
-        Ok(tvec!(u8::fact([self.bytes])))
+        Ok(tvec!(u8::fact([self.slot_bytes])))
     }
 
     as_op!();
