@@ -26,9 +26,10 @@ fn product<A: Copy + Default, W: Copy + Default, S: Copy + Default>(
     let (rows, depth, columns) = (24, 64, 64);
     let (inputs, weights) = (vec![A::default(); rows * depth], vec![W::default(); depth * columns]);
     let (inputs, mut sums) = (Rows::plain(&inputs, rows, depth, depth), vec![S::default(); rows * columns]);
+    let terms = vec![S::default(); columns];
     let mut group = criterion.benchmark_group("product");
     group.throughput(Throughput::Elements((rows * depth * columns) as u64));
-    group.bench_function(id, |bencher| bencher.iter(|| kernel.multiply(&inputs, &weights, &mut sums)));
+    group.bench_function(id, |bencher| bencher.iter(|| kernel.multiply_studied(&inputs, &weights, &terms, &mut sums)));
 }
 
 fn products(criterion: &mut Criterion) {

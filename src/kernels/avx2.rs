@@ -10,9 +10,6 @@ use super::{
     multiply::{Inner, blocked},
 };
 
-/// Covers the latency of main memory, from which a dense layer's int8 weights stream.
-pub(super) const PREFETCH_BYTES: usize = 2048;
-
 pub(super) fn kernels() -> Option<Kernels> {
     let level = Level::Avx2(Level::new().as_avx2()?);
     // SAFETY: the level proves AVX2 and FMA.
@@ -80,11 +77,10 @@ impl<W> Inner for Words<W> {
         inputs: [*const i16; R],
         weights: [*const W; P],
     ) {
-        // SAFETY: reads 32 weights and two inputs a row. A prefetch may point anywhere.
+        // SAFETY: reads 32 weights and two inputs a row.
         unsafe {
             let (low, high) = (weights[0], weights[0].add(16));
             let (low, high) = if size_of::<W>() == 1 {
-                _mm_prefetch::<_MM_HINT_T0>(low.wrapping_add(PREFETCH_BYTES).cast());
                 (_mm256_cvtepi8_epi16(_mm_loadu_si128(low.cast())), _mm256_cvtepi8_epi16(_mm_loadu_si128(high.cast())))
             } else {
                 (_mm256_loadu_si256(low.cast()), _mm256_loadu_si256(high.cast()))
@@ -95,5 +91,19 @@ impl<W> Inner for Words<W> {
                 sums[0][1] = _mm256_add_epi32(sums[0][1], _mm256_madd_epi16(pair, high));
             }
         }
+    }
+
+    #[inline(always)]
+    fn prefetch(next: *const W) {
+        prefetch_bytes(next);
+    }
+}
+
+/// A dense layer's int8 weights stream from main memory. A whole tile of them would crowd the first cache.
+#[inline(always)]
+pub(super) fn prefetch_bytes<W>(next: *const W) {
+    if size_of::<W>() == 1 {
+        // SAFETY: a prefetch may point anywhere.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(next.cast()) }
     }
 }

@@ -1,22 +1,28 @@
 //! Innermost loops for AVX-512 with VNNI. Every product takes 32 bits of input to 16 lanes of sums.
 #![allow(unsafe_code)]
 
-use std::{arch::x86_64::*, marker::PhantomData};
+use std::{
+    arch::{asm, x86_64::*},
+    marker::PhantomData,
+};
 
 use fearless_simd::Level;
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
-    avx2::PREFETCH_BYTES,
+    avx2::prefetch_bytes,
     multiply::{Inner, blocked},
+    paired,
 };
 
 pub(super) fn kernels() -> Option<Kernels> {
     // The level for AVX-512 needs an Ice Lake, so on a Cascade Lake the loops around the products stay at AVX2.
     let level = Level::new();
-    level.as_avx2().filter(|_| is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni"))?;
-    // SAFETY: those two imply all that `run` enables.
-    let (floats, words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
+    let has_widths = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
+    level.as_avx2().filter(|_| has_widths && is_x86_feature_detected!("avx512vnni"))?;
+    // SAFETY: those three imply all that the kernels enable.
+    let (floats, mut words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
+    words.shortcut = paired::shortcut();
     Some(Kernels { set: InstructionSet::Avx512Vnni, level, floats, words, words_by_bytes, bytes, signed_bytes: false })
 }
 
@@ -28,12 +34,12 @@ unsafe fn kernel<A: Input, W>() -> Kernel<A, W, A::Sum> {
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+pub(super) unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
 }
 
-trait Input {
+pub(super) trait Input {
     type Sum;
 
     /// # Safety
@@ -60,8 +66,25 @@ impl Input for i16 {
     #[inline(always)]
     unsafe fn multiply_add(sums: __m512i, inputs: __m512i, weights: __m512i) -> __m512i {
         // SAFETY: the caller vouches for VNNI.
-        unsafe { _mm512_dpwssd_epi32(sums, inputs, weights) }
+        unsafe { dpwssd(sums, inputs, weights) }
     }
+}
+
+/// LLVM splits the intrinsic into a multiplication and an addition, which takes a third longer.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+pub(super) fn dpwssd(mut sums: __m512i, inputs: __m512i, weights: __m512i) -> __m512i {
+    // SAFETY: touches only these registers.
+    unsafe {
+        asm!(
+            "vpdpwssd {sums}, {inputs}, {weights}",
+            sums = inout(zmm_reg) sums,
+            inputs = in(zmm_reg) inputs,
+            weights = in(zmm_reg) weights,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }
 
 impl Input for u8 {
@@ -75,7 +98,7 @@ impl Input for u8 {
 }
 
 /// `W` is as wide as `A`, or `i8` beside `i16`.
-struct Product<A, W>(PhantomData<(A, W)>);
+pub(super) struct Product<A, W>(PhantomData<(A, W)>);
 
 impl<A: Input, W> Inner for Product<A, W> {
     type Input = A;
@@ -85,7 +108,8 @@ impl<A: Input, W> Inner for Product<A, W> {
     const GROUP: usize = 4 / size_of::<A>();
     const STEP: usize = Self::GROUP;
     const ROWS: usize = 8;
-    const PANELS: usize = 2;
+    const PANELS: usize = 4;
+    const SUMS: usize = 24;
 
     #[inline(always)]
     unsafe fn step<const R: usize, const P: usize>(
@@ -93,13 +117,10 @@ impl<A: Input, W> Inner for Product<A, W> {
         inputs: [*const A; R],
         weights: [*const W; P],
     ) {
-        // SAFETY: reads 16 groups of weights a panel and one group of inputs a row. A prefetch may point anywhere.
+        // SAFETY: reads 16 groups of weights a panel and one group of inputs a row.
         unsafe {
             let mut panels = [_mm512_setzero_si512(); P];
             for (panel, weights) in panels.iter_mut().zip(weights) {
-                if size_of::<W>() == 1 {
-                    _mm_prefetch::<_MM_HINT_T0>(weights.wrapping_add(PREFETCH_BYTES).cast());
-                }
                 *panel = if size_of::<W>() < size_of::<A>() {
                     _mm512_cvtepi8_epi16(_mm256_loadu_si256(weights.cast()))
                 } else {
@@ -113,5 +134,10 @@ impl<A: Input, W> Inner for Product<A, W> {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn prefetch(next: *const W) {
+        prefetch_bytes(next);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Arithmetic, InstructionSet, Layer, direct, winograd::Winograd};
+use super::{Arithmetic, InstructionSet, Layer, PANEL, direct, winograd::Winograd};
 
 /// The size of a convolution with zero padding. Pairs are rows, then columns.
 #[derive(Clone, Copy, Debug)]
@@ -36,9 +36,12 @@ pub fn plan_convolution(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) ->
         (_, Some(_)) => 2,
         (_, None) => 1,
     };
-    // The transforms add about a quarter.
+    // The transforms add about a quarter, and more where few filters share them.
+    let cost = |winograd: &Winograd| {
+        winograd.multiply_adds() * (4 * advantage + if shape.filters > PANEL { advantage } else { 4 })
+    };
     match Winograd::plan(shape, arithmetic) {
-        Some(winograd) if 5 * advantage * winograd.multiply_adds() < 4 * direct.multiply_adds() => Box::new(winograd),
+        Some(winograd) if cost(&winograd) < 4 * direct.multiply_adds() => Box::new(winograd),
         _ => direct,
     }
 }

@@ -7,7 +7,8 @@ use fearless_simd::{Level, f32x16, prelude::*};
 use super::{
     Arithmetic, Kernel, Layer, PANEL, Rows, Threads,
     aligned::{Aligned, bytes_for, carve},
-    layer::{Builder, Epilogue, WORD_DEPTH, product_name},
+    epilogue::{Epilogue, QUAD, QUAD_BYTES},
+    layer::{Builder, WORD_DEPTH, product_name},
     values::{Factor, Staging, Sum},
 };
 
@@ -164,27 +165,31 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         self.totals = totals;
     }
 
-    /// One row's sums after `multiply`, in the units of the input.
+    /// One panel of a row's sums after `multiply`, in the units of the input.
     #[inline(always)]
-    fn sums(&self, row: usize) -> impl Iterator<Item = [f32; PANEL]> {
-        let step = self.steps[row / self.shape.rows];
-        self.totals_of_zero.as_chunks::<PANEL>().0.iter().enumerate().map(move |(panel, zero)| {
-            let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
-            let totals = &self.totals[strip * self.rows + row * STRIP.min(self.columns - strip) + column..][..PANEL];
-            std::array::from_fn(|lane| (totals[lane] - zero[lane]) as f32 * step)
-        })
+    fn sums(&self, row: usize, panel: usize) -> [f32; PANEL] {
+        let (step, zero) = (self.steps[row / self.shape.rows], &self.totals_of_zero[panel * PANEL..][..PANEL]);
+        let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
+        let totals = &self.totals[strip * self.rows + row * STRIP.min(self.columns - strip) + column..][..PANEL];
+        std::array::from_fn(|lane| (totals[lane] - zero[lane]) as f32 * step)
     }
 
     #[inline(always)]
     fn finish<V: Simd>(&self, simd: V, output: &mut [u8]) {
+        let (panels, mut finished) = (self.columns / PANEL, [0; QUAD_BYTES]);
         for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.output.size()).enumerate() {
-            let offsets = row.checked_sub(self.rows).map(|row| &self.offset_sums[row * self.columns / PANEL..]);
-            for (panel, sums) in self.sums(row % self.rows).enumerate() {
-                let mut sums = f32x16::from_slice(simd, &sums);
-                if let Some(offsets) = offsets {
-                    sums += f32x16::from_slice(simd, &offsets[panel]) * self.amplitude;
+            let offsets = row.checked_sub(self.rows).map(|row| &self.offset_sums[row * panels..]);
+            for (first, output) in (0..).step_by(QUAD).zip(output.chunks_mut(QUAD * self.epilogue.panel_bytes())) {
+                let mut quad = [f32x16::splat(simd, 0.0); QUAD];
+                for (values, panel) in quad.iter_mut().zip(first..panels) {
+                    let mut sums = f32x16::from_slice(simd, &self.sums(row % self.rows, panel));
+                    if let Some(offsets) = offsets {
+                        sums += f32x16::from_slice(simd, &offsets[panel]) * self.amplitude;
+                    }
+                    *values = self.epilogue.scaled(sums, panel);
                 }
-                self.epilogue.panel(simd, panel, 1.0).store(sums, output);
+                self.epilogue.store([quad], &mut finished);
+                output.copy_from_slice(&finished[..output.len()]);
             }
         }
     }
@@ -260,7 +265,9 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
         let mut sums = Vec::with_capacity(self.offset_sums.len());
         for offsets in offsets.chunks(self.rows * self.shape.depth).take(self.offset_rows / self.rows) {
             self.multiply(threads, bytemuck::cast_slice(offsets));
-            sums.extend((0..self.rows).flat_map(|row| self.sums(row)));
+            for row in 0..self.rows {
+                sums.extend((0..self.columns / PANEL).map(|panel| self.sums(row, panel)));
+            }
         }
         self.offset_sums = sums;
     }

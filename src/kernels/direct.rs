@@ -5,20 +5,21 @@
 
 use std::io;
 
-use fearless_simd::{Level, prelude::*};
+use fearless_simd::{Level, f32x16, prelude::*};
 
 use super::{
     Arithmetic, ConvolutionShape, Kernel, Layer, PANEL, Rows, Threads,
     aligned::{Aligned, bytes_for, carve},
     convolution::Band,
-    layer::{Builder, Epilogue, product_name},
+    epilogue::{Epilogue, QUAD},
+    layer::{Builder, product_name},
     values::{Factor, Staging, Sum},
 };
 
 /// Output rows of one job: a multiple of every block's height.
 const BAND_ROWS: usize = 8;
-/// Blocks multiplied before their sums are finished: a multiple of every register tile's height.
-const BLOCKS_AT_ONCE: usize = 120;
+/// Blocks multiplied before their sums are finished: few enough to stay in the first cache.
+const BLOCKS_AT_ONCE: usize = 12 * QUAD;
 
 pub(super) fn plan(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Box<dyn Layer> {
     arithmetic.build(shape.kernel[0] * shape.kernel[1] * shape.channels, false, (shape, arithmetic))
@@ -48,6 +49,7 @@ impl Builder for (ConvolutionShape, &Arithmetic<'_>) {
             run_length: kernel.padded(window[1] * shape.channels),
             steps: vec![1.0; arithmetic.passes.count],
             weights: Aligned::default(),
+            terms: vec![S::zeroed(); columns],
         })
     }
 }
@@ -65,6 +67,7 @@ struct Direct<A, W, S> {
     run_length: usize,
     steps: Vec<f32>,
     weights: Aligned<W>,
+    terms: Vec<S>,
 }
 
 impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
@@ -110,10 +113,13 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     #[inline(always)]
     fn run_band<V: Simd>(&self, simd: V, mut scratch: &mut [u8], band: Band<'_>) {
-        let pixel_bytes = self.shape.filters * self.epilogue.output.size();
-        let row_bytes = self.shape.output[1] * pixel_bytes;
+        let size = self.epilogue.output.size();
+        let [row_bytes, line_bytes] =
+            [self.shape.output[1], self.block[1]].map(|pixels| pixels * self.shape.filters * size);
+        let block_bytes = self.columns * size;
         let factors = carve(&mut scratch, self.input_rows(band.output.len() / row_bytes) * self.row_length());
         let sums = carve(&mut scratch, BLOCKS_AT_ONCE * self.columns);
+        let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
         self.stage(&band, factors);
 
         for (block_row, output) in band.output.chunks_mut(self.block[0] * row_bytes).enumerate() {
@@ -127,40 +133,40 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
                     run_stride: self.row_length(),
                     run_length: self.run_length,
                 };
-                self.kernel.multiply(&rows, &self.weights[..self.weight_count()], sums);
-                let (sums, start) = (&sums[..rows.count * self.columns], first * self.block[1] * pixel_bytes);
-                if self.block[1] == 1 {
-                    self.finish_pixels(simd, sums, self.steps[band.pass], &mut output[start..]);
-                } else {
-                    self.finish_blocks(simd, sums, self.steps[band.pass], output, start);
+                self.kernel.multiply_studied(&rows, &self.weights[..self.weight_count()], &self.terms, sums);
+                // Blocks that have no spare columns, and lie whole within one row, need no copy.
+                let (start, step) = (first * line_bytes, self.steps[band.pass]);
+                let whole = rows.count.min((row_bytes - start) / line_bytes);
+                let in_place = if line_bytes == block_bytes { whole - whole % QUAD } else { 0 };
+                self.finish(simd, &sums[..in_place * self.columns], step, &mut output[start..]);
+                self.finish(
+                    simd,
+                    &sums[in_place * self.columns..rows.count.next_multiple_of(QUAD) * self.columns],
+                    step,
+                    finished,
+                );
+                for (line, row) in output.chunks_mut(row_bytes).enumerate() {
+                    let targets = row[start..].chunks_mut(line_bytes).take(rows.count).skip(in_place);
+                    for (target, block) in targets.zip(finished.chunks(block_bytes)) {
+                        target.copy_from_slice(&block[line * line_bytes..][..target.len()]);
+                    }
                 }
             }
         }
     }
 
+    /// Finishes the sums of a multiple of `QUAD` blocks.
     #[inline(always)]
-    fn finish_pixels<V: Simd>(&self, simd: V, sums: &[S], step: f32, output: &mut [u8]) {
-        let pixel_bytes = self.shape.filters * self.epilogue.output.size();
-        for panel in 0..self.columns / PANEL {
-            let epilogue = self.epilogue.panel(simd, panel, step);
-            for (sums, pixel) in sums.chunks_exact(self.columns).zip(output.chunks_exact_mut(pixel_bytes)) {
-                epilogue.store(S::load(simd, &sums[panel * PANEL..][..PANEL]), pixel);
+    fn finish<V: Simd>(&self, simd: V, sums: &[S], step: f32, finished: &mut [u8]) {
+        let (panels, mut panel) = (self.columns / PANEL, 0);
+        let targets = finished.chunks_exact_mut(QUAD * self.epilogue.panel_bytes());
+        for (sums, target) in sums.chunks_exact(QUAD * PANEL).zip(targets) {
+            let mut quad = [f32x16::splat(simd, 0.0); QUAD];
+            for (values, sums) in quad.iter_mut().zip(sums.chunks_exact(PANEL)) {
+                *values = self.epilogue.scaled(S::load(simd, sums) * step, panel);
+                panel = if panel + 1 == panels { 0 } else { panel + 1 };
             }
-        }
-    }
-
-    /// Each block is one panel. The first begins `start` bytes into each of the `rows`.
-    #[inline(always)]
-    fn finish_blocks<V: Simd>(&self, simd: V, sums: &[S], step: f32, rows: &mut [u8], start: usize) {
-        let pixel_bytes = self.shape.filters * self.epilogue.output.size();
-        let (row_bytes, block_bytes) = (self.shape.output[1] * pixel_bytes, self.block[1] * pixel_bytes);
-        let (epilogue, mut finished) = (self.epilogue.panel(simd, 0, step), [0; size_of::<[f32; PANEL]>()]);
-        for (sums, start) in sums.chunks_exact(PANEL).zip((start..).step_by(block_bytes)) {
-            epilogue.store(S::load(simd, sums), &mut finished);
-            let length = block_bytes.min(row_bytes - start);
-            for (row, part) in rows.chunks_mut(row_bytes).zip(finished.chunks(block_bytes)) {
-                row[start..start + length].copy_from_slice(&part[..length]);
-            }
+            self.epilogue.store([quad], target);
         }
     }
 }
@@ -175,7 +181,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
     }
 
     fn weight_bytes(&self) -> usize {
-        bytes_for::<W>(self.weight_count()) + self.epilogue.bytes()
+        bytes_for::<W>(self.weight_count()) + size_of_val(&self.terms[..]) + self.epilogue.bytes()
     }
 
     fn buffer_bytes(&self) -> usize {
@@ -183,7 +189,8 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length()) + bytes_for::<S>(BLOCKS_AT_ONCE * self.columns)
+        bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length())
+            + 2 * bytes_for::<S>(BLOCKS_AT_ONCE * self.columns)
     }
 
     fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
@@ -202,6 +209,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
                 self.epilogue.subtract(column, f32::from(self.staging.zero()) * filter.iter().sum::<f32>());
             }
         }
+        self.kernel.study(&self.weights[..self.weight_count()], &mut self.terms);
         Ok(())
     }
 

@@ -1,12 +1,10 @@
-//! What dense and convolution layers share: their interface, the choice of product, and the work after the sums.
+//! What dense and convolution layers share: their interface, and the choice of product.
 
 use std::io;
 
-use fearless_simd::{f32x16, i32x16, prelude::*, u8x16};
-
 use super::{
-    Encoding, Kernel, Kernels, PANEL, Threads,
-    values::{Factor, ROUNDER, Staging, Sum, clamp},
+    Encoding, Kernel, Kernels, Threads,
+    values::{Factor, Staging, Sum},
 };
 
 /// A planned layer. It reserves nothing large until it is given its weights.
@@ -88,6 +86,8 @@ pub(super) trait Builder {
     fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer>;
 }
 
+/// Leaves room in 16 bits to add any weight.
+const LARGEST_WORD: f32 = 32767.0 - 255.0;
 /// The deepest sum of 16-bit inputs and int8 weights that cannot pass 32 bits.
 pub(super) const WORD_DEPTH: usize = 512;
 /// The same for 8-bit inputs and weights.
@@ -104,9 +104,9 @@ impl Arithmetic<'_> {
         let kernels = self.kernels;
         let (as_floats, as_words, deepest) = match self.input {
             Encoding::Floats if self.weights == WeightKind::Int9 => {
-                (Staging::Floats, Staging::Scaled(32767.0), WORD_DEPTH / 2)
+                (Staging::Floats, Staging::Scaled(LARGEST_WORD), WORD_DEPTH / 2)
             }
-            Encoding::Floats => (Staging::Floats, Staging::Scaled(32767.0), WORD_DEPTH),
+            Encoding::Floats => (Staging::Floats, Staging::Scaled(LARGEST_WORD), WORD_DEPTH),
             Encoding::Bytes(input) => {
                 let centred = Staging::Bytes { offset: input.zero.into(), zero: 0 };
                 (centred, centred, BYTE_DEPTH)
@@ -131,97 +131,4 @@ pub(super) fn product_name<A, W>() -> String {
         (32, _) => "f32".into(),
         (input, weight) => format!("{input} x {weight} bits"),
     }
-}
-
-/// A [`Finish`] from the units of the factors straight to those of the stored output, in whole panels.
-pub(super) struct Epilogue {
-    scale: Vec<[f32; PANEL]>,
-    bias: Vec<[f32; PANEL]>,
-    low: f32,
-    high: f32,
-    pub output: Encoding,
-}
-
-impl Epilogue {
-    /// The channels repeat if there are more `columns` than channels.
-    pub fn new(arithmetic: &Arithmetic<'_>, columns: usize) -> Self {
-        let Arithmetic { finish, output, .. } = *arithmetic;
-        let input_step = if let Encoding::Bytes(input) = arithmetic.input { input.scale } else { 1.0 };
-        let (step, zero, lowest, highest) = match output {
-            Encoding::Floats => (1.0, 0.0, f32::NEG_INFINITY, f32::INFINITY),
-            Encoding::Bytes(output) => (output.scale, output.zero.into(), 0.0, 255.0),
-        };
-        let panels = |values: &[f32], convert: &dyn Fn(f32) -> f32| {
-            let panel = |panel| std::array::from_fn(|lane| convert(values[(panel * PANEL + lane) % values.len()]));
-            (0..columns.div_ceil(PANEL)).map(panel).collect()
-        };
-        Self {
-            scale: panels(&finish.scale, &|scale| scale * input_step / step),
-            bias: panels(&finish.bias, &|bias| bias / step + zero),
-            low: clamp(finish.low / step + zero, lowest, highest),
-            high: clamp(finish.high / step + zero, lowest, highest),
-            output,
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        2 * size_of_val(self.scale.as_slice())
-    }
-
-    /// Takes a constant part off a column's sums.
-    pub fn subtract(&mut self, column: usize, sum: f32) {
-        self.bias[column / PANEL][column % PANEL] -= sum * self.scale[column / PANEL][column % PANEL];
-    }
-
-    /// The constants of one panel, for sums whose inputs were in steps of `step`.
-    #[inline(always)]
-    pub fn panel<S: Simd>(&self, simd: S, panel: usize, step: f32) -> PanelEpilogue<S> {
-        PanelEpilogue {
-            scale: f32x16::from_slice(simd, &self.scale[panel]) * step,
-            bias: f32x16::from_slice(simd, &self.bias[panel]),
-            low: f32x16::splat(simd, self.low),
-            high: f32x16::splat(simd, self.high),
-            quantized: self.output != Encoding::Floats,
-            start: panel * PANEL,
-        }
-    }
-}
-
-pub(super) struct PanelEpilogue<S: Simd> {
-    scale: f32x16<S>,
-    bias: f32x16<S>,
-    low: f32x16<S>,
-    high: f32x16<S>,
-    quantized: bool,
-    start: usize,
-}
-
-impl<S: Simd> PanelEpilogue<S> {
-    /// Finishes the panel's sums into their place in one row of output, which may end within the panel.
-    #[inline(always)]
-    pub fn store(&self, sums: f32x16<S>, row: &mut [u8]) {
-        // In this order of operands a NaN survives on every instruction set.
-        let values = self.high.min(self.low.max(sums.mul_add(self.scale, self.bias)));
-        if self.quantized {
-            let (low, high) = ((values + ROUNDER).bitcast::<i32x16<S>>() & 255).split();
-            let (low, high) = low.relaxed_narrow(high).cast_unsigned().split();
-            let bytes: u8x16<S> = low.relaxed_narrow(high);
-            match row.get_mut(self.start..self.start + PANEL) {
-                Some(whole) => bytes.store_slice(whole),
-                None => store_some(std::hint::black_box(bytes.to_array()).as_slice(), &mut row[self.start..]),
-            }
-        } else {
-            let row = &mut row[self.start * size_of::<f32>()..];
-            match row.get_mut(..size_of::<[f32; PANEL]>()) {
-                Some(whole) => values.to_bytes().store_slice(whole),
-                None => store_some(std::hint::black_box(values.to_bytes().to_array()).as_slice(), row),
-            }
-        }
-    }
-}
-
-/// Its callers hide `lanes` from the compiler, which would otherwise send whole panels through the stack as well.
-#[cold]
-fn store_some(lanes: &[u8], target: &mut [u8]) {
-    target.copy_from_slice(&lanes[..target.len()]);
 }

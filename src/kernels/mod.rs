@@ -34,11 +34,14 @@ mod avx512;
 mod convolution;
 mod dense;
 mod direct;
+mod epilogue;
 mod instruction_set;
 mod layer;
 mod multiply;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+#[cfg(target_arch = "x86_64")]
+mod paired;
 mod phase;
 mod pointwise;
 mod scalar;

@@ -39,9 +39,11 @@ pub(super) trait Inner {
     const GROUP: usize;
     /// The depth that one step covers.
     const STEP: usize;
-    /// The tile whose sums fit in registers: at most 8 rows by 2 panels.
+    /// The tile whose sums fit in registers: at most 8 rows by 4 panels.
     const ROWS: usize;
     const PANELS: usize;
+    /// The most rows times panels.
+    const SUMS: usize = Self::ROWS * Self::PANELS;
 
     /// # Safety
     /// The processor has the instructions. Each of the `R` rows has `STEP` readable inputs, and each of the `P`
@@ -51,6 +53,10 @@ pub(super) trait Inner {
         inputs: [*const Self::Input; R],
         weights: [*const Self::Weight; P],
     );
+
+    /// Is told where this step of a panel of the next tile lies, if weights go on as they began.
+    #[inline(always)]
+    fn prefetch(_next: *const Self::Weight) {}
 }
 
 type Blocked<A, W, S> = unsafe fn(&Rows<'_, A>, &[W], &mut [S]);
@@ -61,13 +67,24 @@ pub struct Kernel<A, W, S> {
     group: usize,
     step: usize,
     blocked: Blocked<A, W, S>,
+    /// The columns of a register tile.
+    pub(super) width: usize,
+    pub(super) shortcut: Option<Shortcut<A, W, S>>,
+}
+
+/// A faster product for weights that were studied beforehand. Its functions need the kernel's instructions.
+#[derive(Clone, Copy)]
+pub(super) struct Shortcut<A, W, S> {
+    pub study: fn(&[W], &mut [S]),
+    #[expect(clippy::type_complexity, reason = "`Blocked`, with the terms")]
+    pub blocked: unsafe fn(&Rows<'_, A>, &[W], &[S], &mut [S]),
 }
 
 impl<A, W, S> Kernel<A, W, S> {
     /// # Safety
     /// `blocked` is [`blocked`] for `I`, compiled for instructions that this processor has.
     pub(super) unsafe fn new<I: Inner<Input = A, Weight = W, Sum = S>>(blocked: Blocked<A, W, S>) -> Self {
-        Self { group: I::GROUP, step: I::STEP, blocked }
+        Self { group: I::GROUP, step: I::STEP, blocked, width: I::PANELS * PANEL, shortcut: None }
     }
 
     /// The run length that holds `length` values. The weights of the surplus must be zero.
@@ -92,101 +109,152 @@ impl<A, W, S> Kernel<A, W, S> {
     /// # Panics
     /// If a size is zero or a slice is too short.
     pub fn multiply(&self, rows: &Rows<'_, A>, weights: &[W], sums: &mut [S]) {
+        self.check(rows, weights, sums);
+        // SAFETY: `new` vouches for the instructions, and `check` for every address.
+        unsafe { (self.blocked)(rows, weights, sums) }
+    }
+
+    /// Finds what [`Kernel::multiply_studied`] needs to know of whole panels of weights: one term a column.
+    pub fn study(&self, weights: &[W], terms: &mut [S]) {
+        self.shortcut.iter().for_each(|shortcut| (shortcut.study)(weights, terms));
+    }
+
+    /// [`Kernel::multiply`], faster on some processors. If the factors are words, any input plus any weight must also
+    /// fit 16 bits.
+    pub fn multiply_studied(&self, rows: &Rows<'_, A>, weights: &[W], terms: &[S], sums: &mut [S]) {
+        let Some(shortcut) = &self.shortcut else { return self.multiply(rows, weights, sums) };
+        self.check(rows, weights, sums);
+        // SAFETY: as in `multiply`.
+        unsafe { (shortcut.blocked)(rows, weights, terms, sums) }
+    }
+
+    fn check(&self, rows: &Rows<'_, A>, weights: &[W], sums: &[S]) {
         let wide = |size: usize| size as u128;
         assert!(rows.count > 0 && rows.runs > 0 && rows.run_length > 0 && rows.run_length & (self.step - 1) == 0);
         assert!(wide(rows.runs) * wide(rows.run_length) <= wide(weights.len() / PANEL));
         let last_run = wide(rows.count - 1) * wide(rows.stride) + wide(rows.runs - 1) * wide(rows.run_stride);
         assert!(last_run + wide(rows.run_length) <= wide(rows.values.len()));
         assert!(wide(rows.count) * wide(weights.len()) <= wide(sums.len()) * wide(rows.runs * rows.run_length));
-        // SAFETY: `new` vouches for the instructions, and the assertions for every address.
-        unsafe { (self.blocked)(rows, weights, sums) }
     }
 }
 
 /// Covers the product with register tiles. Each instruction set inlines this into a function with its features.
 ///
 /// # Safety
-/// The processor has `I`'s instructions, and the assertions of [`Kernel::multiply`] hold.
+/// The processor has `I`'s instructions, and the assertions of [`Kernel::check`] hold.
 #[inline(always)]
 pub(super) unsafe fn blocked<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+    // SAFETY: passed on from the caller, and `Sums` are plain numbers.
+    unsafe { blocked_from::<I>(rows, weights, sums, |_, _| std::mem::zeroed()) }
+}
+
+/// [`blocked`], with sums that begin at `start` of their row and of their panel's place in its tile.
+///
+/// # Safety
+/// As for [`blocked`].
+#[inline(always)]
+pub(super) unsafe fn blocked_from<I: Inner>(
+    rows: &Rows<'_, I::Input>,
+    weights: &[I::Weight],
+    sums: &mut [I::Sum],
+    start: impl Fn(usize, usize) -> I::Sums,
+) {
     let panel_length = rows.runs * rows.run_length * PANEL;
     let panels = weights.len() / panel_length;
     let mut panel = 0;
     while panel < panels {
-        let pair = I::PANELS == 2 && panel + 1 < panels;
+        let width = next_share(panels - panel, I::PANELS);
+        // SAFETY: these panels exist, so the caller's bounds cover them.
+        unsafe {
+            let (weights, sums) = (weights.as_ptr().add(panel * panel_length), sums.as_mut_ptr().add(panel * PANEL));
+            let tiles = Tiles::<I, _> { rows, weights, sums, panels, start: &start };
+            match width {
+                4 if const { I::PANELS >= 4 } => tiles.sum_all::<4>(),
+                3 if const { I::PANELS >= 3 } => tiles.sum_all::<3>(),
+                2 if const { I::PANELS >= 2 } => tiles.sum_all::<2>(),
+                _ => tiles.sum_all::<1>(),
+            }
+        }
+        panel += width;
+    }
+}
+
+/// How many of the rows or panels left go into the next tile. Two middling tiles keep more sums in flight than a full
+/// one and a sliver.
+#[inline(always)]
+fn next_share(left: usize, most: usize) -> usize {
+    if left > most && left < 2 * most { left.div_ceil(2) } else { left.min(most) }
+}
+
+/// The tiles that share a few panels of weights.
+struct Tiles<'a, I: Inner, F> {
+    rows: &'a Rows<'a, I::Input>,
+    weights: *const I::Weight,
+    sums: *mut I::Sum,
+    /// In the whole product.
+    panels: usize,
+    start: &'a F,
+}
+
+impl<I: Inner, F: Fn(usize, usize) -> I::Sums> Tiles<'_, I, F> {
+    const fn height(panels: usize) -> usize {
+        if I::SUMS / panels < I::ROWS { I::SUMS / panels } else { I::ROWS }
+    }
+
+    /// # Safety
+    /// The processor has `I`'s instructions, and `P` panels lie behind the pointers.
+    #[inline(always)]
+    unsafe fn sum_all<const P: usize>(&self) {
         let mut row = 0;
-        while row < rows.count {
-            let left = rows.count - row;
-            // Two middling tiles keep more sums in flight than a full one and a sliver.
-            let height = if left > I::ROWS && left < 2 * I::ROWS { left.div_ceil(2) } else { left.min(I::ROWS) };
-            // SAFETY: the tile's rows and panels exist, so the caller's bounds cover it.
+        while row < self.rows.count {
+            let height = next_share(self.rows.count - row, Self::height(P));
+            // SAFETY: each arm has `height` rows, which exist.
             unsafe {
-                let tile = Tile::<I> {
-                    rows,
-                    inputs: rows.values.as_ptr().add(row * rows.stride),
-                    weights: weights.as_ptr().add(panel * panel_length),
-                    sums: sums.as_mut_ptr().add((row * panels + panel) * PANEL),
-                    panels,
-                };
-                if pair { tile.of_height::<2>(height) } else { tile.of_height::<1>(height) }
+                match height {
+                    8 if const { Self::height(P) >= 8 } => self.sum::<8, P>(row),
+                    7 if const { Self::height(P) >= 7 } => self.sum::<7, P>(row),
+                    6 if const { Self::height(P) >= 6 } => self.sum::<6, P>(row),
+                    5 if const { Self::height(P) >= 5 } => self.sum::<5, P>(row),
+                    4 if const { Self::height(P) >= 4 } => self.sum::<4, P>(row),
+                    3 if const { Self::height(P) >= 3 } => self.sum::<3, P>(row),
+                    2 if const { Self::height(P) >= 2 } => self.sum::<2, P>(row),
+                    _ => self.sum::<1, P>(row),
+                }
             }
             row += height;
         }
-        panel += if pair { 2 } else { 1 };
-    }
-}
-
-struct Tile<'a, I: Inner> {
-    rows: &'a Rows<'a, I::Input>,
-    inputs: *const I::Input,
-    weights: *const I::Weight,
-    sums: *mut I::Sum,
-    panels: usize,
-}
-
-impl<I: Inner> Tile<'_, I> {
-    /// # Safety
-    /// As for [`Tile::sum`], with `height` rows, from 1 to `I::ROWS`.
-    #[inline(always)]
-    unsafe fn of_height<const P: usize>(&self, height: usize) {
-        // SAFETY: each arm has `height` rows.
-        unsafe {
-            match height {
-                8 if const { I::ROWS >= 8 } => self.sum::<8, P>(),
-                7 if const { I::ROWS >= 7 } => self.sum::<7, P>(),
-                6 if const { I::ROWS >= 6 } => self.sum::<6, P>(),
-                5 if const { I::ROWS >= 5 } => self.sum::<5, P>(),
-                4 if const { I::ROWS >= 4 } => self.sum::<4, P>(),
-                3 if const { I::ROWS >= 3 } => self.sum::<3, P>(),
-                2 if const { I::ROWS >= 2 } => self.sum::<2, P>(),
-                _ => self.sum::<1, P>(),
-            }
-        }
     }
 
     /// # Safety
-    /// The processor has `I`'s instructions, and `R` rows and `P` panels lie behind the pointers.
+    /// As for [`Tiles::sum_all`], and there are `R` rows from `first_row` on.
     #[inline(always)]
-    unsafe fn sum<const R: usize, const P: usize>(&self) {
-        let Rows { stride, runs, run_stride, run_length, .. } = *self.rows;
+    unsafe fn sum<const R: usize, const P: usize>(&self, first_row: usize) {
+        let Rows { values, stride, runs, run_stride, run_length, .. } = *self.rows;
+        let panel_length = runs * run_length * PANEL;
         // SAFETY: `Sums` are plain numbers, and every offset stays within the tile's rows, runs and panels.
         unsafe {
             let mut sums = [[std::mem::zeroed::<I::Sums>(); P]; R];
+            for (row, sums) in sums.iter_mut().enumerate() {
+                for (panel, sums) in sums.iter_mut().enumerate() {
+                    *sums = (self.start)(first_row + row, panel);
+                }
+            }
             let mut weights = self.weights;
             for run in 0..runs {
-                let mut inputs = self.inputs.add(run * run_stride);
+                let mut inputs = values.as_ptr().add(first_row * stride + run * run_stride);
                 for _ in 0..run_length / I::STEP {
+                    (P..2 * P).for_each(|panel| I::prefetch(weights.wrapping_add(panel * panel_length)));
                     I::step(
                         &mut sums,
                         std::array::from_fn(|row| inputs.add(row * stride)),
-                        std::array::from_fn(|panel| weights.add(panel * runs * run_length * PANEL)),
+                        std::array::from_fn(|panel| weights.add(panel * panel_length)),
                     );
                     inputs = inputs.add(I::STEP);
                     weights = weights.add(I::STEP * PANEL);
                 }
             }
             for (row, sums) in sums.into_iter().enumerate() {
-                self.sums.add(row * self.panels * PANEL).cast::<[I::Sums; P]>().write_unaligned(sums);
+                self.sums.add((first_row + row) * self.panels * PANEL).cast::<[I::Sums; P]>().write_unaligned(sums);
             }
         }
     }

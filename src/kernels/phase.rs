@@ -26,7 +26,11 @@ pub struct LocalPhase {
 impl LocalPhase {
     /// The scratch memory that each thread needs.
     pub fn scratch_bytes(self) -> usize {
-        bytes_for::<f32>(2 * (self.columns + 2 * REACH))
+        bytes_for::<f32>(2 * self.padded_width())
+    }
+
+    fn padded_width(self) -> usize {
+        2 * (self.columns + 2 * REACH)
     }
 
     /// Both tensors hold floats, one pass after another.
@@ -41,29 +45,31 @@ impl LocalPhase {
                 .map(move |(band, output)| (image, band * BAND_ROWS, output))
         });
         threads.for_each(bands, |mut scratch, (image, first_row, output)| {
-            let sums = carve(&mut scratch, width + 4 * REACH);
-            for (row, output) in (first_row..).zip(output.chunks_mut(width)) {
-                let near = &image[row.saturating_sub(REACH) * width..self.rows.min(row + REACH + 1) * width];
-                dispatch!(kernels.level, _ => phase_of_row(near, sums, output));
-            }
+            let (sums, zeros) = carve(&mut scratch, 2 * self.padded_width()).split_at_mut(self.padded_width());
+            sums.fill(0.0);
+            zeros.fill(0.0);
+            dispatch!(kernels.level, _ => {
+                for (row, output) in (first_row..).zip(output.chunks_mut(width)) {
+                    let near = |down: usize| {
+                        let row = (row + down).checked_sub(REACH).filter(|&row| row < self.rows);
+                        row.map_or(&*zeros, |row| &image[row * width..])
+                    };
+                    add_five(std::array::from_fn(near), &mut sums[2 * REACH..][..width]);
+                    add_five(std::array::from_fn(|across| &sums[2 * across..]), output);
+                }
+                let softening = SOFTENING * SIDE.pow(4) as f32;
+                for [re, im] in output.as_chunks_mut().0 {
+                    let gain = (*re * *re + *im * *im + softening).sqrt().recip();
+                    (*re, *im) = (*re * gain, *im * gain);
+                }
+            });
         });
     }
 }
 
 #[inline(always)]
-fn phase_of_row(near_rows: &[f32], sums: &mut [f32], output: &mut [f32]) {
-    let add = |totals: &mut [f32], values: &[f32]| totals.iter_mut().zip(values).for_each(|(a, b)| *a += b);
-    sums.fill(0.0);
-    for row in near_rows.chunks(output.len()) {
-        add(&mut sums[2 * REACH..], row);
-    }
-    output.fill(0.0);
-    for shift in 0..SIDE {
-        add(output, &sums[2 * shift..]);
-    }
-    let area = (SIDE * SIDE) as f32;
-    for [re, im] in output.as_chunks_mut().0 {
-        let gain = (*re * *re + *im * *im + SOFTENING * area * area).sqrt().recip();
-        (*re, *im) = (*re * gain, *im * gain);
+fn add_five([a, b, c, d, e]: [&[f32]; SIDE], sums: &mut [f32]) {
+    for (((((sum, a), b), c), d), e) in sums.iter_mut().zip(a).zip(b).zip(c).zip(d).zip(e) {
+        *sum = a + b + c + d + e;
     }
 }

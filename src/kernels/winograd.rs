@@ -11,25 +11,25 @@
 
 use std::io;
 
-use fearless_simd::{Level, f32x8, f32x16, i16x16, i32x8, prelude::*};
+use fearless_simd::{Level, f32x16, i16x16, i16x32, prelude::*};
 
 use super::{
     Arithmetic, ConvolutionShape, Encoding, Kernel, Layer, PANEL, Passes, Rows, Threads, WeightKind,
     aligned::{Aligned, bytes_for, carve},
     convolution::Band,
-    layer::Epilogue,
+    epilogue::{Epilogue, QUAD, QUAD_BYTES},
     values::{Factor, ROUNDER, Sum, clamp},
     winograd_transforms::{points, powers, transform_input, transform_output},
 };
 
-/// Tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
-const BATCH: usize = 24;
+/// The most tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
+const BATCH: usize = 36;
 /// Neighbouring tiles transformed together: few enough to stay in the first cache.
 const RUN: usize = 6;
 /// The most pixels across such a run.
 const RUN_WIDTH: usize = 4 * RUN + 4;
-/// Filters summed together before the output transform.
-const STRIP: usize = 2 * PANEL;
+/// The most filters summed together before the output transform.
+const STRIP: usize = 4 * PANEL;
 /// Keeps the products of one tile out of a single cache set.
 const SKEW: usize = 32;
 /// With more, staying within 32 bits would round the weights too much.
@@ -37,6 +37,9 @@ const MAX_CHANNELS: usize = 256;
 
 /// Under this, the rounding in a tile of 8 would move the scores of 128 channels by over 2%.
 const LEAST_PERTURBATION: f32 = 0.05;
+
+/// No tile of 6 takes bytes further. Weights get the rest of 16 bits.
+const INPUT_LIMIT: f32 = 17_340.0;
 
 type Words = [i16; PANEL];
 
@@ -53,6 +56,9 @@ struct Common {
     epilogue: Epilogue,
     /// The filters, in whole panels.
     columns: usize,
+    /// Up to `BATCH` and `STRIP`. Processors with narrower vectors have smaller caches.
+    batch: usize,
+    strip: usize,
     /// A run's width of the input's zero point.
     padding: Vec<u8>,
 }
@@ -64,12 +70,13 @@ enum Tilings {
 }
 
 /// Tiles of `N` by `N` inputs and `M` by `M` outputs.
-#[derive(Default)]
 struct Tiling<const N: usize, const M: usize> {
     /// By strip, then product, then panel.
     weights: Aligned<i16>,
+    /// In the same order: what the kernel knows of each column of them.
+    terms: Aligned<i32>,
     /// For each product: what brings its inputs into 16 bits.
-    input_gains: Vec<f32>,
+    input_gains: [[f32; N]; N],
     /// By panel, product and filter: what undoes the gains of the inputs and weights. One gain for all filters would
     /// coarsen those with a few large weights, which in a trained network carry the image.
     output_gains: Aligned<[f32; PANEL]>,
@@ -86,6 +93,7 @@ impl Winograd {
             [5, 5] => Tilings::Five { clean: Tiling::default(), perturbed: Tiling::default() },
             _ => return None,
         };
+        let (batch, strip) = if arithmetic.kernels.words.width == STRIP { (BATCH, STRIP) } else { (24, STRIP / 2) };
         let fits = shape.stride == [1, 1] && shape.channels.is_multiple_of(PANEL) && shape.channels <= MAX_CHANNELS;
         (fits && arithmetic.weights != WeightKind::Float).then(|| Self {
             tilings,
@@ -96,6 +104,8 @@ impl Winograd {
                 passes: arithmetic.passes,
                 epilogue: Epilogue::new(arithmetic, shape.filters),
                 columns: shape.filters.next_multiple_of(PANEL),
+                batch,
+                strip,
                 padding: vec![input.zero; RUN_WIDTH * shape.channels],
             },
         })
@@ -114,23 +124,31 @@ impl Winograd {
 
 impl Common {
     fn input_stride(&self) -> usize {
-        BATCH * self.shape.channels + SKEW
+        self.batch * self.shape.channels + SKEW
     }
 
     /// Two or three rows of tiles fill their batches better than one.
     fn band_rows(&self) -> usize {
-        4 * (2 * BATCH / self.shape.output[1].div_ceil(4)).clamp(1, self.shape.output[0].div_ceil(8))
+        4 * (2 * self.batch / self.shape.output[1].div_ceil(4)).clamp(1, self.shape.output[0].div_ceil(8))
     }
 }
 
 const SUM_STRIDE: usize = BATCH * STRIP + SKEW / 2;
+
+impl<const N: usize, const M: usize> Default for Tiling<N, M> {
+    fn default() -> Self {
+        let (weights, terms, output_gains) = Default::default();
+        Self { weights, terms, input_gains: [[1.0; N]; N], output_gains }
+    }
+}
 
 impl<const N: usize, const M: usize> Tiling<N, M> {
     fn new(layer: &Common, windows: &[f32]) -> Self {
         let (channels, taps) = (layer.shape.channels, N - M + 1);
         let mut tiling = Self {
             weights: Aligned::zeroed(N * N * channels * layer.columns),
-            input_gains: vec![1.0; N * N],
+            terms: Aligned::zeroed(N * N * layer.columns),
+            input_gains: [[1.0; N]; N],
             output_gains: Aligned::zeroed(N * N * layer.columns / PANEL),
         };
         let by_input: [[i32; N]; N] =
@@ -140,11 +158,11 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let norms: [f32; N] =
             std::array::from_fn(|row| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32);
         let mut reaches = Vec::new();
-        for (product, (down, across)) in (0..N).flat_map(|down| (0..N).map(move |across| (down, across))).enumerate() {
+        for (down, across) in (0..N).flat_map(|down| (0..N).map(move |across| (down, across))) {
             let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
             let reach = input_reach(coefficients, layer.padding[0]);
-            tiling.input_gains[product] = (32767.0 / reach).min(1.0);
-            reaches.push((reach * tiling.input_gains[product]).ceil());
+            tiling.input_gains[down][across] = (INPUT_LIMIT / reach).min(1.0);
+            reaches.push((reach * tiling.input_gains[down][across]).ceil());
         }
 
         // One filter at a time, with a plane of channels for each tap, so that the sums vectorize.
@@ -155,7 +173,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
             for (channel, window) in windows.chunks(taps * taps).enumerate() {
                 planes[channel..].iter_mut().step_by(channels).zip(window).for_each(|(tap, &weight)| *tap = weight);
             }
-            let strip = filter - filter % STRIP;
+            let strip = filter - filter % layer.strip;
             let first = strip * N * N * channels + layer.kernel.position(channels, 0, filter - strip);
             for down in 0..N {
                 weigh(&planes, &point_powers[down], &mut half_done);
@@ -164,12 +182,14 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
                     let product = down * N + across;
                     let gain = weight_gain(&weights, reaches[product]);
                     tiling.output_gains[filter / PANEL * N * N + product][filter % PANEL] =
-                        (tiling.input_gains[product] * gain * norms[down] * norms[across]).recip();
-                    let packed = &mut tiling.weights[first + product * STRIP.min(layer.columns - strip) * channels..];
+                        (tiling.input_gains[down][across] * gain * norms[down] * norms[across]).recip();
+                    let packed =
+                        &mut tiling.weights[first + product * layer.strip.min(layer.columns - strip) * channels..];
                     offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = i16::from_float(weight * gain));
                 }
             }
         }
+        layer.kernel.study(&tiling.weights[..N * N * channels * layer.columns], &mut tiling.terms);
         tiling
     }
 
@@ -178,160 +198,186 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let inputs: &mut [i16] = carve(&mut scratch, N * N * layer.input_stride());
         let sums: &mut [i32] = carve(&mut scratch, N * N * SUM_STRIDE);
         let half_done: &mut [Words] = carve(&mut scratch, N * RUN_WIDTH * channels / PANEL);
+        let finished: &mut [u8] = carve(&mut scratch, QUAD * QUAD_BYTES);
         let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
         let across = output[1].div_ceil(M);
         let tiles = rows.div_ceil(M) * across;
-        let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
-        let corner = |tile: usize| [tile / across * M, tile % across * M];
+        let batch = tiles.div_ceil(tiles.div_ceil(layer.batch));
 
         for first in (0..tiles).step_by(batch) {
-            let count = batch.min(tiles - first);
+            let (count, mut corners) = (batch.min(tiles - first), [[0; 2]; BATCH]);
             let mut tile = 0;
             while tile < count {
-                let [row, column] = corner(first + tile);
+                let (row, column) = ((first + tile) / across * M, (first + tile) % across * M);
                 let run = RUN.min(count - tile).min(across - column / M);
-                let half_done = &mut half_done[..N * (run * M + N - M) * channels / PANEL];
+                (0..run).for_each(|index| corners[tile + index] = [row, column + index * M]);
+                let half_done = &mut half_done.as_chunks_mut().0[..(run * M + N - M) * channels / PANEL];
                 let (corner, products) = ([band.first_row + row, column], inputs[tile * channels..].as_chunks_mut().0);
                 dispatch!(layer.level, simd => {
                     Self::transform_columns(simd, layer, band.input, corner, half_done);
-                    self.transform_rows(simd, layer, half_done, products);
+                    self.transform_rows(simd, layer, half_done, run, products);
                 });
                 tile += run;
             }
-            let strips = self.weights[..N * N * channels * layer.columns].chunks(N * N * channels * STRIP);
-            for (strip, weights) in strips.enumerate() {
-                let width = STRIP.min(layer.columns - strip * STRIP);
-                for (product, weights) in weights.chunks(width * channels).enumerate() {
+            for strip in (0..layer.columns).step_by(layer.strip) {
+                let width = layer.strip.min(layer.columns - strip);
+                for product in 0..N * N {
+                    let column = strip * N * N + product * width;
+                    let weights = &self.weights[column * channels..][..width * channels];
                     let rows = Rows::plain(&inputs[product * layer.input_stride()..], count, channels, channels);
-                    layer.kernel.multiply(&rows, weights, &mut sums[product * SUM_STRIDE..]);
+                    layer.kernel.multiply_studied(
+                        &rows,
+                        weights,
+                        &self.terms[column..][..width],
+                        &mut sums[product * SUM_STRIDE..],
+                    );
                 }
-                for tile in 0..count {
-                    for offset in (0..width).step_by(PANEL) {
-                        let (sums, panel) = (&sums[tile * width + offset..], (strip * STRIP + offset) / PANEL);
-                        let (corner, output) = (corner(first + tile), &mut *band.output);
-                        dispatch!(layer.level, simd => self.finish_tile(simd, layer, sums, panel, corner, output));
+                let output = &mut *band.output;
+                dispatch!(layer.level, simd => {
+                    for (tile, &corner) in corners[..count].iter().enumerate() {
+                        for offset in (0..width).step_by(PANEL) {
+                            let (sums, panel) = (&sums[tile * width + offset..], (strip + offset) / PANEL);
+                            self.finish_tile(simd, layer, sums, panel, finished);
+                            Self::place(layer, finished, panel, corner, output);
+                        }
+                    }
+                });
+            }
+        }
+    }
+
+    /// Transforms the columns under a run of tiles, whose first output is at `corner`. Neighbours overlap, and share
+    /// this half of the work. `half_done` is by column, then group of channels.
+    #[inline(always)]
+    fn transform_columns<S: Simd>(
+        simd: S,
+        layer: &Common,
+        image: &[u8],
+        corner: [usize; 2],
+        half_done: &mut [[Words; N]],
+    ) {
+        let ConvolutionShape { input, padding, channels, .. } = layer.shape;
+        let groups = channels / PANEL;
+        let before = padding[1].saturating_sub(corner[1]);
+        let first = (corner[1] + before).saturating_sub(padding[1]).min(input[1]);
+        let (left, rest) = half_done.split_at_mut(half_done.len().min(before * groups));
+        let (middle, right) = rest.split_at_mut(rest.len().min((input[1] - first) * groups));
+        left.fill([[0; PANEL]; N]);
+        right.fill([[0; PANEL]; N]);
+        let mut sources: [&[[u8; PANEL]]; N] = [&[]; N];
+        for (down, source) in sources.iter_mut().enumerate() {
+            let row = (corner[0] + down).checked_sub(padding[0]).filter(|&row| row < input[0]);
+            let bytes = row.map_or(&layer.padding[..], |row| &image[(row * input[1] + first) * channels..]);
+            *source = &bytes.as_chunks().0[..middle.len()];
+        }
+        // A constant has only the product at the point 1.
+        let zero = i16x16::splat(simd, transform_input([i32::from(layer.padding[0]); N])[1] as i16);
+        for (at, target) in middle.iter_mut().enumerate() {
+            let mut column = [zero; N];
+            for (value, source) in column.iter_mut().zip(sources) {
+                *value = i16x16::from_fn(simd, |lane| source[at][lane].into());
+            }
+            column = transform_input(column);
+            column[1] -= zero;
+            target.iter_mut().zip(column).for_each(|(target, value)| value.store_array(target));
+        }
+    }
+
+    /// Finishes the transform of a run of tiles. `products` starts with the first tile's first product.
+    #[inline(always)]
+    fn transform_rows<S: Simd>(
+        &self,
+        simd: S,
+        layer: &Common,
+        half_done: &[[Words; N]],
+        tiles: usize,
+        products: &mut [Words],
+    ) {
+        let (groups, stride) = (layer.shape.channels / PANEL, layer.input_stride() / PANEL);
+        for tile in 0..tiles {
+            for group in 0..groups {
+                let mut sources = [&half_done[0]; N];
+                for (across, source) in sources.iter_mut().enumerate() {
+                    *source = &half_done[(tile * M + across) * groups + group];
+                }
+                let mut at = tile * groups + group;
+                for (down, &gains) in self.input_gains.iter().enumerate() {
+                    let mut values = [i16x16::splat(simd, 0); N];
+                    for (value, source) in values.iter_mut().zip(sources) {
+                        *value = i16x16::load_array_ref(simd, &source[down]);
+                    }
+                    for value in if N == 6 { transform_input(values) } else { rounded(simd, values, gains) } {
+                        value.store_array(&mut products[at]);
+                        at += stride;
                     }
                 }
             }
         }
     }
 
-    /// Transforms the columns under a run of tiles, whose first output is at `corner`. Neighbours overlap, and share
-    /// this half of the work. `half_done` has `N` rows.
-    #[inline(always)]
-    fn transform_columns<S: Simd>(simd: S, layer: &Common, image: &[u8], corner: [usize; 2], half_done: &mut [Words]) {
-        let ConvolutionShape { input, padding, channels, .. } = layer.shape;
-        let (groups, zero) = (channels / PANEL, i16::from(layer.padding[0]));
-        let width = half_done.len() / (N * groups);
-        let before = padding[1].saturating_sub(corner[1]).min(width);
-        let first = (corner[1] + before).saturating_sub(padding[1]).min(input[1]);
-        let length = (width - before).min(input[1] - first) * groups;
-        let sources: [&[[u8; PANEL]]; N] = std::array::from_fn(|down| {
-            let row = (corner[0] + down).checked_sub(padding[0]).filter(|&row| row < input[0]);
-            &row.map_or(&layer.padding[..], |row| &image[(row * input[1] + first) * channels..]).as_chunks().0[..length]
-        });
-        let mut rows = half_done.chunks_exact_mut(width * groups);
-        let mut targets: [&mut [Words]; N] = std::array::from_fn(|_| {
-            let (left, rest) = rows.next().unwrap_or_default().split_at_mut(before * groups);
-            let (middle, right) = rest.split_at_mut(length);
-            left.iter_mut().chain(right).for_each(|padding| *padding = [0; PANEL]);
-            middle
-        });
-        for at in 0..length {
-            let mut column = [i16x16::splat(simd, zero); N];
-            for (value, source) in column.iter_mut().zip(sources) {
-                *value = i16x16::from_fn(simd, |lane| source[at][lane].into()) - *value;
-            }
-            for (target, value) in targets.iter_mut().zip(transform_input(column)) {
-                value.store_array(&mut target[at]);
-            }
-        }
-    }
-
-    /// Finishes the transform of a run of tiles. `products` starts with the first tile's first product.
-    #[inline(always)]
-    fn transform_rows<S: Simd>(&self, simd: S, layer: &Common, half_done: &[Words], products: &mut [Words]) {
-        let (groups, stride) = (layer.shape.channels / PANEL, layer.input_stride() / PANEL);
-        let row_length = half_done.len() / N;
-        let length = (row_length - (N - M) * groups) / M;
-        for (down, row) in half_done.chunks_exact(row_length).enumerate() {
-            let gains: [f32; N] = std::array::from_fn(|across| self.input_gains[down * N + across]);
-            let sources: [&[Words]; N] =
-                std::array::from_fn(|across| &row[across * groups..][..row_length - (N - 1) * groups]);
-            let mut rows = products[down * N * stride..].chunks_mut(stride);
-            let mut targets: [&mut [Words]; N] =
-                std::array::from_fn(|_| &mut rows.next().unwrap_or_default()[..length]);
-            let (mut from, mut group) = (0, 0);
-            for at in 0..length {
-                let mut values = [i16x16::splat(simd, 0); N];
-                for (value, source) in values.iter_mut().zip(sources) {
-                    *value = i16x16::load_array_ref(simd, &source[from]);
-                }
-                let values = if N == 6 { transform_input(values) } else { rounded(values, gains) };
-                for (target, value) in targets.iter_mut().zip(values) {
-                    value.store_array(&mut target[at]);
-                }
-                (from, group) =
-                    if group + 1 == groups { (from + 1 + (M - 1) * groups, 0) } else { (from + 1, group + 1) };
-            }
-        }
-    }
-
     /// Turns one panel of a tile's sums into output pixels.
     #[inline(always)]
-    fn finish_tile<S: Simd>(
-        &self,
-        simd: S,
-        layer: &Common,
-        sums: &[i32],
-        panel: usize,
-        corner: [usize; 2],
-        band: &mut [u8],
-    ) {
+    fn finish_tile<S: Simd>(&self, simd: S, layer: &Common, sums: &[i32], panel: usize, finished: &mut [u8]) {
         let (sums, gains) = (&sums[..(N * N - 1) * SUM_STRIDE + PANEL], &self.output_gains[panel * N * N..][..N * N]);
         let blank = f32x16::splat(simd, 0.0);
         let mut half_done = [[blank; M]; N];
         for (across, half_done) in half_done.iter_mut().enumerate() {
-            let mut column = [blank; N];
-            for (down, value) in column.iter_mut().enumerate() {
-                let product = down * N + across;
-                *value = i32::load(simd, &sums[product * SUM_STRIDE..][..PANEL])
-                    * f32x16::load_array_ref(simd, &gains[product]);
+            let [mut column, mut factors] = [[blank; N]; 2];
+            for down in 0..N {
+                column[down] = i32::load(simd, &sums[(down * N + across) * SUM_STRIDE..][..PANEL]);
+                factors[down] = f32x16::load_array_ref(simd, &gains[down * N + across]);
             }
-            *half_done = transform_output(column);
+            *half_done = transform_output(column, Some(factors));
         }
-        let epilogue = layer.epilogue.panel(simd, panel, 1.0);
-        let (pixel_bytes, width) = (layer.shape.filters * layer.epilogue.output.size(), layer.shape.output[1]);
-        #[expect(clippy::needless_range_loop, reason = "the index runs over the inner arrays")]
+        let mut quads = [[blank; QUAD]; QUAD];
         for down in 0..M {
-            let start = (corner[0] + down) * width * pixel_bytes;
-            let Some(row) = band.get_mut(start..start + width * pixel_bytes) else { break };
-            let values: [_; M] = transform_output::<_, N, M>(std::array::from_fn(|across| half_done[across][down]));
-            for (across, values) in values.into_iter().enumerate() {
-                if corner[1] + across < width {
-                    epilogue.store(values, &mut row[(corner[1] + across) * pixel_bytes..][..pixel_bytes]);
+            let row: [_; M] = transform_output::<S, N, M>(std::array::from_fn(|across| half_done[across][down]), None);
+            for across in 0..M {
+                quads.as_flattened_mut()[down * M + across] = layer.epilogue.scaled(row[across], panel);
+            }
+        }
+        if M * M == QUAD { layer.epilogue.store([quads[0]], finished) } else { layer.epilogue.store(quads, finished) }
+    }
+
+    /// Copies one finished panel of a tile to those of its pixels that exist.
+    #[inline(always)]
+    fn place(layer: &Common, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
+        let (panel_bytes, width) = (layer.epilogue.panel_bytes(), layer.shape.output[1]);
+        let pixel_bytes = layer.shape.filters * layer.epilogue.output.size();
+        let start = (top * width + left) * pixel_bytes + panel * panel_bytes;
+        let length = panel_bytes.min(pixel_bytes - panel * panel_bytes);
+        let (lines, columns) = (finished[..M * M * panel_bytes].chunks_exact(M * panel_bytes), M.min(width - left));
+        if (columns, length, panel_bytes) == (M, PANEL, PANEL) {
+            for (down, line) in finished.as_chunks::<PANEL>().0.as_chunks::<M>().0[..M].iter().enumerate() {
+                let start = start + down * width * pixel_bytes;
+                let Some(row) = band.get_mut(start..start + (M - 1) * pixel_bytes + PANEL) else { break };
+                for (across, pixel) in line.iter().enumerate() {
+                    row[across * pixel_bytes..][..PANEL].copy_from_slice(pixel);
+                }
+            }
+        } else {
+            for (line, row) in lines.zip(band[start..].chunks_mut(width * pixel_bytes)) {
+                for (pixel, target) in line.chunks(panel_bytes).zip(row.chunks_mut(pixel_bytes)).take(columns) {
+                    target[..length].copy_from_slice(&pixel[..length]);
                 }
             }
         }
     }
 }
 
-/// The input transform in floats, scaled back into 16 bits. Even and odd lanes go separately, which needs no shuffle.
+/// The input transform in floats, scaled back into 16 bits.
 #[inline(always)]
-fn rounded<S: Simd, const N: usize>(mut row: [i16x16<S>; N], gains: [f32; N]) -> [i16x16<S>; N] {
-    let [mut even, mut odd] = [[row[0].bitcast::<f32x8<S>>(); N]; 2];
-    for (even, words) in even.iter_mut().zip(row) {
-        *even = ((words.bitcast::<i32x8<S>>() << 16) >> 16).to_float();
+fn rounded<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: [f32; N]) -> [i16x16<S>; N] {
+    let mut floats = [f32x16::splat(simd, 0.0); N];
+    for (floats, words) in floats.iter_mut().zip(row) {
+        let (low, high) = words.widen();
+        *floats = low.combine(high).to_float();
     }
-    even = transform_input(even);
-    for (odd, words) in odd.iter_mut().zip(row) {
-        *odd = (words.bitcast::<i32x8<S>>() >> 16).to_float();
-    }
-    odd = transform_input(odd);
-    for (index, words) in row.iter_mut().enumerate() {
-        let even: i32x8<S> = even[index].mul_add(gains[index], ROUNDER).bitcast();
-        let odd: i32x8<S> = odd[index].mul_add(gains[index], ROUNDER).bitcast();
-        *words = ((even & 0xffff) | (odd << 16)).bitcast();
+    floats = transform_input(floats);
+    for at in (0..N).step_by(2) {
+        let first: i16x32<S> = floats[at].mul_add(gains[at], ROUNDER).bitcast();
+        let second: i16x32<S> = floats[at + 1].mul_add(gains[at + 1], ROUNDER).bitcast();
+        (row[at], row[at + 1]) = first.unzip_low(second).split();
     }
     row
 }
@@ -351,7 +397,7 @@ fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32
     reach(1).max(reach(-1)) as f32
 }
 
-/// The gain, at most 1, that keeps each weight of a filter within 16 bits and its sum within 32.
+/// The gain, at most 1, that keeps each weight of a filter plus an input within 16 bits, and their sum within 32.
 fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
     let (mut largest, mut total) = ([0.0_f32; 4], [0.0_f32; 4]);
     for weights in weights.as_chunks::<4>().0 {
@@ -361,7 +407,7 @@ fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
     let (largest, total) = (largest.into_iter().fold(0.0, f32::max), total.iter().sum::<f32>());
     // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
     let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
-    (32767.0 / largest).min(room / total).min(1.0)
+    ((32766.0 - input_reach) / largest).min(room / total).min(1.0)
 }
 
 impl Layer for Winograd {
@@ -380,7 +426,7 @@ impl Layer for Winograd {
     fn weight_bytes(&self) -> usize {
         let products: usize = self.uses().iter().map(|&(products, ..)| products).sum();
         let each = bytes_for::<i16>(self.layer.shape.channels * self.layer.columns)
-            + (self.layer.columns + 1) * size_of::<f32>();
+            + self.layer.columns * (size_of::<f32>() + size_of::<i32>());
         products * each + self.layer.epilogue.bytes()
     }
 
@@ -393,6 +439,7 @@ impl Layer for Winograd {
         bytes_for::<i16>(products * self.layer.input_stride())
             + bytes_for::<i32>(products * SUM_STRIDE)
             + bytes_for::<i16>(products.isqrt() * RUN_WIDTH * self.layer.shape.channels)
+            + QUAD * QUAD_BYTES
     }
 
     fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {

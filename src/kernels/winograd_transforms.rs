@@ -5,7 +5,7 @@
 
 use std::ops::{Add, Sub};
 
-use fearless_simd::{f32x8, f32x16, i16x16, prelude::*};
+use fearless_simd::{f32x16, i16x16, prelude::*};
 
 /// As fractions; the last is infinity.
 pub(super) fn points<const N: usize>() -> [(i32, i32); N] {
@@ -40,23 +40,17 @@ impl<S: Simd> Lanes for i16x16<S> {
     }
 }
 
-macro_rules! float_lanes {
-    ($vector:ident) => {
-        impl<S: Simd> Lanes for $vector<S> {
-            #[inline(always)]
-            fn times(self, factor: i16) -> Self {
-                self * f32::from(factor)
-            }
+impl<S: Simd> Lanes for f32x16<S> {
+    #[inline(always)]
+    fn times(self, factor: i16) -> Self {
+        self * f32::from(factor)
+    }
 
-            #[inline(always)]
-            fn plus(self, factor: i16, other: Self) -> Self {
-                other.mul_add(f32::from(factor), self)
-            }
-        }
-    };
+    #[inline(always)]
+    fn plus(self, factor: i16, other: Self) -> Self {
+        other.mul_add(f32::from(factor), self)
+    }
 }
-float_lanes!(f32x8);
-float_lanes!(f32x16);
 
 /// Row `i` is the polynomial with a root at every point but the `i`th.
 #[inline(always)]
@@ -81,18 +75,38 @@ pub(super) fn transform_input<V: Lanes, const N: usize>(inputs: [V; N]) -> [V; N
     result
 }
 
-/// Output `o` weighs each product by the `o`th of its point's [`powers`].
+/// Output `o` weighs each product, times its factor if it has one, by the `o`th of its point's [`powers`].
 #[inline(always)]
-pub(super) fn transform_output<V: Lanes, const N: usize, const M: usize>(products: [V; N]) -> [V; M] {
-    let p = &products[..];
-    let (ones, twos) = ([p[1] + p[2], p[1] - p[2]], [p[3] + p[4], p[3] - p[4]]);
-    let mut result = [p[0]; M];
+pub(super) fn transform_output<S: Simd, const N: usize, const M: usize>(
+    products: [f32x16<S>; N],
+    factors: Option<[f32x16<S>; N]>,
+) -> [f32x16<S>; M] {
+    let (ones, twos) = (sum_and_difference(products, factors, 1), sum_and_difference(products, factors, 3));
+    let mut result = [ones[0]; M];
     for (power, output) in result.iter_mut().enumerate() {
-        *output = if power == 0 { p[0] + ones[0] + twos[0] } else { ones[power % 2].plus(1 << power, twos[power % 2]) };
+        *output = if power == 0 { ones[0] + twos[0] } else { ones[power % 2].plus(1 << power, twos[power % 2]) };
         if N == 8 {
-            *output = output.plus(1 << (M - 1 - power), if power % 2 == 0 { p[5] + p[6] } else { p[5] - p[6] });
+            *output = output.plus(1 << (M - 1 - power), sum_and_difference(products, factors, 5)[power % 2]);
         }
     }
-    result[M - 1] = result[M - 1] + p[N - 1];
+    for (output, end) in [(0, 0), (M - 1, N - 1)] {
+        result[output] = match factors {
+            Some(factors) => products[end].mul_add(factors[end], result[output]),
+            None => products[end] + result[output],
+        };
+    }
     result
+}
+
+/// Of the products at a point and at its negative, which follows it.
+#[inline(always)]
+fn sum_and_difference<S: Simd, const N: usize>(
+    products: [f32x16<S>; N],
+    factors: Option<[f32x16<S>; N]>,
+    point: usize,
+) -> [f32x16<S>; 2] {
+    let (first, second) = (products[point], products[point + 1]);
+    let Some(factors) = factors else { return [first + second, first - second] };
+    let second = second * factors[point + 1];
+    [first.mul_add(factors[point], second), first.mul_sub(factors[point], second)]
 }

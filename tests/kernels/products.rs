@@ -4,9 +4,12 @@ use automap_gate::kernels::{Kernel, PANEL, Rows};
 
 use crate::{for_each_set, random};
 
+const LARGER: [[usize; 4]; 6] =
+    [[5, 1, 512, 3], [48, 2, 20, 4], [37, 3, 12, 3], [15, 1, 48, 2], [49, 1, 8, 3], [9, 1, 12, 7]];
+
 /// Rows, runs, values in a run, and panels: every tile height, odd and even panels, and rows that overlap.
 fn sizes() -> impl Iterator<Item = [usize; 4]> {
-    (1..=19).map(|rows| [rows, 1 + rows % 3, 1 + rows * 7 % 37, 1 + rows % 4]).chain([[5, 1, 512, 3]])
+    (1..=19).map(|rows| [rows, 1 + rows % 3, 1 + rows * 7 % 37, 1 + rows % 4]).chain(LARGER)
 }
 
 fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
@@ -29,8 +32,15 @@ fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
                 packed[kernel.position(depth, index / columns, index % columns)] = to_weight(weight);
             }
             let values: Box<[A]> = inputs.iter().map(|&input| to_input(input)).collect();
-            let mut sums = vec![dirt; count * columns];
-            kernel.multiply(&Rows { values: &values, count, stride, runs, run_stride, run_length }, &packed, &mut sums);
+            let rows = Rows { values: &values, count, stride, runs, run_stride, run_length };
+            let (mut sums, mut terms) = (vec![dirt; count * columns], vec![dirt; columns]);
+            kernel.multiply(&rows, &packed, &mut sums);
+            if input_range[0] + weight_range[0] >= i16::MIN.into() {
+                let mut studied = vec![dirt; count * columns];
+                kernel.study(&packed, &mut terms);
+                kernel.multiply_studied(&rows, &packed, &terms, &mut studied);
+                assert!(studied.into_iter().map(Into::into).eq(sums.iter().map(|&sum| sum.into())));
+            }
 
             for (index, &sum) in sums.iter().enumerate() {
                 let input = |k: usize| inputs[index / columns * stride + k / run_length * run_stride + k % run_length];
@@ -65,6 +75,15 @@ fn words_by_bytes_are_exact_at_the_deepest_block() {
 fn words_by_words_are_exact_with_either_at_its_extreme() {
     for_each_set(|kernels| {
         for [inputs, weights] in [[[-32768, 32767], [-127, 127]], [[-127, 127], [-32768, 32767]]] {
+            check(kernels.words, (inputs, |a| a as i16), (weights, |w| w as i16), -1);
+        }
+    });
+}
+
+#[test]
+fn studied_words_are_exact_while_an_input_plus_a_weight_fits_sixteen_bits() {
+    for_each_set(|kernels| {
+        for [inputs, weights] in [[[-32641, 32640], [-127, 127]], [[-127, 127], [-32641, 32640]]] {
             check(kernels.words, (inputs, |a| a as i16), (weights, |w| w as i16), -1);
         }
     });

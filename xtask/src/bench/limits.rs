@@ -67,13 +67,14 @@ fn read(memory: &[u64], streams: usize) {
 }
 
 fn arithmetic<A: Copy + Default, W: Copy + Default, S: Copy + Default>(kernel: Kernel<A, W, S>) -> f64 {
-    const ROWS: usize = 120;
-    const COLUMNS: usize = 2 * PANEL;
-    let depth = 512 / size_of::<W>();
+    const ROWS: usize = 48;
+    const COLUMNS: usize = 3 * PANEL;
+    let depth = 256 / size_of::<W>();
     let (inputs, weights) = (vec![A::default(); depth + ROWS * 8], vec![W::default(); depth * COLUMNS + 64]);
     let weights = &weights[weights.as_ptr().align_offset(64)..][..depth * COLUMNS];
     let mut sums = vec![S::default(); ROWS * COLUMNS];
-    best_rate(ROWS * depth * COLUMNS, || kernel.multiply(&Rows::plain(&inputs, ROWS, 8, depth), weights, &mut sums))
+    let (rows, terms) = (Rows::plain(&inputs, ROWS, 8, depth), [S::default(); COLUMNS]);
+    best_rate(ROWS * depth * COLUMNS, || kernel.multiply_studied(&rows, weights, &terms, &mut sums))
 }
 
 fn best_rate(amount: usize, mut work: impl FnMut()) -> f64 {
