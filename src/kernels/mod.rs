@@ -48,7 +48,6 @@ mod scalar;
 mod threads;
 mod values;
 mod winograd;
-mod winograd_transforms;
 
 pub use convolution::{ConvolutionShape, plan_convolution};
 pub use dense::{DenseShape, plan_dense};

@@ -53,7 +53,6 @@ impl Inner for Paired {
     const SUMS: usize = 20;
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "with iterators the loops are not unrolled")]
     unsafe fn step<const R: usize, const P: usize>(
         sums: &mut [[__m512i; P]; R],
         inputs: [*const i16; R],
@@ -62,6 +61,7 @@ impl Inner for Paired {
         // SAFETY: reads four inputs a row, and their weights.
         unsafe {
             let panels: [[__m512i; 2]; P] = array::from_fn(|panel| weights[panel].cast::<[_; 2]>().read_unaligned());
+            // With iterators these loops are not unrolled.
             for row in 0..R {
                 let [a0, a1] = [0, 2].map(|at| inputs[row].add(at).cast::<i32>().read_unaligned());
                 let (a0, a1, sums) = (_mm512_set1_epi32(a0), _mm512_set1_epi32(a1), &mut sums[row]);
