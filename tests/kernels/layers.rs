@@ -213,6 +213,22 @@ fn winograd_is_near_exact_on_the_clean_pass_and_close_on_the_others() {
 }
 
 #[test]
+fn winograd_keeps_rows_apart_at_every_width_and_padding() {
+    for (width, side, left, right) in ndarray::indices((10, 2, 3, 3)) {
+        let (side, input) = (3 + 2 * side, [17, 1 + width]);
+        let Some(columns) = (input[1] + left + right + 1).checked_sub(side).filter(|&columns| columns > 0) else {
+            continue;
+        };
+        let Shape::Convolution(same) = convolution(input, side, 1, 16, 17) else { unreachable!() };
+        let shape = Shape::Convolution(ConvolutionShape { output: [17, columns], padding: [side / 2, left], ..same });
+        let trial = Trial::random(shape, BYTES, WeightKind::Int8);
+        let best = Kernels::new(automap_gate::InstructionSet::available().last().unwrap()).unwrap();
+        let (method, errors) = trial.errors(best);
+        assert!(errors[0] < 1e-3 && errors[1] < 0.012, "{method} on {shape:?}: {errors:?}");
+    }
+}
+
+#[test]
 fn results_are_scaled_clamped_and_rounded_into_bytes() {
     for shape in direct_shapes() {
         let (trial, channels) = (Trial::random(shape, BYTES, WeightKind::Int8), shape.sizes()[2]);

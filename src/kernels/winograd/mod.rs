@@ -9,6 +9,7 @@
 //! A tile of 6 transforms bytes into 16 bits exactly; a tile of 8 rounds them. Transformed weights are rounded only
 //! where they would pass 16 bits, or where some input could take a sum past 32.
 
+mod grid;
 mod run;
 mod tiling;
 mod transforms;
@@ -22,6 +23,7 @@ use super::{
     aligned::bytes_for,
     epilogue::{Epilogue, QUAD, QUAD_BYTES},
 };
+use grid::Grid;
 use tiling::Tiling;
 
 /// The most tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
@@ -126,8 +128,10 @@ impl Layer for Winograd {
 
     fn multiply_adds(&self) -> u64 {
         let ConvolutionShape { output, channels, .. } = self.layer.shape;
+        let band_rows = self.layer.band_rows();
         let products = |(products, side, passes): (usize, usize, usize)| {
-            (products * passes * output[0].div_ceil(side) * output[1].div_ceil(side)) as u64
+            let tiles = |first: usize| Grid::new(&self.layer.shape, side).tiles(band_rows.min(output[0] - first));
+            (products * passes * (0..output[0]).step_by(band_rows).map(tiles).sum::<usize>()) as u64
         };
         self.uses().into_iter().map(products).sum::<u64>() * (channels * self.layer.columns) as u64
     }

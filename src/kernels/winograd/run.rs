@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, i16x16, i16x32, prelude::*};
 
 use super::{
-    BATCH, Common, RUN, RUN_WIDTH, SUM_STRIDE, Tiling,
+    BATCH, Common, Grid, RUN, RUN_WIDTH, SUM_STRIDE, Tiling,
     transforms::{transform_input, transform_output},
 };
 use crate::kernels::{
@@ -24,21 +24,21 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let half_done: &mut [Words] = carve(&mut scratch, N * RUN_WIDTH * channels / PANEL);
         let finished: &mut [u8] = carve(&mut scratch, QUAD * QUAD_BYTES);
         let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
-        let across = output[1].div_ceil(M);
-        let tiles = rows.div_ceil(M) * across;
+        let grid = Grid::new(&layer.shape, M);
+        let tiles = grid.tiles(rows);
         let batch = tiles.div_ceil(tiles.div_ceil(layer.batch));
 
         for first in (0..tiles).step_by(batch) {
             let (count, mut corners) = (batch.min(tiles - first), [[0; 2]; BATCH]);
+            corners[..count].iter_mut().zip(first..).for_each(|(corner, tile)| *corner = grid.corner(tile));
             let mut tile = 0;
             while tile < count {
-                let (row, column) = ((first + tile) / across * M, (first + tile) % across * M);
-                let run = RUN.min(count - tile).min(across - column / M);
-                (0..run).for_each(|index| corners[tile + index] = [row, column + index * M]);
+                let [row, column] = corners[tile];
+                let run = RUN.min(count - tile).min(if grid.is_joined() { RUN } else { (grid.pitch - column) / M });
                 let half_done = &mut half_done.as_chunks_mut().0[..(run * M + N - M) * channels / PANEL];
                 let (corner, products) = ([band.first_row + row, column], inputs[tile * channels..].as_chunks_mut().0);
                 dispatch!(layer.level, simd => {
-                    Self::transform_columns(simd, layer, band.input, corner, half_done);
+                    Self::transform_run(simd, layer, grid, band.input, corner, half_done);
                     self.transform_rows(simd, layer, half_done, run, products);
                 });
                 tile += run;
@@ -62,7 +62,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
                         for offset in (0..width).step_by(PANEL) {
                             let (sums, panel) = (&sums[tile * width + offset..], (strip + offset) / PANEL);
                             self.finish_tile(simd, layer, sums, panel, finished);
-                            Self::place(layer, finished, panel, corner, output);
+                            Self::place(layer, grid, finished, panel, corner, output);
                         }
                     }
                 });
@@ -72,6 +72,26 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
 
     /// Transforms the columns under a run of tiles, whose first output is at `corner`. Neighbours overlap, and share
     /// this half of the work. `half_done` is by column, then group of channels.
+    #[inline(always)]
+    fn transform_run<S: Simd>(
+        simd: S,
+        layer: &Common,
+        grid: Grid,
+        image: &[u8],
+        mut corner: [usize; 2],
+        mut half_done: &mut [[Words; N]],
+    ) {
+        let (left, groups) = (layer.shape.padding[1], layer.shape.channels / PANEL);
+        while !half_done.is_empty() {
+            let in_row = if grid.is_joined() { (grid.pitch + left - corner[1]) * groups } else { usize::MAX };
+            let part;
+            (part, half_done) = half_done.split_at_mut(in_row.min(half_done.len()));
+            Self::transform_columns(simd, layer, image, corner, part);
+            corner = [corner[0] + M, left];
+        }
+    }
+
+    /// The part of a run that lies in one row of tiles.
     #[inline(always)]
     fn transform_columns<S: Simd>(
         simd: S,
@@ -166,24 +186,30 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
 
     /// Copies one finished panel of a tile to those of its pixels that exist.
     #[inline(always)]
-    fn place(layer: &Common, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
+    fn place(layer: &Common, grid: Grid, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
         let (panel_bytes, width) = (layer.epilogue.panel_bytes(), layer.shape.output[1]);
         let pixel_bytes = layer.shape.filters * layer.epilogue.output.size();
-        let start = (top * width + left) * pixel_bytes + panel * panel_bytes;
+        let start = |top: usize, left: usize| (top * width + left) * pixel_bytes + panel * panel_bytes;
         let length = panel_bytes.min(pixel_bytes - panel * panel_bytes);
-        let (lines, columns) = (finished[..M * M * panel_bytes].chunks_exact(M * panel_bytes), M.min(width - left));
-        if (columns, length, panel_bytes) == (M, PANEL, PANEL) {
+        if left + M <= width && (length, panel_bytes) == (PANEL, PANEL) {
             for (down, line) in finished.as_chunks::<PANEL>().0.as_chunks::<M>().0[..M].iter().enumerate() {
-                let start = start + down * width * pixel_bytes;
+                let start = start(top, left) + down * width * pixel_bytes;
                 let Some(row) = band.get_mut(start..start + (M - 1) * pixel_bytes + PANEL) else { break };
                 for (across, pixel) in line.iter().enumerate() {
                     row[across * pixel_bytes..][..PANEL].copy_from_slice(pixel);
                 }
             }
-        } else {
-            for (line, row) in lines.zip(band[start..].chunks_mut(width * pixel_bytes)) {
-                for (pixel, target) in line.chunks(panel_bytes).zip(row.chunks_mut(pixel_bytes)).take(columns) {
-                    target[..length].copy_from_slice(&pixel[..length]);
+            return;
+        }
+        for (across, column) in (left..left + M).enumerate() {
+            let (top, column) = if column < grid.pitch { (top, column) } else { (top + M, column - grid.pitch) };
+            for down in (0..M).filter(|_| column < width) {
+                let (start, source) = (start(top + down, column), &finished[(down * M + across) * panel_bytes..]);
+                let Some(target) = band.get_mut(start..start + length) else { break };
+                // A length that the compiler knows needs no call.
+                match target.as_mut_array::<PANEL>() {
+                    Some(target) => target.copy_from_slice(&source[..PANEL]),
+                    None => target.copy_from_slice(&source[..length]),
                 }
             }
         }

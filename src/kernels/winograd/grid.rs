@@ -1,0 +1,36 @@
+//! Where a band's tiles lie. Its rows of tiles are laid end to end, with only the padding between them, if that takes
+//! fewer tiles than starting each row afresh. A tile may then hold the end of one row and the start of the next.
+
+use crate::kernels::ConvolutionShape;
+
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    /// Of a tile's output.
+    side: usize,
+    /// Columns from the start of one row of tiles to that of the next.
+    pub pitch: usize,
+    width: usize,
+}
+
+impl Grid {
+    pub fn new(shape: &ConvolutionShape, side: usize) -> Self {
+        let (input, width, left) = (shape.input[1], shape.output[1], shape.padding[1]);
+        let with_right_padding = (width + shape.kernel[1] - 1).saturating_sub(left);
+        let joined = with_right_padding.max(input + left).max(width).max(side);
+        Self { side, pitch: joined.min(width.next_multiple_of(side)), width }
+    }
+
+    pub fn is_joined(self) -> bool {
+        !self.pitch.is_multiple_of(self.side)
+    }
+
+    /// The tiles that cover a band of this many rows.
+    pub fn tiles(self, rows: usize) -> usize {
+        ((rows.div_ceil(self.side) - 1) * self.pitch + self.width).div_ceil(self.side)
+    }
+
+    /// The row and column of a tile's first output.
+    pub fn corner(self, tile: usize) -> [usize; 2] {
+        [tile * self.side / self.pitch * self.side, tile * self.side % self.pitch]
+    }
+}
