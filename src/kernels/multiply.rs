@@ -67,8 +67,6 @@ pub struct Kernel<A, W, S> {
     group: usize,
     step: usize,
     blocked: Blocked<A, W, S>,
-    /// The columns of a register tile.
-    pub(super) width: usize,
     pub(super) shortcut: Option<Shortcut<A, W, S>>,
 }
 
@@ -84,7 +82,7 @@ impl<A, W, S> Kernel<A, W, S> {
     /// # Safety
     /// `blocked` is [`blocked`] for `I`, compiled for instructions that this processor has.
     pub(super) unsafe fn new<I: Inner<Input = A, Weight = W, Sum = S>>(blocked: Blocked<A, W, S>) -> Self {
-        Self { group: I::GROUP, step: I::STEP, blocked, width: I::PANELS * PANEL, shortcut: None }
+        Self { group: I::GROUP, step: I::STEP, blocked, shortcut: None }
     }
 
     /// The run length that holds `length` values. The weights of the surplus must be zero.

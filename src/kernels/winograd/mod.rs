@@ -56,9 +56,6 @@ struct Common {
     epilogue: Epilogue,
     /// The filters, in whole panels.
     columns: usize,
-    /// Up to `BATCH` and `STRIP`. Processors with narrower vectors have smaller caches.
-    batch: usize,
-    strip: usize,
     /// A run's width of the input's zero point.
     padding: Vec<u8>,
 }
@@ -81,7 +78,6 @@ impl Winograd {
             [5, 5] => Tilings::Five { clean: Tiling::default(), perturbed: Tiling::default() },
             _ => return None,
         };
-        let (batch, strip) = if arithmetic.kernels.words.width == STRIP { (BATCH, STRIP) } else { (24, STRIP / 2) };
         let fits = shape.stride == [1, 1] && shape.channels.is_multiple_of(PANEL) && shape.channels <= MAX_CHANNELS;
         (fits && arithmetic.weights != WeightKind::Float).then(|| Self {
             tilings,
@@ -92,8 +88,6 @@ impl Winograd {
                 passes: arithmetic.passes,
                 epilogue: Epilogue::new(arithmetic, shape.filters),
                 columns: shape.filters.next_multiple_of(PANEL),
-                batch,
-                strip,
                 padding: vec![input.zero; RUN_WIDTH * shape.channels],
             },
         })
@@ -112,12 +106,12 @@ impl Winograd {
 
 impl Common {
     fn input_stride(&self) -> usize {
-        self.batch * self.shape.channels + SKEW
+        BATCH * self.shape.channels + SKEW
     }
 
     /// Two or three rows of tiles fill their batches better than one.
     fn band_rows(&self) -> usize {
-        4 * (2 * self.batch / self.shape.output[1].div_ceil(4)).clamp(1, self.shape.output[0].div_ceil(8))
+        4 * (2 * BATCH / self.shape.output[1].div_ceil(4)).clamp(1, self.shape.output[0].div_ceil(8))
     }
 }
 

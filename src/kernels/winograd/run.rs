@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, i16x16, i16x32, prelude::*};
 
 use super::{
-    BATCH, Common, Grid, RUN, RUN_WIDTH, SUM_STRIDE, Tiling,
+    BATCH, Common, Grid, RUN, RUN_WIDTH, STRIP, SUM_STRIDE, Tiling,
     transforms::{transform_input, transform_output},
 };
 use crate::kernels::{
@@ -26,7 +26,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
         let grid = Grid::new(&layer.shape, M);
         let tiles = grid.tiles(rows);
-        let batch = tiles.div_ceil(tiles.div_ceil(layer.batch));
+        let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
 
         for first in (0..tiles).step_by(batch) {
             let (count, mut corners) = (batch.min(tiles - first), [[0; 2]; BATCH]);
@@ -43,8 +43,8 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
                 });
                 tile += run;
             }
-            for strip in (0..layer.columns).step_by(layer.strip) {
-                let width = layer.strip.min(layer.columns - strip);
+            for strip in (0..layer.columns).step_by(STRIP) {
+                let width = STRIP.min(layer.columns - strip);
                 for product in 0..N * N {
                     let column = strip * N * N + product * width;
                     let weights = &self.weights[column * channels..][..width * channels];

@@ -1,7 +1,7 @@
 //! A layer's weights, transformed for one size of tile, and the gains that keep every product within its bits.
 
 use super::{
-    Common,
+    Common, STRIP,
     transforms::{points, powers, transform_input},
 };
 use crate::kernels::{
@@ -64,7 +64,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
             for (channel, window) in windows.chunks(taps * taps).enumerate() {
                 planes[channel..].iter_mut().step_by(channels).zip(window).for_each(|(tap, &weight)| *tap = weight);
             }
-            let strip = filter - filter % layer.strip;
+            let strip = filter - filter % STRIP;
             let first = strip * N * N * channels + layer.kernel.position(channels, 0, filter - strip);
             for down in 0..N {
                 weigh(&planes, &point_powers[down], &mut half_done);
@@ -74,8 +74,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
                     let gain = weight_gain(&weights, reaches[product]);
                     tiling.output_gains[filter / PANEL * N * N + product][filter % PANEL] =
                         (tiling.input_gains[down][across] * gain * norms[down] * norms[across]).recip();
-                    let packed =
-                        &mut tiling.weights[first + product * layer.strip.min(layer.columns - strip) * channels..];
+                    let packed = &mut tiling.weights[first + product * STRIP.min(layer.columns - strip) * channels..];
                     offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = i16::from_float(weight * gain));
                 }
             }
