@@ -52,6 +52,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     ] {
         shell.copy_file(source, shell.create_dir(output.join(folder))?)?;
     }
+    let strip = if is_native { "strip".into() } else { format!("{}-strip", target.replace("-unknown", "")) };
+    cmd!(shell, "{strip} {output}/bin/automap-gate {output}/lib/libautomap_gate.so").run()?;
     shell.write_file(
         output.join("lib/pkgconfig/automap-gate.pc"),
         format!(
