@@ -62,7 +62,7 @@ impl ConvolutionShape {
         rows: usize,
         input: &'a [u8],
         output: &'a mut [u8],
-    ) -> impl Iterator<Item = Band<'a>> + Send + use<'a> {
+    ) -> impl DoubleEndedIterator<Item = Band<'a>> + Send + use<'a> {
         let output_bytes = output.len() / passes;
         let band_bytes = output_bytes / self.output[0] * rows;
         let passes = input.chunks(input.len() / passes).zip(output.chunks_mut(output_bytes)).enumerate();

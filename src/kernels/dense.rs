@@ -139,7 +139,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         }
     }
 
-    fn strips(&self) -> impl Iterator<Item = &[W]> {
+    fn strips(&self) -> impl DoubleEndedIterator<Item = &[W]> + ExactSizeIterator {
         self.weights[..self.depth * self.columns].chunks(self.depth * STRIP)
     }
 

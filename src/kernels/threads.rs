@@ -12,7 +12,13 @@ use std::{
 
 use super::aligned::Aligned;
 
-type Task<'a> = &'a (dyn Fn(&mut [u8]) + Sync);
+type Task<'a> = &'a (dyn Fn(&mut [u8], Role) + Sync);
+
+#[derive(Clone, Copy)]
+enum Role {
+    Caller,
+    Worker,
+}
 
 #[derive(Default)]
 struct Shared {
@@ -56,18 +62,24 @@ impl Threads {
         }
     }
 
-    /// Runs every job once, on whichever thread is free, with that thread's dirty scratch memory.
-    pub(super) fn for_each<J>(&mut self, jobs: impl Iterator<Item = J> + Send, work: impl Fn(&mut [u8], J) + Sync) {
+    /// Runs every job once, on whichever thread is free, with that thread's dirty scratch memory. The caller and the
+    /// workers start from opposite ends, so that from layer to layer each finds its inputs in its own cache.
+    pub(super) fn for_each<J>(
+        &mut self,
+        jobs: impl DoubleEndedIterator<Item = J> + Send,
+        work: impl Fn(&mut [u8], J) + Sync,
+    ) {
         let jobs = Mutex::new(jobs);
-        let next = || loop {
-            match jobs.try_lock() {
-                Ok(mut jobs) => return jobs.next(),
-                Err(TryLockError::WouldBlock) => std::hint::spin_loop(),
-                Err(TryLockError::Poisoned(_)) => return None,
+        let next = |role| loop {
+            match (jobs.try_lock(), role) {
+                (Ok(mut jobs), Role::Caller) => return jobs.next(),
+                (Ok(mut jobs), Role::Worker) => return jobs.next_back(),
+                (Err(TryLockError::WouldBlock), _) => std::hint::spin_loop(),
+                (Err(TryLockError::Poisoned(_)), _) => return None,
             }
         };
-        self.share(&|scratch| {
-            while let Some(job) = next() {
+        self.share(&|scratch, role| {
+            while let Some(job) = next(role) {
                 work(scratch, job);
             }
         });
@@ -85,7 +97,7 @@ impl Threads {
         // it back under the write lock before this function returns or unwinds.
         self.shared.post(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(task) }));
         self.shared.tasks_posted.fetch_add(1, Ordering::Release);
-        task(&mut self.scratch);
+        task(&mut self.scratch, Role::Caller);
     }
 }
 
@@ -117,7 +129,7 @@ impl Shared {
                 && let Ok(task) = self.task.try_read()
             {
                 (seen, waits) = (posted, 0);
-                task.inspect(|task| task(&mut scratch));
+                task.inspect(|task| task(&mut scratch, Role::Worker));
             } else if self.awake.load(Ordering::Acquire) {
                 pause(&mut waits);
             } else {
