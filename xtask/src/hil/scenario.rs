@@ -46,8 +46,9 @@ pub struct Scan {
     pub expect: Vec<String>,
 }
 
+/// Two instruction sets can tip an int8 rounding opposite ways, which moves a small image by about 0.002.
 fn default_image_tolerance() -> f64 {
-    0.002
+    0.005
 }
 
 fn default_score_tolerance() -> f64 {
