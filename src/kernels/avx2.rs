@@ -69,7 +69,14 @@ impl<W> Inner for Words<W> {
     const GROUP: usize = 2;
     const STEP: usize = 2;
     const ROWS: usize = 6;
-    const PANELS: usize = 1;
+    const PANELS: usize = if size_of::<W>() == 1 { 4 } else { 1 };
+    const SUMS: usize = 6;
+
+    /// With few rows a dense layer waits for memory, and several panels keep more reads in flight.
+    #[inline(always)]
+    fn panels_for(rows: usize) -> usize {
+        (Self::SUMS / rows).clamp(1, Self::PANELS)
+    }
 
     #[inline(always)]
     unsafe fn step<const R: usize, const P: usize>(
@@ -77,18 +84,18 @@ impl<W> Inner for Words<W> {
         inputs: [*const i16; R],
         weights: [*const W; P],
     ) {
-        // SAFETY: reads 32 weights and two inputs a row.
+        // SAFETY: reads 32 weights a panel and two inputs a row.
         unsafe {
-            let (low, high) = (weights[0], weights[0].add(16));
-            let (low, high) = if size_of::<W>() == 1 {
-                (_mm256_cvtepi8_epi16(_mm_loadu_si128(low.cast())), _mm256_cvtepi8_epi16(_mm_loadu_si128(high.cast())))
-            } else {
-                (_mm256_loadu_si256(low.cast()), _mm256_loadu_si256(high.cast()))
-            };
-            for (sums, input) in sums.iter_mut().zip(inputs) {
-                let pair = _mm256_set1_epi32(input.cast::<i32>().read_unaligned());
-                sums[0][0] = _mm256_add_epi32(sums[0][0], _mm256_madd_epi16(pair, low));
-                sums[0][1] = _mm256_add_epi32(sums[0][1], _mm256_madd_epi16(pair, high));
+            for (panel, weights) in weights.into_iter().enumerate() {
+                let [low, high] = [weights, weights.add(16)].map(|half| match size_of::<W>() {
+                    1 => _mm256_cvtepi8_epi16(_mm_loadu_si128(half.cast())),
+                    _ => _mm256_loadu_si256(half.cast()),
+                });
+                for (sums, input) in sums.iter_mut().zip(inputs) {
+                    let pair = _mm256_set1_epi32(input.cast::<i32>().read_unaligned());
+                    sums[panel][0] = _mm256_add_epi32(sums[panel][0], _mm256_madd_epi16(pair, low));
+                    sums[panel][1] = _mm256_add_epi32(sums[panel][1], _mm256_madd_epi16(pair, high));
+                }
             }
         }
     }

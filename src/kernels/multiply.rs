@@ -54,6 +54,12 @@ pub(super) trait Inner {
         weights: [*const Self::Weight; P],
     );
 
+    /// The most panels in a tile, for a product of this many rows.
+    #[inline(always)]
+    fn panels_for(_rows: usize) -> usize {
+        Self::PANELS
+    }
+
     /// Is told where this step of a panel of the next tile lies, if weights go on as they began.
     #[inline(always)]
     fn prefetch(_next: *const Self::Weight) {}
@@ -161,7 +167,7 @@ pub(super) unsafe fn blocked_from<I: Inner>(
     let panels = weights.len() / panel_length;
     let mut panel = 0;
     while panel < panels {
-        let width = next_share(panels - panel, I::PANELS);
+        let width = next_share(panels - panel, I::panels_for(rows.count));
         // SAFETY: these panels exist, so the caller's bounds cover them.
         unsafe {
             let (weights, sums) = (weights.as_ptr().add(panel * panel_length), sums.as_mut_ptr().add(panel * PANEL));
