@@ -107,7 +107,8 @@ fn read_readouts(xml: &Dataset, data: &Dataset) -> Result<ScanFile, FormatError>
         }
         Acquisition { header, samples: bytemuck::pod_collect_to_vec(&bytes) }.feed(&mut assembler)?;
     }
-    arrange(assembler.finish().collect())
+    let shortfall = assembler.shortfall();
+    arrange(assembler.finish().collect()).inspect(|_| shortfall.iter().for_each(|missing| log::warn!("{missing}")))
 }
 
 /// Orders the volumes by repetition, echo and position.

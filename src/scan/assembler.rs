@@ -1,11 +1,14 @@
 //! Readouts, in any order, to grids of k-space.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    mem,
+};
 
 use ndarray::{Array2, Array4};
 
 use super::{
-    Counters, Framing, Readout, ScanError, Volume,
+    Counters, Encoding, Readout, ScanError, Volume,
     limits::{self, MAX_COILS, MAX_SAMPLES, MAX_SLICES},
     readout::NoiseScan,
 };
@@ -13,59 +16,6 @@ use crate::Complex32;
 
 /// Volumes that were handed out are kept for late averages, until more samples than this are held: 64 MiB.
 const RETAINED_SAMPLES: usize = 1 << 23;
-
-/// The values that a counter takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    /// The lowest.
-    pub first: usize,
-    /// The highest.
-    pub last: usize,
-    /// The one at the centre of k-space.
-    pub centre: usize,
-    /// Whether the scan promises all these values. Otherwise they are only the most that can come.
-    pub is_stated: bool,
-}
-
-impl Span {
-    /// A counter that is the index into an axis of this length.
-    pub fn whole(length: usize) -> Self {
-        Self { first: 0, last: length.saturating_sub(1), centre: length / 2, is_stated: false }
-    }
-
-    fn len(self) -> usize {
-        self.last.saturating_sub(self.first).saturating_add(1)
-    }
-
-    fn contains(self, counter: usize) -> bool {
-        (self.first..=self.last).contains(&counter)
-    }
-
-    fn index(self, name: &str, counter: usize, length: usize) -> Result<usize, ScanError> {
-        // Counters that fill the axis can lie only one way, whatever is said of their centre.
-        let centre = if self.len() == length { self.first.saturating_add(length / 2) } else { self.centre };
-        counter.saturating_add(length / 2).checked_sub(centre).filter(|&index| index < length).ok_or_else(|| {
-            ScanError::Inconsistent(format!(
-                "{name} {counter} lies outside the {length} encoded {name}s, whose centre is {name} {centre}"
-            ))
-        })
-    }
-}
-
-/// One Cartesian grid of a scan, and what will be acquired on it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Encoding {
-    /// Partitions, rows and columns, oversampling included.
-    pub matrix: [usize; 3],
-    /// What is delivered.
-    pub framing: Framing,
-    /// The partition counters.
-    pub partitions: Span,
-    /// The phase-encode counters.
-    pub lines: Span,
-    /// The counters of the repeats of each line.
-    pub averages: Span,
-}
 
 /// Gathers the readouts of one scan. Each volume comes back with the tag of its first readout.
 #[derive(Debug)]
@@ -85,13 +35,18 @@ struct Group<Tag> {
     tag: Tag,
     /// The mean of the repeats so far: partition, coil, row, column.
     kspace: Array4<Complex32>,
-    /// The repeats so far: partition, row.
+    /// By partition and row. A readout of zeros has come, but is no repeat.
+    came: Array2<bool>,
     repeats: Array2<u32>,
+    /// The fewest and the most samples in a readout.
+    lengths: [usize; 2],
     /// These two count only lines within the encoding's spans.
     distinct_lines: usize,
     readouts: usize,
     averages: usize,
     has_news: bool,
+    /// The last readout lay outside the spans. Nothing says how many more will, so those wait for the end of the scan.
+    has_strayed: bool,
     dwell: f32,
     pose: [[f32; 3]; 3],
 }
@@ -128,16 +83,22 @@ impl<Tag: Clone> Assembler<Tag> {
         let first_column = readout.first_column(&kept, columns)?;
 
         let group = self.group(readout, &encoding, tag)?;
-        let repeats = &mut group.repeats[[partition, row]];
-        *repeats = repeats.saturating_add(1);
-        let weight = (*repeats as f32).recip();
-        if encoding.lines.contains(readout.line) && encoding.partitions.contains(readout.partition) {
-            group.distinct_lines += usize::from(*repeats == 1);
+        let is_new = !mem::replace(&mut group.came[[partition, row]], true);
+        group.has_strayed = !(encoding.lines.contains(readout.line) && encoding.partitions.contains(readout.partition));
+        if !group.has_strayed {
+            group.distinct_lines += usize::from(is_new);
             group.readouts += 1;
         }
         group.averages = group.averages.max(readout.average.saturating_sub(encoding.averages.first).saturating_add(1));
         group.has_news = true;
+        if readout.by_channel(kept.clone()).flatten().all(|&sample| sample == Complex32::ZERO) {
+            return Ok(());
+        }
 
+        group.lengths = [group.lengths[0].min(kept.len()), group.lengths[1].max(kept.len())];
+        let repeats = &mut group.repeats[[partition, row]];
+        *repeats = repeats.saturating_add(1);
+        let weight = (*repeats as f32).recip();
         let plane = group.kspace.as_slice_mut().expect("the layout is standard");
         let lines = plane.chunks_exact_mut(columns).skip(partition * readout.channels * rows + row).step_by(rows);
         for (line, samples) in lines.zip(readout.by_channel(kept)) {
@@ -162,27 +123,40 @@ impl<Tag: Clone> Assembler<Tag> {
         let lines = encoding.lines.len().saturating_mul(encoding.partitions.len());
         let is_complete =
             group.distinct_lines == lines && group.readouts % lines == 0 && group.readouts / lines >= group.averages;
-        if !(is_complete && group.has_news) {
+        if !is_complete || !group.has_news || group.has_strayed {
             return None;
         }
         group.has_news = false;
         self.handed_out.push(counters);
-        let noise_sd = group.noise_sd(&self.noise);
-        Some((
-            group.tag.clone(),
-            Volume { kspace: group.kspace.clone(), framing: encoding.framing, noise_sd, lacks_partitions: false },
-        ))
+        Some((group.tag.clone(), group.volume(group.kspace.clone(), encoding, &self.noise)))
+    }
+
+    /// In words, the announced slices or averages that have not come. Missing lines flag their slice instead.
+    pub fn shortfall(&self) -> Option<String> {
+        // A later encoding that gave no image may be one for calibration alone.
+        let in_use: BTreeSet<_> = self.groups.keys().map(|counters| counters.encoding.into()).chain([0]).collect();
+        let volumes = in_use.into_iter().filter_map(|number: usize| Some(self.encodings.get(number)?.volumes));
+        let (came, announced) = (self.groups.len(), volumes.fold(0, usize::saturating_add));
+        if came < announced {
+            return Some(format!(
+                "only {came} of the {announced} announced slices came, echoes and repetitions counted"
+            ));
+        }
+        let lacks_averages = |(counters, group): (&Counters, &Option<Group<Tag>>)| {
+            let averages = self.encodings[usize::from(counters.encoding)].averages.len();
+            group.as_ref().is_some_and(|group| group.readouts < group.distinct_lines.saturating_mul(averages))
+        };
+        let short = self.groups.iter().filter(|&entry| lacks_averages(entry)).count();
+        (short > 0).then(|| format!("{short} of the slices lack announced averages, and are noisier for it"))
     }
 
     /// Ends the scan: every volume with readouts that were not yet handed out, in the order of their counters.
     pub fn finish(self) -> impl Iterator<Item = (Tag, Volume)> {
         self.groups.into_iter().filter_map(move |(counters, group)| {
-            let group = group.filter(|group| group.has_news)?;
-            let Encoding { framing, partitions, .. } = self.encodings[usize::from(counters.encoding)];
-            let came = group.repeats.outer_iter().filter(|lines| lines.iter().any(|&count| count > 0)).count();
-            let (noise_sd, lacks_partitions) =
-                (group.noise_sd(&self.noise), partitions.is_stated && came < partitions.len());
-            Some((group.tag, Volume { kspace: group.kspace, framing, noise_sd, lacks_partitions }))
+            let mut group = group.filter(|group| group.has_news)?;
+            let kspace = mem::take(&mut group.kspace);
+            let volume = group.volume(kspace, &self.encodings[usize::from(counters.encoding)], &self.noise);
+            Some((group.tag, volume))
         })
     }
 
@@ -204,11 +178,14 @@ impl<Tag: Clone> Assembler<Tag> {
                 entry.insert(Some(Group {
                     tag: tag.clone(),
                     kspace: kspace.expect("the length is that of the shape"),
+                    came: Array2::default([partitions, rows]),
                     repeats: Array2::zeros([partitions, rows]),
+                    lengths: [usize::MAX, 0],
                     distinct_lines: 0,
                     readouts: 0,
                     averages: encoding.averages.len(),
                     has_news: false,
+                    has_strayed: false,
                     dwell: readout.dwell,
                     pose: readout.pose,
                 }))
@@ -235,10 +212,13 @@ impl<Tag: Clone> Assembler<Tag> {
 }
 
 impl<Tag> Group<Tag> {
-    /// The noise in a measured sample of each coil, which averaging lowers.
-    fn noise_sd(&self, noise: &NoiseScan) -> Vec<Option<f32>> {
+    fn volume(&self, kspace: Array4<Complex32>, encoding: &Encoding, noise: &NoiseScan) -> Volume {
+        // Averaging lowers the noise in a measured sample.
         let measured = || self.repeats.iter().filter(|&&count| count > 0);
         let share = measured().map(|&count| (count as f32).recip()).sum::<f32>() / measured().count() as f32;
-        (0..self.kspace.dim().1).map(|coil| Some(noise.deviation(coil, self.dwell)? * share.sqrt())).collect()
+        let of_coil = |coil| Some(noise.deviation(coil, self.dwell)? * share.sqrt()).filter(|_| share > 0.0);
+        let noise_sd = (0..kspace.dim().1).map(of_coil).collect();
+        let lacks_lines = encoding.lacks_lines(&self.came) || self.lengths[0] < self.lengths[1] / 2;
+        Volume { kspace, framing: encoding.framing, noise_sd, lacks_lines }
     }
 }

@@ -4,6 +4,7 @@
 //! Triples are in the order partition, row, column; the readout runs along a row.
 
 mod assembler;
+mod encoding;
 mod error;
 mod framing;
 pub mod limits;
@@ -11,7 +12,8 @@ mod readout;
 mod reconstructor;
 mod volume;
 
-pub use assembler::{Assembler, Encoding, Span};
+pub use assembler::Assembler;
+pub use encoding::{Encoding, Span};
 pub use error::ScanError;
 pub use framing::{Framing, Space};
 pub use readout::{Counters, Readout};

@@ -9,7 +9,7 @@ use ndarray::{Array2, ArrayView2, ArrayView3, Axis, Zip};
 
 use super::{
     Framing, ScanError, Volume, limits,
-    volume::{PartitionSampling, conjugate},
+    volume::{LineSampling, conjugate},
 };
 use crate::{Complex32, Engine, Flag, Matrix, Model, Path, Reason, Settings, SliceError, SliceOptions, Verdict};
 
@@ -160,7 +160,7 @@ struct Plane<'a> {
     coils: ArrayView3<'a, Complex32>,
     framing: &'a Framing,
     noise_sd: &'a [Option<f32>],
-    sampling: PartitionSampling,
+    sampling: LineSampling,
     has_spike: bool,
 }
 

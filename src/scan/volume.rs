@@ -1,6 +1,6 @@
 //! The k-space of a slice or slab, and how it is cut into planes.
 
-use ndarray::{Array2, Array4, ArrayRef, ArrayView2, Axis, Dimension, Slice, s};
+use ndarray::{Array2, Array4, ArrayRef, ArrayView2, Axis, Dimension, Slice};
 
 use super::Framing;
 use crate::{Complex32, Reason, fourier::LineFourier, screen};
@@ -18,13 +18,13 @@ pub struct Volume {
     pub framing: Framing,
     /// For each coil, the deviation of the noise in each part of a measured sample, where it is known.
     pub noise_sd: Vec<Option<f32>>,
-    /// Whether partitions are missing that the scan announced.
-    pub lacks_partitions: bool,
+    /// Whether lines that the scan announced are missing or cut short.
+    pub lacks_lines: bool,
 }
 
-/// What the transform along the partition axis hides from the engine.
+/// What cropping and the transform along the partition axis hide from the engine.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct PartitionSampling {
+pub(super) struct LineSampling {
     pub has_lost_lines: bool,
     /// So much is missing that the planes fold or blur into each other.
     pub objection: Option<Reason>,
@@ -35,17 +35,19 @@ pub(super) struct PartitionSampling {
 impl Volume {
     /// K-space that is all there is to know: nothing was announced, and no noise was measured.
     pub fn new(kspace: Array4<Complex32>, framing: Framing) -> Self {
-        Self { kspace, framing, noise_sd: Vec::new(), lacks_partitions: false }
+        Self { kspace, framing, noise_sd: Vec::new(), lacks_lines: false }
     }
 
     /// Turns partitions into planes, and removes as much oversampling as can go before the gate.
     /// Cropping smears a spike, so this also says which planes had one before it.
-    pub(super) fn cut_into_planes(&mut self) -> (PartitionSampling, Vec<bool>) {
-        let mut sampling = PartitionSampling { has_lost_lines: false, objection: None, noise_factor: 1.0 };
+    pub(super) fn cut_into_planes(&mut self) -> (LineSampling, Vec<bool>) {
+        let mut sampling = LineSampling { has_lost_lines: self.lacks_lines, objection: None, noise_factor: 1.0 };
         if self.kspace.len_of(PARTITION) > 1 {
             sampling = self.partition_sampling();
             inverse(&mut self.kspace, PARTITION);
             crop(&mut self.kspace, PARTITION, self.framing.kept[0]);
+        } else if self.framing.kept[1] < self.kspace.len_of(Axis(2)) {
+            sampling.has_lost_lines |= self.has_faint_line(&self.line_energies());
         }
         let is_oversampled = self.kspace.shape()[2..] != self.framing.kept[1..];
         let spikes = self.kspace.outer_iter().map(|coils| is_oversampled && coils.outer_iter().any(screen::has_spike));
@@ -61,23 +63,48 @@ impl Volume {
         (sampling, spikes)
     }
 
-    fn partition_sampling(&self) -> PartitionSampling {
-        let (partitions, _, rows, _) = self.kspace.dim();
-        let (mut lines, mut gaps, mut used_rows) = (0, 0, 0);
-        for row in 0..rows {
-            let (present, missing) =
-                extent((0..partitions).map(|at| has_signal(&self.kspace.slice(s![at, .., row, ..]))));
-            (lines, gaps, used_rows) = (lines + present, gaps + missing, used_rows + usize::from(present > 0));
+    /// The energy of each line on all coils: partition, row.
+    fn line_energies(&self) -> Array2<f64> {
+        let energy = |sum: f64, sample: &Complex32| sum + f64::from(sample.re).powi(2) + f64::from(sample.im).powi(2);
+        self.kspace.map_axis(Axis(3), |line| line.fold(0.0, energy)).sum_axis(Axis(1))
+    }
+
+    fn partition_sampling(&self) -> LineSampling {
+        let (energies, partitions) = (self.line_energies(), self.kspace.len_of(PARTITION));
+        let (mut lines, mut gaps, mut used_rows) = (0, 0, Vec::new());
+        for (row, energies) in energies.columns().into_iter().enumerate() {
+            let (present, missing) = extent(energies.iter().map(|&energy| energy != 0.0));
+            (lines, gaps) = (lines + present, gaps + missing);
+            used_rows.extend((present > 0).then_some(row));
         }
+        // A row that no partition has is for the engine to judge.
+        let lacks_rows = energies.outer_iter().any(|rows| extent(used_rows.iter().map(|&row| rows[row] != 0.0)).1 > 0);
         // Partial Fourier takes the centre and more than half. Anything less is a scan that broke off.
         let measured: Vec<_> = self.kspace.outer_iter().map(|partition| has_signal(&partition)).collect();
         let is_cut_short = lines > 0 && (!measured[partitions / 2] || 2 * extent(measured.into_iter()).0 <= partitions);
         let is_undersampled = gaps * LINES_PER_EMPTY_LINE > lines + gaps;
-        PartitionSampling {
-            has_lost_lines: gaps > 0 || is_cut_short || self.lacks_partitions,
+        LineSampling {
+            has_lost_lines: self.lacks_lines
+                || gaps > 0
+                || lacks_rows
+                || is_cut_short
+                || self.has_faint_line(&energies),
             objection: is_undersampled.then_some(Reason::Undersampled).or(is_cut_short.then_some(Reason::ZeroPadded)),
-            noise_factor: (lines as f32 / (partitions * used_rows.max(1)) as f32).sqrt(),
+            noise_factor: (lines as f32 / (partitions * used_rows.len().max(1)) as f32).sqrt(),
         }
+    }
+
+    /// Whether a line came, but with far less signal than each of its neighbours.
+    fn has_faint_line(&self, energies: &Array2<f64>) -> bool {
+        let (_, _, rows, columns) = self.kspace.dim();
+        let is_faint = |partition: usize, row: usize| {
+            let near =
+                [[partition, row - 1], [partition, row + 1], [partition.wrapping_sub(1), row], [partition + 1, row]];
+            let (energy, share) = (energies[[partition, row]], f64::from(screen::LOST_LINE_POWER));
+            energy > 0.0 && near.iter().filter_map(|&at| energies.get(at)).all(|other| energy < share * other)
+        };
+        rows.min(columns) >= screen::SHORTEST_SIDE
+            && (0..energies.nrows()).any(|partition| (1..rows - 1).any(|row| is_faint(partition, row)))
     }
 
     fn is_fully_sampled(&self, axis: Axis) -> bool {

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 pub enum Flag {
     /// A sample of k-space far above those around it, which stripes the whole image.
     Spike,
-    /// Empty or nearly empty lines between measured ones.
+    /// Empty or nearly empty lines between measured ones, or lines that a raw scan announced and never sent.
     LostLines,
     /// A row or column of the image that is far noisier than the others, from end to end.
     Interference,

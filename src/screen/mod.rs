@@ -6,13 +6,13 @@ mod sampling;
 
 pub use flags::{Flag, Flags};
 pub(crate) use noise::NoiseMeter;
-pub(crate) use sampling::Coverage;
 use sampling::SamplingCheck;
+pub(crate) use sampling::{Coverage, LOST_LINE_POWER};
 
 use crate::{Complex32, Matrix};
 
 /// On a shorter side, statistics along a line mean nothing, and no fault is flagged.
-const SHORTEST_SIDE: usize = 8;
+pub(crate) const SHORTEST_SIDE: usize = 8;
 
 pub(crate) struct Findings {
     pub coverage: Coverage,

@@ -12,7 +12,7 @@ const LINES_PER_EMPTY_LINE: usize = 10;
 /// The share of samples left when both axes have that many empty lines, less a margin for small matrices.
 const LEAST_MEASURED_SHARE: f32 = 0.75;
 /// A line under this share of the power of both its neighbours is lost. Sound scans stay above 0.15.
-const LOST_LINE_POWER: f32 = 0.05;
+pub(crate) const LOST_LINE_POWER: f32 = 0.05;
 /// A spike has this many times the mean power of eight samples around it. Noise does so once in 10^9 samples.
 const SPIKE_POWER: f32 = 100.0;
 /// How far off those eight lie: beyond a short burst, and measured under regular two- and fourfold undersampling.

@@ -201,6 +201,75 @@ fn a_3d_scan_that_broke_off_is_flagged_and_partial_fourier_is_not() {
     }
 }
 
+/// The flags of a scan of 12 partitions, or one, of 20 rows, all announced, whose lines come times `gain` or not at all.
+fn flags_of(depth: usize, kept_rows: usize, gain: impl Fn(usize, usize) -> Option<f32>) -> String {
+    let kspace = noise((depth, 20, 16), 26);
+    let readouts = ndarray::indices((depth, 20)).into_iter().filter_map(|(partition, row)| {
+        let samples = &kspace.slice(s![partition, row, ..]) * gain(partition, row)?;
+        Some(line(samples.view(), row, |header| header.kspace_encode_step_2 = partition as u16))
+    });
+    let limits = limit("kspace_encoding_step_1", 0, 19, 10) + &limit("kspace_encoding_step_2", 0, depth - 1, depth / 2);
+    let xml = header_xml([16, 20, depth], [16, kept_rows, depth], None, &limits);
+    play(Message::Header(xml.into()), readouts.collect()).attribute(0, "flags")
+}
+
+#[test]
+fn announced_lines_that_never_come_are_flagged_unless_they_lie_at_the_edges() {
+    let sent = |is_sent: bool| is_sent.then_some(1.0);
+    let radius = |partition: usize, row: usize| (partition as f32 / 6.0 - 1.0).hypot(row as f32 / 10.0 - 1.0);
+    assert_eq!(flags_of(1, 20, |_, row| sent(row < 18)), "");
+    assert_eq!(flags_of(12, 20, |partition, row| sent(radius(partition, row) <= 1.0)), "");
+    assert_eq!(flags_of(1, 20, |_, row| sent(row < 13)), "lost_lines");
+    assert_eq!(flags_of(12, 20, |_, row| sent(row < 13)), "lost_lines");
+    assert_eq!(flags_of(12, 20, |partition, row| sent(partition < 9 || row == 0)), "lost_lines");
+    assert_eq!(flags_of(12, 20, |partition, row| sent(partition > 0 || row != 10)), "lost_lines");
+}
+
+#[test]
+fn a_line_with_no_signal_is_flagged_although_a_transform_hides_it() {
+    for (depth, kept_rows) in [(1, 16), (12, 20)] {
+        let faint = |partition, row| Some(if [partition, row] == [depth / 2, 7] { 0.01 } else { 1.0 });
+        assert_eq!(flags_of(depth, kept_rows, |_, _| Some(1.0)), "");
+        assert_eq!(flags_of(depth, kept_rows, faint), "lost_lines");
+    }
+}
+
+#[test]
+fn a_readout_that_was_cut_short_is_flagged() {
+    let kspace = noise((16, 18), 27);
+    let mut readouts = lines(&kspace, |_| ());
+    readouts[8] = line(kspace.slice(s![8, 6..12]), 8, |_| ());
+    assert_eq!(play(header([18, 16, 1], ""), readouts).attribute(0, "flags"), "lost_lines");
+}
+
+#[test]
+fn a_readout_of_zeros_is_no_average() {
+    let kspace = noise((5, 6), 28);
+    let readouts = [lines(&kspace, |_| ()), lines(&Array2::zeros((5, 6)), |header| header.average = 1)].concat();
+    assert_close(&play(header([6, 5, 1], &limit("average", 0, 1, 0)), readouts).pixels(0), &plain(&kspace));
+}
+
+#[test]
+fn announced_slices_and_averages_that_never_come_are_warned_of() {
+    let readouts = lines(&noise((5, 6), 29), |_| ());
+    let texts = |limits: &str, readouts: &[Message]| play(header([6, 5, 1], limits), readouts.to_vec()).texts.concat();
+    assert_eq!(texts(&limit("slice", 0, 0, 0), &readouts), "");
+    assert_mentions(
+        texts(&(limit("slice", 0, 2, 1) + &limit("contrast", 0, 1, 0)), &readouts),
+        &["WARNING", "1 of the 6"],
+    );
+    assert_mentions(texts(&limit("average", 0, 3, 0), &readouts), &["WARNING", "averages"]);
+    assert_mentions(texts("", &[]), &["WARNING", "0 of the 1"]);
+}
+
+#[test]
+fn lines_beyond_the_limits_send_the_image_again_only_once() {
+    let kspace = noise((8, 6), 30);
+    let replies = play(header([6, 8, 1], &limit("kspace_encoding_step_1", 0, 4, 4)), lines(&kspace, |_| ()));
+    assert_eq!(replies.images.len(), 2);
+    assert_close(&replies.pixels(1), &plain(&kspace));
+}
+
 #[test]
 fn a_spike_between_the_samples_that_cropping_keeps_is_flagged() {
     let mut kspace = noise((16, 64), 23);

@@ -49,6 +49,11 @@ struct Limits {
     kspace_encoding_step_1: Limit,
     kspace_encoding_step_2: Limit,
     average: Limit,
+    slice: Limit,
+    contrast: Limit,
+    phase: Limit,
+    repetition: Limit,
+    set: Limit,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,7 +69,12 @@ pub(in crate::formats) fn encodings(xml: &[u8]) -> Result<Vec<Encoding>, FormatE
     let encoding = |element: &EncodingElement| {
         let (encoded, wanted) = element.spaces()?;
         let limits = &element.encoding_limits;
+        let mut volumes = 1_usize;
+        for limit in [&limits.slice, &limits.contrast, &limits.phase, &limits.repetition, &limits.set] {
+            volumes = volumes.saturating_mul(limit.span(1)?.len());
+        }
         Ok(Encoding {
+            volumes,
             matrix: encoded.matrix,
             framing: Framing::new(encoded, wanted)?,
             partitions: limits.kspace_encoding_step_2.span(encoded.matrix[0])?,

@@ -68,9 +68,12 @@ impl<Send: FnMut(Message) -> io::Result<()>> Session<'_, Send> {
                 }
                 Message::Header(_) => return Err(invalid("a second header came: one connection carries one scan")),
                 Message::Text(_) | Message::Image(_) => {}
-                Message::Close => return assembler.finish().try_for_each(|done| self.deliver(done)),
+                Message::Close => break,
             }
         }
+        let shortfall = assembler.shortfall();
+        assembler.finish().try_for_each(|done| self.deliver(done))?;
+        Ok(shortfall.map_or(Ok(()), |missing| self.say("WARNING", missing))?)
     }
 
     fn deliver(&mut self, (source, volume): (AcquisitionHeader, Volume)) -> Result<(), FormatError> {
