@@ -45,6 +45,9 @@ pub enum CalibrationError {
     /// A reference image is unusable.
     #[error("the reference image is blank, is not finite, or differs in size from its scan")]
     Reference,
+    /// Most references are far from their scans' images.
+    #[error("most references do not resemble their scans: give them the inverse FFT's units, orientation and order")]
+    UnlikeReferences,
     /// A value of the rule is out of range.
     #[error("the {name} must be {allowed}")]
     Rule {
@@ -172,12 +175,16 @@ impl Survey {
     /// Sets every threshold.
     ///
     /// # Errors
-    /// If the rule is out of range, the slices or subjects are too few, or no threshold gives the guarantee.
+    /// If the rule is out of range, the slices or subjects are too few, the references are not theirs, or no threshold
+    /// gives the guarantee.
     pub fn calibrate(&self, rule: &Rule) -> Result<Outcome, CalibrationError> {
         let cases = &self.cases;
         let known: Vec<_> = cases.iter().filter_map(|case| Some((case.response, case.error?))).collect();
         rule.check(usize::MAX)?;
         enough(cases.len(), "slices")?;
+        if 2 * cases.iter().filter(|case| case.is_unlike_reference).count() > known.len() {
+            return Err(CalibrationError::UnlikeReferences);
+        }
         let error_model = if rule.references == References::Fit {
             enough(known.len(), "slices with references")?;
             ErrorModel::fit(&known)

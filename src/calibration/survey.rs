@@ -8,6 +8,9 @@ use crate::{
     probes::Response,
 };
 
+/// Beyond the noise, as a share of the brightness.
+const WORST_MODEL_ERROR: f64 = 0.1;
+
 pub(super) struct Case {
     pub subject: usize,
     pub scores: Scores,
@@ -15,6 +18,8 @@ pub(super) struct Case {
     pub shape: [f32; FEATURES],
     /// As [`relative_error`], if there was a reference.
     pub error: Option<f64>,
+    /// The error is more than noise and a poor network would explain.
+    pub is_unlike_reference: bool,
 }
 
 /// Why a slice plays no part in a calibration.
@@ -48,12 +53,10 @@ impl Survey {
         if !model.reconstructs() {
             return Err(CalibrationError::DoesNotReconstruct);
         }
-
         Ok(Self {
             model: model.clone(),
             settings: Settings { force: Some(Path::Network), threshold: Some(f64::INFINITY), ..settings.clone() },
             engine: None,
-
             cases: Vec::new(),
         })
     }
@@ -93,8 +96,11 @@ impl Survey {
         let left_out = referral.map(LeftOut::Referred).or(verdict.flags.iter().next().map(LeftOut::Flagged));
         if let (None, Some(response)) = (left_out, engine.last_response()) {
             let error = reference.map(|truth| relative_error(&image, truth).ok_or(CalibrationError::Reference));
-            let shape = features(&image, matrix, lanes::brightness(&image));
-            self.cases.push(Case { subject, scores: verdict.scores, response, shape, error: error.transpose()? });
+            let (error, brightness) = (error.transpose()?, lanes::brightness(&image));
+            let noise = verdict.scores.noise_sd.unwrap_or(0.0) / f64::from(brightness);
+            let is_unlike_reference = error.is_some_and(|error| error > noise + WORST_MODEL_ERROR);
+            let shape = features(&image, matrix, brightness);
+            self.cases.push(Case { subject, scores: verdict.scores, response, shape, error, is_unlike_reference });
         }
         Ok(left_out)
     }

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Write as _,
-    io::Write as _,
     path::{Path, PathBuf},
 };
 
@@ -18,7 +17,6 @@ use ndarray::Array3;
 
 use crate::progress;
 
-const REFERENCE_ENDING: &str = "truth.npy";
 const TABLE_SHARES: [f64; 9] = [0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75];
 
 #[derive(clap::Args)]
@@ -32,6 +30,9 @@ pub struct Arguments {
     /// An imported model [default: the built-in one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
+    /// The console's images are the forward FFT of its k-space, as for `recon`
+    #[arg(long)]
+    forward_fft: bool,
     /// The share of the slices that the Lipschitz threshold refers
     #[arg(long, value_name = "SHARE", default_value_t = Rule::default().refer)]
     refer: f64,
@@ -97,7 +98,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut left_out = BTreeMap::new();
     let bar = progress(0);
     for (number, subject) in subjects.iter().enumerate() {
-        let kspace = npy::read_kspace(&subject.scan)?;
+        let mut kspace = npy::read_kspace(&subject.scan)?;
+        if arguments.forward_fft {
+            kspace.mapv_inplace(|sample| sample.conj());
+        }
         // Files are read one at a time, so those to come are taken to be as long as this one.
         bar.set_length(bar.position() + (kspace.dim().0 * (subjects.len() - number)) as u64);
         subject.add_to(&mut survey, number, &kspace, |why| {
@@ -112,8 +116,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let outcome = survey.calibrate(&rule)?;
     let text = describe(&outcome)?;
     model.with_calibration(outcome.calibration).save(&arguments.output)?;
-    // The model is written, so a reader that has gone away is no failure.
-    std::io::stdout().write_all(text.as_bytes()).ok();
+    say!("{}", text.trim_end());
     Ok(())
 }
 
@@ -124,7 +127,8 @@ struct Subject {
 
 /// A pattern such as `*.npy` also names the references, which are no subjects.
 fn subjects(files: &[PathBuf]) -> anyhow::Result<Vec<Subject>> {
-    let reference_of = |scan: &Path| scan.with_extension(REFERENCE_ENDING);
+    let reference_of =
+        |scan: &Path| scan.with_extension("truth").with_added_extension(scan.extension().unwrap_or("npy".as_ref()));
     let references: BTreeSet<_> = files.iter().map(|file| reference_of(file)).collect();
     let mut seen = BTreeSet::new();
     let subject = |scan: &PathBuf| {

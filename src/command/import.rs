@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(long, value_name = "ROWSxCOLUMNS")]
     matrix: Matrix,
     /// The model file to write
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
     /// Turns a float model into int8, with ranges from this k-space (.npy)
     #[arg(long, value_name = "SAMPLES")]
@@ -101,11 +101,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         model = quantized;
     }
     model.save(&arguments.output)?;
-    println!("wrote {:?}, hash {}", arguments.output, model.hash());
+    say!("wrote {:?}, hash {}", arguments.output, model.hash());
     if model.reconstructs() {
-        println!("its image of a phantom matches the inverse FFT; it accepts no slice until `calibrate` has run");
+        say!("its image of a phantom matches the inverse FFT; it accepts no slice until `calibrate` has run");
     } else {
-        println!("its image of a phantom is unrelated to the inverse FFT: it can be timed, but not calibrated");
+        say!("its image of a phantom is unrelated to the inverse FFT: it can be timed, but not calibrated");
     }
     Ok(())
 }
@@ -162,12 +162,12 @@ fn print_cost(float: &Model, int8: &Model, samples: ArrayView3<'_, Complex32>) -
             (difference + error / rms(&images[0]), in_noise + error / noise_sd, slices + 1.0);
     }
     let [before, after] = scores.map(|score| score / slices);
-    println!("quantizing cost, as a mean over {slices} of the samples:");
-    println!(
+    say!("quantizing cost, as a mean over {slices} of the samples:");
+    say!(
         "  image      moved by {:.2}% of its norm, or {:.3} noise deviations",
         100.0 * difference / slices,
         in_noise / slices
     );
-    println!("  lipschitz  {before:.4} in float, {after:.4} in int8 ({:+.1}%)", 100.0 * (after / before - 1.0));
+    say!("  lipschitz  {before:.4} in float, {after:.4} in int8 ({:+.1}%)", 100.0 * (after / before - 1.0));
     Ok(())
 }

@@ -26,15 +26,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         Settings { instruction_set: arguments.instruction_set, allow_allocation: true, ..Settings::default() };
     let engine = Engine::load(&model, matrix, &settings)?;
 
-    println!("{model}");
+    say!("{model}");
     match model.calibration() {
-        Some(calibration) => println!("\n{}", calibration.to_string().trim_end()),
-        None => println!("thresholds  none: every slice is referred as `uncalibrated`"),
+        Some(calibration) => say!("\n{}", calibration.to_string().trim_end()),
+        None => say!("thresholds  none: every slice is referred as `uncalibrated`"),
     }
-    println!("\nOne {matrix} slice, all passes, on the {} kernels:", engine.instruction_set());
+    say!("\nOne {matrix} slice, all passes, on the {} kernels:", engine.instruction_set());
     let row = |cells: [&str; 7]| {
         let [name, shape, method, defined, done, weights, node] = cells;
-        println!("{name:<12} {shape:<17} {method:<29} {defined:>14} {done:>14} {weights:>10}  {node}");
+        say!("{name:<12} {shape:<17} {method:<29} {defined:>14} {done:>14} {weights:>10}  {node}");
     };
     row(["stage", "size", "runs as", "multiply-adds", "of them done", "weights", "from node"]);
     let (mut totals, mut weights) = ([0; 2], 0);
@@ -48,10 +48,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let [defined, done] = totals.map(|count| HumanCount(count).to_string());
     row(["total", "", "", &defined, &done, &DecimalBytes(weights).to_string(), ""]);
     let reserved = engine.reserved_bytes() as u64;
-    println!(
-        "\nmemory      {} reserved, of which {} is scratch",
-        DecimalBytes(reserved),
-        DecimalBytes(reserved - weights)
-    );
+    say!("\nmemory      {} reserved, of which {} is scratch", DecimalBytes(reserved), DecimalBytes(reserved - weights));
     Ok(())
 }

@@ -1,5 +1,12 @@
 //! The `automap-gate` command: one file for each subcommand.
 
+/// Unlike `println!`, does not panic if nobody is reading any more. The files are the result.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        let _ = std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*)));
+    }};
+}
+
 mod calibrate;
 mod demo;
 mod import;

@@ -1,6 +1,6 @@
 //! `recon`: a file of k-space to gated images and a report.
 
-use std::{collections::BTreeMap, fmt::Write as _, io::Write as _, mem, path::PathBuf};
+use std::{collections::BTreeMap, fmt::Write as _, mem, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use automap_gate::{
@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         outputs.stage(path, |writer| report::write(writer, reconstructor.model().hash(), &layout, &slices))?;
     }
     outputs.commit()?;
-    print(&summary(&slices));
+    say!("{}", summary(&slices));
     let lost = slices.iter().filter(|slice| slice.verdict.is_err()).count();
     ensure!(lost == 0, LostSlices(lost));
     Ok(())
@@ -93,7 +93,7 @@ pub fn summary(slices: &[Slice]) -> String {
     let verdicts = || slices.iter().filter_map(|slice| slice.verdict.as_ref().ok());
     let accepted = verdicts().filter(|verdict| verdict.path == Path::Network).count();
     let reasons: Vec<_> = reasons.iter().map(|(reason, count)| format!("{} {count}", reason.name())).collect();
-    let _ = writeln!(
+    let _ = write!(
         text,
         "{} in all: {accepted} network, {} inverse FFT{}, {} flagged, {} lost",
         slices.len(),
@@ -103,9 +103,4 @@ pub fn summary(slices: &[Slice]) -> String {
         slices.len() - verdicts().count(),
     );
     text
-}
-
-/// Unlike `print!`, does not panic if nobody is reading any more.
-pub fn print(text: &str) {
-    let _ = std::io::stdout().write_all(text.as_bytes());
 }

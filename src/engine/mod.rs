@@ -95,6 +95,9 @@ impl Engine {
             }
             thresholds = calibrated;
         }
+        if settings.threshold.is_some() && !model.reconstructs() {
+            log::warn!("this model's image of a phantom was unrelated to the inverse FFT: show none that it accepts");
+        }
         thresholds.lipschitz = settings.threshold.or(thresholds.lipschitz);
 
         let plan = model.fits(matrix).then(|| ScorerPlan::new(model, matrix, settings)).transpose()?;

@@ -39,6 +39,7 @@ pub fn read_real(path: impl AsRef<Path>) -> Result<ArrayD<f32>, FileError> {
             "f8" => source.convert(|value: f64| value as f32),
             "b1" => source.convert(|value: bool| f32::from(value)),
             "u1" => source.convert(|value: u8| f32::from(value)),
+            "i1" => source.convert(|value: i8| f32::from(value)),
             "u2" => source.convert(|value: u16| f32::from(value)),
             "i2" => source.convert(|value: i16| f32::from(value)),
             "i4" => source.convert(|value: i32| value as f32),

@@ -120,3 +120,33 @@ fn what_cannot_be_calibrated_is_refused_with_the_cause() {
         "36x32",
     );
 }
+
+/// A site whose files with this ending were rewritten.
+fn rewritten(ending: &str, rewrite: impl Fn(&Path)) -> TempDir {
+    let folder = site(12, true);
+    (0..12).for_each(|subject| rewrite(&folder.path().join(format!("subject {subject:02}.{ending}"))));
+    folder
+}
+
+#[test]
+fn references_in_other_units_are_refused() {
+    let folder = rewritten("truth.npy", |path| {
+        let bright = npy::read_real(path).unwrap() * 255.0;
+        npy::write(&mut File::create(path).unwrap(), bright.view()).unwrap();
+    });
+    let (output, model) = calibrate(folder.path(), &["--fit"]);
+    assert!(String::from_utf8_lossy(&output.stderr).contains("do not resemble") && !model.exists(), "{output:?}");
+}
+
+#[test]
+fn a_console_with_the_forward_fft_and_upper_case_names_gets_the_same_model() {
+    let other = rewritten("npy", |path| {
+        let conjugate = npy::read_kspace(path).unwrap().mapv(|sample| sample.conj());
+        npy::write(&mut File::create(path).unwrap(), conjugate.view()).unwrap();
+        for path in [path, &path.with_extension("truth.npy")] {
+            std::fs::rename(path, path.with_extension("NPY")).unwrap();
+        }
+    });
+    let model = |folder: TempDir, options| std::fs::read(calibrate(folder.path(), options).1).unwrap();
+    assert!(model(other, &["--fit", "--forward-fft"][..]) == model(site(12, true), &["--fit"]));
+}

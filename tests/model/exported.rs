@@ -89,3 +89,11 @@ fn a_refusal_writes_nothing_and_the_source_is_never_overwritten() {
         assert_refused(import(&case, input.as_ref(), &[]), &["never overwritten"]);
     }
 }
+
+#[test]
+fn inspect_outlives_its_reader() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = Command::new(env!("CARGO_BIN_EXE_automap-gate")).arg("inspect").stdout(writer).status();
+    assert!(status.unwrap().success());
+}

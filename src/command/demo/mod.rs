@@ -69,12 +69,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         let cases = reconstruct(scan)?;
         draw(&mut picture, top, scan.title, &cases);
         top += height_of(scan);
-        recon::print(&format!("{}\n", scan.title));
-        recon::print(&recon::summary(&cases.into_iter().map(|case| case.delivered).collect::<Vec<_>>()));
+        say!("{}", scan.title);
+        say!("{}", recon::summary(&cases.into_iter().map(|case| case.delivered).collect::<Vec<_>>()));
     }
     outputs.stage(&arguments.output, |writer| picture.write(writer))?;
     outputs.commit()?;
-    recon::print(&format!("Wrote {:?}\n", arguments.output));
+    say!("Wrote {:?}", arguments.output);
     Ok(())
 }
 
