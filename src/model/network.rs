@@ -135,7 +135,7 @@ impl Blueprint {
 
 pub(crate) struct Network {
     instruction_set: InstructionSet,
-    scale: Scale,
+    pub(super) scale: Scale,
     /// On the input and on the output.
     factors: [f32; 2],
     pub(super) ports: Ports,

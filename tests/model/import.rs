@@ -115,6 +115,20 @@ fn a_wrong_input_layout_is_named() {
 }
 
 #[test]
+fn a_wrong_scale_is_named_and_not_taken_for_a_wrong_layout() {
+    let imported = Model::import("models/default.onnx", &ImportOptions::new(Matrix::new(64, 64)));
+    assert_refused(imported, &["add --scale noise"]);
+}
+
+#[test]
+fn a_transposed_convolution_that_tract_would_shift_is_refused() {
+    let mut graph = transform(MATRIX, |row, column| [row, column]);
+    let (image, weights) = (graph.image("MatMul0", 1), graph.random(&[1, 1, 3, 3], 9));
+    graph.node("ConvTranspose", &[&image, &weights], &[("output_shape", &[15, 12])]);
+    assert_refused(import(graph, &unscaled(MATRIX)), &["output_shape", "pads"]);
+}
+
+#[test]
 fn sizes_that_do_not_fit_are_explained() {
     let identity = || transform(MATRIX, |row, column| [row, column]);
     assert_refused(import(identity(), &ImportOptions::new(Matrix::new(15, 13))), &["360 numbers", "15x13", "--matrix"]);

@@ -104,7 +104,12 @@ impl Model {
             },
             _ => 1,
         });
-        let multiple = strides.fold(1, usize::saturating_mul).min(ANY_SIDES[0]);
+        let mut multiple = strides.fold(1, usize::saturating_mul).min(ANY_SIDES[0]);
+        // Nodes such as SpaceToDepth divide the sides too, which shows on an odd number of multiples.
+        let runs_at = |side: usize| lower(&self.onnx, &self.manifest.outputs, Some(Matrix::new(side, side))).is_ok();
+        while 2 * multiple <= ANY_SIDES[0] && !runs_at(multiple * (ANY_SIDES[0].div_ceil(multiple) | 1)) {
+            multiple *= 2;
+        }
         let model =
             self.with_manifest(|manifest| manifest.any_matrix.iter_mut().for_each(|any| any.multiple = multiple));
 

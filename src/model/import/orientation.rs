@@ -58,10 +58,20 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
             matcher.compare(network.run(&phantom.input(unit)), &layout, given, &mut candidates);
         }
         let best = candidates.iter().map(|candidate| candidate.likeness).fold(0.0, f32::max);
-        let good = candidates.iter().filter(|candidate| candidate.likeness >= least.max(best - TIE));
+        let is_good = |candidate: &&Candidate| candidate.likeness >= least.max(best - TIE);
+        let good = candidates.iter().filter(is_good);
         let Some(nearest) = good.min_by_key(|candidate| distance(given, &candidate.layout)) else { continue };
         if distance(given, &nearest.layout) > 0 {
-            return Err(refusal(given, &nearest.layout));
+            // At the wrong scale a denoiser wipes the phantom out, and lets only a scrambled one through.
+            let mut rescaled = Vec::new();
+            for scale in [Scale::default(), Scale::Noise, Scale::Rms] {
+                let layout = Layout { scale, flip: [false; 2], shift: [0; 2], ..given.clone() };
+                (network.scale, network.ports) = (scale, Ports::new(&layout, &ends)?);
+                matcher.compare(network.run(&phantom.input(unit)), &layout, given, &mut rescaled);
+            }
+            let keeps_place = |layout: &Layout| (layout.flip, layout.shift) == (given.flip, given.shift);
+            let remedy = rescaled.iter().filter(is_good).find(|candidate| keeps_place(&candidate.layout));
+            return Err(refusal(given, &remedy.unwrap_or(nearest).layout));
         }
         network.ports = Ports::new(given, &ends)?;
         let real = network.run(&phantom.input(unit)).to_vec();
@@ -117,6 +127,7 @@ fn refusal(given: &Layout, right: &Layout) -> ModelError {
         (given.shift != right.shift, "shifted"),
         (given.conjugate_output != right.conjugate_output, "conjugated"),
         (given.interleaved != right.interleaved || given.uncentred != right.uncentred, "scrambled"),
+        (given.scale != right.scale, "blurred"),
     ];
     let faults: Vec<_> = faults.into_iter().filter_map(|(found, fault)| found.then_some(fault)).collect();
     let changes = [("add", extra_options(right, given)), ("drop", extra_options(given, right))];

@@ -44,6 +44,10 @@ impl Stock {
         if node.output.len() != 1 || node.attribute.iter().any(|attribute| attribute.g.is_some()) {
             return Err(node.fault("nodes with several outputs or with subgraphs are not supported"));
         }
+        // tract would cut the surplus from one side only, and so shift the image.
+        if node.op_type == "ConvTranspose" && node.attribute("output_shape").is_some() {
+            return Err(node.fault("`output_shape` is not supported: export it with `pads`"));
+        }
         let mut alone = NodeProto { input: Vec::new(), output: vec!["y".into()], name: "y".into(), ..node.clone() };
         let (mut graph, mut shapes) = (GraphProto::default(), Vec::new());
         for (index, input) in inputs.iter().enumerate() {
