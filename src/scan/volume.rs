@@ -80,7 +80,7 @@ impl Volume {
         // A row that no partition has is for the engine to judge.
         let lacks_rows = energies.outer_iter().any(|rows| extent(used_rows.iter().map(|&row| rows[row] != 0.0)).1 > 0);
         // Partial Fourier takes the centre and more than half. Anything less is a scan that broke off.
-        let measured: Vec<_> = self.kspace.outer_iter().map(|partition| has_signal(&partition)).collect();
+        let measured: Vec<_> = energies.outer_iter().map(|rows| rows.sum() != 0.0).collect();
         let is_cut_short = lines > 0 && (!measured[partitions / 2] || 2 * extent(measured.into_iter()).0 <= partitions);
         let is_undersampled = gaps * LINES_PER_EMPTY_LINE > lines + gaps;
         LineSampling {
