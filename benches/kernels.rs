@@ -4,13 +4,13 @@
 use automap_gate::{
     InstructionSet,
     kernels::{
-        Arithmetic, ConvolutionShape, DenseShape, Encoding, Finish, Kernel, Kernels, Layer, Passes, Quantization, Rows,
+        Arithmetic, ConvolutionShape, DenseShape, Finish, Kernel, Kernels, Layer, Passes, Quantization, Rows, Storage,
         Threads, WeightKind, plan_convolution, plan_dense,
     },
 };
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 
-const BYTES: Encoding = Encoding::Bytes(Quantization { scale: 1.0, zero: 0 });
+const BYTES: Storage = Storage::Bytes(Quantization { scale: 1.0, zero: 0 });
 const PASSES: Passes = Passes { count: 5, clean: 1, perturbation: 0.1 };
 const SIDE: usize = 64;
 
@@ -46,7 +46,7 @@ fn products(criterion: &mut Criterion) {
 fn layer(
     criterion: &mut Criterion,
     name: &str,
-    input: Encoding,
+    input: Storage,
     [inputs, outputs, channels]: [usize; 3],
     plan: impl Fn(&Arithmetic<'_>) -> Box<dyn Layer>,
 ) {
@@ -70,7 +70,7 @@ fn layer(
 
 fn layers(criterion: &mut Criterion) {
     let pixels = SIDE * SIDE;
-    for (name, input) in [("dense from floats", Encoding::Floats), ("dense from bytes", BYTES)] {
+    for (name, input) in [("dense from floats", Storage::Floats), ("dense from bytes", BYTES)] {
         let shape = DenseShape { rows: 1, depth: 2 * pixels, columns: pixels, by_column: false, fixed_offsets: false };
         layer(criterion, name, input, [shape.depth, pixels, pixels], |arithmetic| plan_dense(shape, arithmetic));
     }

@@ -25,6 +25,8 @@ mod gate;
 pub mod kernels;
 mod lanes;
 mod matrix;
+#[doc(hidden)]
+pub mod memory;
 pub mod model;
 mod probes;
 pub mod scan;

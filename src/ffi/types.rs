@@ -51,11 +51,20 @@ pub const AUTOMAP_FLAG_SPIKE: u32 = 1;
 pub const AUTOMAP_FLAG_LOST_LINES: u32 = 2;
 /// Radio interference.
 pub const AUTOMAP_FLAG_INTERFERENCE: u32 = 4;
+/// The receiver saturated.
+pub const AUTOMAP_FLAG_CLIPPED: u32 = 8;
+/// The real or the imaginary part of the receiver is dead.
+pub const AUTOMAP_FLAG_DEAD_PART: u32 = 16;
+/// A constant is added to every sample.
+pub const AUTOMAP_FLAG_OFFSET: u32 = 32;
+/// The subject moved between lines.
+pub const AUTOMAP_FLAG_MOTION: u32 = 64;
+/// Readouts that were averaged differ by more than their noise.
+pub const AUTOMAP_FLAG_UNLIKE_REPEATS: u32 = 128;
+/// The noise level that was given is well above what the data show.
+pub const AUTOMAP_FLAG_NOISE_MISMATCH: u32 = 256;
 
-const _: () = assert!(
-    matches!(Flag::ALL, [Flag::Spike, Flag::LostLines, Flag::Interference]),
-    "each flag needs its constant above"
-);
+const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_NOISE_MISMATCH, "each flag needs its constant above");
 
 /// How an engine runs. Zero is the default of every field but `size`.
 #[derive(Clone, Copy, Debug, Default)]

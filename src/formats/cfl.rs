@@ -9,7 +9,7 @@ use std::{
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 
 use super::{
-    AxisName, FileError, FormatError, Layout, Outputs, ScanFile,
+    Arrangement, AxisName, FileError, FormatError, Outputs, ScanFile,
     error::{in_file, invalid},
 };
 use crate::{Complex32, scan::limits};
@@ -80,7 +80,7 @@ impl Pair {
         })
     }
 
-    pub fn stage(&self, outputs: &mut Outputs, layout: &Layout, pixels: &[f32]) -> Result<(), FileError> {
+    pub fn stage(&self, outputs: &mut Outputs, layout: &Arrangement, pixels: &[f32]) -> Result<(), FileError> {
         let kept = MEANINGS.iter().filter(|(_, name)| ![AxisName::Coil, AxisName::Average].contains(name));
         let (dimensions, axes): (Vec<_>, Vec<_>) = kept.copied().unzip();
         let array = layout.arrange(pixels, &axes);

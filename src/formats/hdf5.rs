@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use num_complex::{Complex32, Complex64};
 
 use super::{
-    AxisName, FormatError, Layout, ScanFile,
+    Arrangement, AxisName, FormatError, ScanFile,
     error::invalid,
     layout::dot,
     mrd::{Acquisition, AcquisitionHeader, header},
@@ -148,7 +148,7 @@ fn arrange(mut volumes: Vec<(AcquisitionHeader, Volume)>) -> Result<ScanFile, Fo
     ];
     let axes = axes.into_iter().filter_map(|(name, is_kept)| is_kept.then_some(name)).collect();
     let volumes = Box::new(volumes.into_iter().map(|(_, volume)| volume));
-    Ok(ScanFile { layout: Layout { counts, framing, axes, places }, volumes })
+    Ok(ScanFile { layout: Arrangement { counts, framing, axes, places }, volumes })
 }
 
 fn member<'a>(dataset: &'a Dataset, name: &str) -> Option<&'a CompoundField> {

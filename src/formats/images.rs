@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ndarray::ArrayView2;
 
 use super::{
-    FileError, Layout, Outputs, Picture, cfl,
+    Arrangement, FileError, Outputs, Picture, cfl,
     error::{in_file, invalid},
     nifti, npy, report,
 };
@@ -19,7 +19,7 @@ const GAP: usize = 8;
 /// A file of images that is yet to be written.
 pub struct ImageFile<'a> {
     path: &'a Path,
-    layout: &'a Layout,
+    layout: &'a Arrangement,
     format: Format,
 }
 
@@ -32,7 +32,7 @@ enum Format {
 
 impl<'a> ImageFile<'a> {
     /// Checks that the extension is `.npy`, `.cfl`, `.nii`, `.nii.gz` or `.png`, and that the format can hold the scan.
-    pub fn new(path: &'a Path, layout: &'a Layout) -> Result<Self, FileError> {
+    pub fn new(path: &'a Path, layout: &'a Arrangement) -> Result<Self, FileError> {
         let name = path.to_string_lossy().to_ascii_lowercase();
         let format = in_file(path, || match cfl::Pair::named(path) {
             Some(pair) => Ok(Format::Cfl(pair)),
@@ -72,7 +72,7 @@ impl<'a> ImageFile<'a> {
 }
 
 /// All images on one grey scale, each above its verdict.
-fn sheet(layout: &Layout, pixels: &[f32], slices: &[Slice]) -> Picture {
+fn sheet(layout: &Arrangement, pixels: &[f32], slices: &[Slice]) -> Picture {
     let [_, rows, columns] = layout.framing.delivered;
     let zoom = TILE_WIDTH.div_ceil(rows.max(columns));
     let (width, letter) = ((columns * zoom).max(TILE_WIDTH), Picture::LETTER);

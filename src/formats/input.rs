@@ -9,7 +9,7 @@ use std::{
 use ndarray::{Array4, ArrayD, ArrayViewD, Axis, Zip};
 
 use super::{
-    AxisName, FileError, FormatError, Layout, cfl,
+    Arrangement, AxisName, FileError, FormatError, cfl,
     error::{in_file, invalid},
     hdf5, mrd, npy,
 };
@@ -27,7 +27,7 @@ const MATLAB_ADVICE: &str = "MATLAB files are not read: convert MaRGE's with \
 /// A scan that has been read and checked against the limits.
 pub struct ScanFile {
     /// How its images are arranged.
-    pub layout: Layout,
+    pub layout: Arrangement,
     /// Its slices or slabs.
     pub volumes: Box<dyn Iterator<Item = Volume>>,
 }
@@ -92,7 +92,7 @@ impl ScanFile {
             let repeats = indices.into_iter().fold(array.view(), |view, index| view.index_axis_move(Axis(0), index));
             Volume::new(average(repeats), framing)
         };
-        let layout = Layout { counts: [repetitions, echoes, slices], framing, axes, places: Vec::new() };
+        let layout = Arrangement { counts: [repetitions, echoes, slices], framing, axes, places: Vec::new() };
         Ok(Self { layout, volumes: Box::new((0..volumes).map(volume)) })
     }
 }

@@ -96,7 +96,7 @@ pub(super) fn dot(a: [f32; 3], b: [f32; 3]) -> f32 {
 
 /// How the images of a scan, taken in the order of its volumes and planes, are arranged.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct Arrangement {
     /// Repetitions, echoes and slices; their product is the number of volumes.
     pub(super) counts: [usize; 3],
     pub(super) framing: Framing,
@@ -106,7 +106,7 @@ pub struct Layout {
     pub(super) places: Vec<(Counters, Pose)>,
 }
 
-impl Layout {
+impl Arrangement {
     /// The number of images.
     pub fn slices(&self) -> usize {
         self.shape()[..4].iter().product()

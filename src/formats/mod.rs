@@ -16,6 +16,6 @@ pub mod report;
 pub use error::{FileError, FormatError};
 pub use images::ImageFile;
 pub use input::ScanFile;
-pub use layout::{AxisName, Layout};
+pub use layout::{Arrangement, AxisName};
 pub use output::Outputs;
 pub use picture::Picture;

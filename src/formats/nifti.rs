@@ -5,7 +5,7 @@ use std::{fs, io::Write};
 use ndarray::ArrayView;
 use nifti::{NiftiHeader, writer::WriterOptions};
 
-use super::{FormatError, Layout, error::invalid, layout::dot};
+use super::{Arrangement, FormatError, error::invalid, layout::dot};
 use crate::scan::limits;
 
 const HEADER_BYTES: usize = 352;
@@ -15,13 +15,13 @@ const SCANNER_COORDINATES: i16 = 1;
 const TOLERANCE: f32 = 0.05;
 
 /// Columns, rows, slices and frames, where a frame is a repetition or an echo.
-fn shape(layout: &Layout) -> [usize; 4] {
+fn shape(layout: &Arrangement) -> [usize; 4] {
     let [repetitions, echoes, slices, planes, rows, columns] = layout.shape();
     [columns, rows, slices * planes, repetitions * echoes]
 }
 
 /// A header with the scan's geometry. Orientation that the scan does not state is left unknown.
-pub(super) fn header(layout: &Layout) -> Result<NiftiHeader, FormatError> {
+pub(super) fn header(layout: &Arrangement) -> Result<NiftiHeader, FormatError> {
     let [columns, rows, slices, frames] = shape(layout);
     limits::check("slices or frames in a NIfTI file", slices.max(frames), i16::MAX as usize)?;
     let [thickness, height, width] = layout.framing.spacing.map(|size| if size > 0.0 { size } else { 1.0 });
@@ -69,7 +69,7 @@ pub(super) fn write(
     writer: &mut dyn Write,
     header: &NiftiHeader,
     is_compressed: bool,
-    layout: &Layout,
+    layout: &Arrangement,
     pixels: &[f32],
 ) -> Result<(), FormatError> {
     let mut shape = shape(layout).to_vec();

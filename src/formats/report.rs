@@ -5,7 +5,7 @@ use std::io::Write;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{FormatError, Layout, error::invalid};
+use super::{Arrangement, FormatError, error::invalid};
 use crate::{
     Flags, Scores,
     scan::{Counters, Slice},
@@ -57,7 +57,7 @@ impl<'a> Entry<'a> {
 }
 
 /// Writes `{"model": hash, "slices": [...]}`, with an entry for each slice, in order.
-pub fn write(writer: &mut dyn Write, model: &str, layout: &Layout, slices: &[Slice]) -> Result<(), FormatError> {
+pub fn write(writer: &mut dyn Write, model: &str, layout: &Arrangement, slices: &[Slice]) -> Result<(), FormatError> {
     #[derive(Serialize)]
     struct Report<'a> {
         model: &'a str,

@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, i32x16, prelude::*, u16x32};
 
 use super::{
-    Arithmetic, Encoding, PANEL,
+    Arithmetic, PANEL, Storage,
     values::{ROUNDER, clamp},
 };
 
@@ -18,17 +18,17 @@ pub(super) struct Epilogue {
     bias: Vec<[f32; PANEL]>,
     low: f32,
     high: f32,
-    pub output: Encoding,
+    pub output: Storage,
 }
 
 impl Epilogue {
     /// The channels repeat if there are more `columns` than channels.
     pub fn new(arithmetic: &Arithmetic<'_>, columns: usize) -> Self {
         let Arithmetic { finish, output, .. } = *arithmetic;
-        let input_step = if let Encoding::Bytes(input) = arithmetic.input { input.scale } else { 1.0 };
+        let input_step = if let Storage::Bytes(input) = arithmetic.input { input.scale } else { 1.0 };
         let (step, zero, lowest, highest) = match output {
-            Encoding::Floats => (1.0, 0.0, f32::NEG_INFINITY, f32::INFINITY),
-            Encoding::Bytes(output) => (output.scale, output.zero.into(), 0.0, 255.0),
+            Storage::Floats => (1.0, 0.0, f32::NEG_INFINITY, f32::INFINITY),
+            Storage::Bytes(output) => (output.scale, output.zero.into(), 0.0, 255.0),
         };
         let panels = |values: &[f32], convert: &dyn Fn(f32) -> f32| {
             let panel = |panel| std::array::from_fn(|lane| convert(values[(panel * PANEL + lane) % values.len()]));
@@ -69,7 +69,7 @@ impl Epilogue {
     pub fn store<S: Simd, const N: usize>(&self, quads: [[f32x16<S>; QUAD]; N], target: &mut [u8]) {
         let simd = quads[0][0].simd;
         let (low, high) = (f32x16::splat(simd, self.low), f32x16::splat(simd, self.high));
-        if self.output == Encoding::Floats {
+        if self.output == Storage::Floats {
             let targets = target[..N * QUAD_BYTES].chunks_exact_mut(QUAD_BYTES / QUAD);
             for (&values, target) in quads.as_flattened().iter().zip(targets) {
                 // In this order of operands a NaN survives on every instruction set.

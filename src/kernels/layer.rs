@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{
-    Encoding, Kernel, Kernels, Threads,
+    Kernel, Kernels, Storage, Threads,
     values::{Factor, Staging, Sum},
 };
 
@@ -72,13 +72,13 @@ pub struct Arithmetic<'a> {
     /// The batch.
     pub passes: Passes,
     /// Floats meet integer weights at 16 bits.
-    pub input: Encoding,
+    pub input: Storage,
     /// The range of the weights.
     pub weights: WeightKind,
     /// What follows the sums.
     pub finish: &'a Finish,
     /// How results are stored.
-    pub output: Encoding,
+    pub output: Storage,
 }
 
 /// Builds a layer around whichever product [`Arithmetic::build`] chooses.
@@ -95,7 +95,7 @@ const BYTE_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
 impl Arithmetic<'_> {
     pub(super) fn byte_kernel(&self) -> Option<Kernel<u8, i8, i32>> {
-        self.kernels.bytes.filter(|_| self.input != Encoding::Floats && self.weights == WeightKind::Int8)
+        self.kernels.bytes.filter(|_| self.input != Storage::Floats && self.weights == WeightKind::Int8)
     }
 
     /// Chooses the fastest product whose sums of `depth` terms cannot overflow. `streamed` weights are read from
@@ -103,18 +103,18 @@ impl Arithmetic<'_> {
     pub(super) fn build(&self, depth: usize, streamed: bool, builder: impl Builder) -> Box<dyn Layer> {
         let kernels = self.kernels;
         let (as_floats, as_words, deepest) = match self.input {
-            Encoding::Floats if self.weights == WeightKind::Int9 => {
+            Storage::Floats if self.weights == WeightKind::Int9 => {
                 (Staging::Floats, Staging::Scaled(LARGEST_WORD), WORD_DEPTH / 2)
             }
-            Encoding::Floats => (Staging::Floats, Staging::Scaled(LARGEST_WORD), WORD_DEPTH),
-            Encoding::Bytes(input) => {
+            Storage::Floats => (Staging::Floats, Staging::Scaled(LARGEST_WORD), WORD_DEPTH),
+            Storage::Bytes(input) => {
                 let centred = Staging::Bytes { offset: input.zero.into(), zero: 0 };
                 (centred, centred, BYTE_DEPTH)
             }
         };
         if self.weights == WeightKind::Float || depth > deepest {
             builder.build(kernels.floats, as_floats)
-        } else if let (Some(kernel), Encoding::Bytes(input)) = (self.byte_kernel(), self.input) {
+        } else if let (Some(kernel), Storage::Bytes(input)) = (self.byte_kernel(), self.input) {
             let offset = if kernels.signed_bytes { 128 } else { 0 };
             builder.build(kernel, Staging::Bytes { offset, zero: i16::from(input.zero) - offset })
         } else if streamed && self.weights == WeightKind::Int8 {

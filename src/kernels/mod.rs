@@ -57,4 +57,4 @@ pub use multiply::{Kernel, PANEL, Rows};
 pub use phase::LocalPhase;
 pub use pointwise::{ABSENT, Operand, Operation, Pointwise, mean};
 pub use threads::Threads;
-pub use values::{Encoding, Quantization};
+pub use values::{Quantization, Storage};

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    Encoding, Kernels, Quantization, Threads,
+    Kernels, Quantization, Storage, Threads,
     values::{Factor, ROUNDER, clamp},
 };
 
@@ -19,7 +19,7 @@ pub struct Operand {
     /// Which of the stage's inputs.
     pub input: usize,
     /// How that is stored.
-    pub encoding: Encoding,
+    pub encoding: Storage,
     /// Where each value comes from within its pass, unless they are in order.
     pub gather: Option<Vec<u32>>,
 }
@@ -53,7 +53,7 @@ pub struct Pointwise {
     /// In order.
     pub operations: Vec<Operation>,
     /// How results are stored.
-    pub output: Encoding,
+    pub output: Storage,
 }
 
 impl Pointwise {
@@ -112,8 +112,8 @@ impl Pointwise {
                 }
             }
             match self.output {
-                Encoding::Floats => cast_slice_mut(output).copy_from_slice(values),
-                Encoding::Bytes(grid) => {
+                Storage::Floats => cast_slice_mut(output).copy_from_slice(values),
+                Storage::Bytes(grid) => {
                     for (byte, &value) in output.iter_mut().zip(&*values) {
                         *byte = u8::from_float(grid.steps(value)).wrapping_add(grid.zero);
                     }
@@ -127,8 +127,8 @@ impl Operand {
     #[inline(always)]
     fn read(&self, pass: &[u8], start: usize, values: &mut [f32]) {
         match self.encoding {
-            Encoding::Floats => self.read_as(cast_slice(pass), start, values, |value: f32| value),
-            Encoding::Bytes(Quantization { scale, zero }) => {
+            Storage::Floats => self.read_as(cast_slice(pass), start, values, |value: f32| value),
+            Storage::Bytes(Quantization { scale, zero }) => {
                 self.read_as(pass, start, values, |byte| (f32::from(byte) - f32::from(zero)) * scale);
             }
         }

@@ -33,14 +33,14 @@ pub(super) fn clamp(value: f32, low: f32, high: f32) -> f32 {
 
 /// What the bytes of a tensor mean.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Encoding {
+pub enum Storage {
     /// Aligned `f32`.
     Floats,
     /// One byte a value.
     Bytes(Quantization),
 }
 
-impl Encoding {
+impl Storage {
     /// Bytes a value.
     pub const fn size(self) -> usize {
         match self {

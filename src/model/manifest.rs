@@ -34,6 +34,25 @@ pub(super) struct AnyMatrix {
     pub multiple: usize,
 }
 
+/// The tensors with which a graph turns its image by the local phase, and turns the predicted noise back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Turning {
+    pub phase: String,
+    pub turned: String,
+    pub turned_noise: String,
+    pub noise: String,
+}
+
+pub(super) const IMAGE: &str = "image";
+
+pub(super) fn entry(matrix: Option<Matrix>) -> Option<super::lower::Entry<'static>> {
+    static TURNING: std::sync::LazyLock<Turning> = std::sync::LazyLock::new(|| {
+        let [phase, turned, turned_noise, noise] = ["phase", "turned", "turned_noise", "noise"].map(String::from);
+        Turning { phase, turned, turned_noise, noise }
+    });
+    matrix.map(|matrix| super::lower::Entry { tensor: IMAGE, channels: 2, matrix, turning: Some(&TURNING) })
+}
+
 /// The network's answer at import to the noisy phantom.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Known {

@@ -73,7 +73,7 @@ impl Blueprint {
         let kernels =
             kernels.ok_or(ModelError::InstructionSet(options.instruction_set.unwrap_or(InstructionSet::Scalar)))?;
         let extended = Ends::extended(&model.manifest, matrix);
-        let program = lower(&model.onnx, &model.manifest.outputs, extended)?;
+        let program = lower(&model.onnx, &model.manifest.outputs, super::manifest::entry(extended))?;
         let ends = Ends::of(&program, matrix, extended);
         let ports = Ports::new(&model.manifest.layout, &ends)?;
         let passes =

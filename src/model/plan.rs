@@ -158,9 +158,9 @@ fn lock(workspace: &Mutex<Workspace>) -> MutexGuard<'_, Workspace> {
 }
 
 /// The plan's outputs, which must be dropped before it runs again.
-pub(super) struct Outputs(TVec<TValue>);
+pub(super) struct Results(TVec<TValue>);
 
-impl Outputs {
+impl Results {
     /// The output's values, and maybe stale ones after them.
     pub fn floats(&self, output: usize) -> &[f32] {
         bytemuck::cast_slice(self.0[output].as_bytes())
@@ -185,7 +185,7 @@ impl Plan {
         amplitude: f32,
         fill: impl FnOnce(&mut [f32]),
         mut watch: impl FnMut(usize, &[u8]),
-    ) -> Option<Outputs> {
+    ) -> Option<Results> {
         let input = {
             let mut workspace = lock(&self.workspace);
             // Waking takes a while, which the filling hides.
@@ -202,7 +202,7 @@ impl Plan {
             tract_onnx::tract_core::plan::eval(context, state, node, inputs)
         });
         lock(&self.workspace).threads.set_awake(false);
-        outputs.inspect_err(|_| drop(self.state.reset_turn())).ok().map(Outputs)
+        outputs.inspect_err(|_| drop(self.state.reset_turn())).ok().map(Results)
     }
 
     pub fn passes(&self) -> usize {

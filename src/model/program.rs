@@ -2,7 +2,7 @@
 
 use super::onnx::{Constant, Stock};
 use crate::kernels::{
-    ConvolutionShape, DenseShape, Encoding, Finish, LocalPhase, Operand, Operation, Pointwise, WeightKind,
+    ConvolutionShape, DenseShape, Finish, LocalPhase, Operand, Operation, Pointwise, Storage, WeightKind,
 };
 
 /// The network's input is value 0, and every step makes another.
@@ -47,11 +47,11 @@ pub(super) enum Work {
 
 pub(super) struct Linear {
     pub shape: LinearShape,
-    pub input: Encoding,
+    pub input: Storage,
     pub weights: Constant,
     pub kind: WeightKind,
     pub finish: Finish,
-    pub output: Encoding,
+    pub output: Storage,
     /// Where the graph has it, for the quantizer.
     pub site: Site,
 }
@@ -72,11 +72,11 @@ pub(super) enum LinearShape {
 }
 
 impl Step {
-    pub fn encoding(&self) -> Encoding {
+    pub fn encoding(&self) -> Storage {
         match &self.work {
             Work::Linear(linear) => linear.output,
             Work::Pointwise(pointwise) => pointwise.output,
-            _ => Encoding::Floats,
+            _ => Storage::Floats,
         }
     }
 }
@@ -123,7 +123,7 @@ fn absorb(feeder: &mut Step, next: &mut Step) -> bool {
     }
     match &mut feeder.work {
         Work::Pointwise(first) if feeder.inputs.len() + next.inputs.len() - 1 <= MAX_INPUTS => {
-            if let Encoding::Bytes(grid) = stored {
+            if let Storage::Bytes(grid) = stored {
                 first.operations.push(Operation::Round(grid));
             }
             for mut operation in chain.operations.drain(..) {
@@ -138,7 +138,7 @@ fn absorb(feeder: &mut Step, next: &mut Step) -> bool {
             first.output = chain.output;
             true
         }
-        Work::Linear(linear) if stored == Encoding::Floats => {
+        Work::Linear(linear) if stored == Storage::Floats => {
             let folded = chain.operations.iter().take_while(|operation| fold(&mut linear.finish, operation)).count();
             chain.operations.drain(..folded);
             if chain.operations.is_empty() {

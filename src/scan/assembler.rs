@@ -12,7 +12,7 @@ use super::{
     limits::{self, MAX_COILS, MAX_SAMPLES, MAX_SLICES},
     readout::NoiseScan,
 };
-use crate::Complex32;
+use crate::{Complex32, Flag};
 
 /// Volumes that were handed out are kept for late averages, until more samples than this are held: 64 MiB.
 const RETAINED_SAMPLES: usize = 1 << 23;
@@ -216,9 +216,11 @@ impl<Tag> Group<Tag> {
         // Averaging lowers the noise in a measured sample.
         let measured = || self.repeats.iter().filter(|&&count| count > 0);
         let share = measured().map(|&count| (count as f32).recip()).sum::<f32>() / measured().count() as f32;
-        let of_coil = |coil| Some(noise.deviation(coil, self.dwell)? * share.sqrt()).filter(|_| share > 0.0);
-        let noise_sd = (0..kspace.dim().1).map(of_coil).collect();
-        let lacks_lines = encoding.lacks_lines(&self.came) || self.lengths[0] < self.lengths[1] / 2;
-        Volume { kspace, framing: encoding.framing, noise_sd, lacks_lines }
+        let (_, coils, _, columns) = kspace.dim();
+        let mut volume = Volume::new(kspace, encoding.framing);
+        volume.noise = noise.on_grid(coils, columns, self.dwell);
+        volume.noise_factor = if share > 0.0 { share.sqrt() } else { 1.0 };
+        volume.faults.set(Flag::LostLines, encoding.lacks_lines(&self.came) || self.lengths[0] < self.lengths[1] / 2);
+        volume
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use ndarray::{Array2, Array3, Axis, s};
 use serde::Serialize;
 
-use super::ScanError;
+use super::{ScanError, limits::MAX_COILS};
 use crate::Complex32;
 
 /// The counters that tell one slice or slab from another. They order by their fields, from the first.
@@ -103,10 +104,11 @@ impl Readout<'_> {
     }
 }
 
-/// What the latest run of like noise readouts has measured.
+/// The latest run of like noise readouts.
 #[derive(Debug, Default)]
 pub(super) struct NoiseScan {
-    energy: Vec<f64>,
+    /// Each is shaped (channels, samples).
+    readouts: Vec<Array2<Complex32>>,
     samples: usize,
     dwell: f32,
 }
@@ -114,23 +116,40 @@ pub(super) struct NoiseScan {
 impl NoiseScan {
     /// With fewer samples than this, the engine's own estimate is the better one.
     const FEWEST_SAMPLES: usize = 32;
+    /// These give the level to a third of a percent, so more are not kept.
+    const MOST_SAMPLES: usize = 1 << 15;
 
     pub fn add(&mut self, readout: &Readout<'_>) {
         let Ok(kept) = readout.kept() else { return };
-        if self.energy.len() != readout.channels || self.dwell != readout.dwell {
-            *self = Self { energy: vec![0.0; readout.channels], samples: 0, dwell: readout.dwell };
+        if self.readouts.first().is_none_or(|first| first.nrows() != readout.channels) || self.dwell != readout.dwell {
+            *self = Self { dwell: readout.dwell, ..Self::default() };
         }
-        self.samples += kept.len();
-        for (energy, samples) in self.energy.iter_mut().zip(readout.by_channel(kept)) {
-            *energy +=
-                samples.iter().map(|sample| f64::from(sample.re).powi(2) + f64::from(sample.im).powi(2)).sum::<f64>();
+        if self.samples < Self::MOST_SAMPLES && readout.channels <= MAX_COILS {
+            self.samples += kept.len();
+            let (shape, samples) = ((readout.channels, kept.len()), readout.by_channel(kept).flatten().copied());
+            self.readouts.push(Array2::from_shape_vec(shape, samples.collect()).expect("each channel is whole"));
         }
     }
 
-    /// The deviation of each part of a sample of this channel, at another dwell time.
-    pub fn deviation(&self, channel: usize, dwell: f32) -> Option<f32> {
-        let bandwidth_ratio = if self.dwell > 0.0 && dwell > 0.0 { f64::from(self.dwell / dwell) } else { 1.0 };
-        let deviation = (self.energy.get(channel)? * bandwidth_ratio / (2 * self.samples) as f64).sqrt() as f32;
-        (self.samples >= Self::FEWEST_SAMPLES && deviation.is_normal()).then_some(deviation)
+    /// The noise as readouts of `columns` samples at another dwell time would have it: (readouts, channels, columns).
+    /// A shorter readout is padded with zeros and raised to make up for them, which keeps its spectrum.
+    pub fn on_grid(&self, channels: usize, columns: usize, dwell: f32) -> Option<Array3<Complex32>> {
+        let is_usable = self.samples >= Self::FEWEST_SAMPLES && self.readouts.first()?.nrows() == channels;
+        let pieces: Vec<_> = (self.readouts.iter())
+            .flat_map(|readout| {
+                let whole = readout.axis_chunks_iter(Axis(1), columns);
+                whole.take((readout.ncols() / columns).max(1))
+            })
+            .take(Self::MOST_SAMPLES.div_ceil(columns))
+            .collect();
+        let bandwidth_ratio = if self.dwell > 0.0 && dwell > 0.0 { self.dwell / dwell } else { 1.0 };
+        let mut grid = Array3::zeros((pieces.len(), channels, columns));
+        for (mut row, piece) in grid.outer_iter_mut().zip(pieces).filter(|_| is_usable) {
+            let gain = (bandwidth_ratio * columns as f32 / piece.ncols() as f32).sqrt();
+            row.slice_mut(s![.., ..piece.ncols()]).assign(&(&piece * gain));
+        }
+        let is_sound =
+            grid.iter().all(|sample| sample.is_finite()) && grid.iter().any(|&sample| sample != Complex32::ZERO);
+        is_sound.then_some(grid)
     }
 }

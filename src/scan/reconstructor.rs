@@ -90,13 +90,23 @@ impl Reconstructor {
         }
         let (sampling, spikes) = volume.cut_into_planes();
         let noise_of = |coil: &usize| {
-            Some(self.settings.noise_sd.or_else(|| *volume.noise_sd.get(*coil)?)? * sampling.noise_factor)
+            let measured = || {
+                let powers = volume.noise.as_ref()?.index_axis(Axis(1), *coil).map(Complex32::norm_sqr);
+                Some((powers.mean()? / 2.0).sqrt())
+            };
+            Some(self.settings.noise_sd.or_else(measured)? * volume.noise_factor * sampling.noise_factor)
         };
         let noise_sd: Vec<_> = chosen.iter().map(noise_of).collect();
         Ok((0..kept[0]).map(move |plane| {
             let coils = volume.kspace.index_axis(Axis(0), plane);
-            let plane =
-                Plane { coils, framing: &volume.framing, noise_sd: &noise_sd, sampling, has_spike: spikes[plane] };
+            let plane = Plane {
+                coils,
+                framing: &volume.framing,
+                noise_sd: &noise_sd,
+                sampling,
+                has_spike: spikes[plane],
+                faults: volume.faults,
+            };
             self.with_engine(Matrix::new(coils.dim().1, coils.dim().2), |engine| self.slice(engine, &plane))
         }))
     }
@@ -142,6 +152,7 @@ impl Reconstructor {
 
         if let Ok(verdict) = &mut verdict {
             verdict.flags.set(Flag::LostLines, plane.sampling.has_lost_lines);
+            verdict.flags |= plane.faults;
             verdict.flags.set(Flag::Spike, plane.has_spike);
             verdict.overruled = plane.sampling.objection.or(verdict.overruled).filter(|_| referral.is_none());
             verdict.reason = referral.or(verdict.reason);
@@ -162,6 +173,7 @@ struct Plane<'a> {
     noise_sd: &'a [Option<f32>],
     sampling: LineSampling,
     has_spike: bool,
+    faults: crate::Flags,
 }
 
 /// The verdict of the coil with the gravest objection, or else the highest Lipschitz value, with the flags of both.

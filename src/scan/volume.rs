@@ -1,9 +1,9 @@
 //! The k-space of a slice or slab, and how it is cut into planes.
 
-use ndarray::{Array2, Array4, ArrayRef, ArrayView2, Axis, Dimension, Slice};
+use ndarray::{Array2, Array3, Array4, ArrayRef, ArrayView2, Axis, Dimension, Slice};
 
 use super::Framing;
-use crate::{Complex32, Reason, fourier::LineFourier, screen};
+use crate::{Complex32, Flag, Flags, Reason, fourier::LineFourier, screen};
 
 /// One line in this many may be missing without changing what kind of scan it is.
 const LINES_PER_EMPTY_LINE: usize = 10;
@@ -11,15 +11,20 @@ const PARTITION: Axis = Axis(0);
 
 /// The centred k-space of one 2D slice or 3D slab. Samples that were never acquired are zero.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Volume {
     /// Shaped (partitions, coils, rows, columns).
     pub kspace: Array4<Complex32>,
     /// What is delivered.
     pub framing: Framing,
-    /// For each coil, the deviation of the noise in each part of a measured sample, where it is known.
-    pub noise_sd: Vec<Option<f32>>,
-    /// Whether lines that the scan announced are missing or cut short.
-    pub lacks_lines: bool,
+    /// Readouts of noise alone, as one repeat at this scan's dwell time has it. Shaped (readouts, coils, columns).
+    pub noise: Option<Array3<Complex32>>,
+    /// The deviation of the noise in a sample of `kspace` over that in one repeat: under 1 after averaging.
+    pub noise_factor: f32,
+    /// Faults that only the readouts show: announced lines that are missing or cut short, and unlike repeats.
+    pub faults: Flags,
+    /// It was taken for a slice, but is plainly one partition of a 3D scan whose axes were not named.
+    pub is_unnamed_partition: bool,
 }
 
 /// What cropping and the transform along the partition axis hide from the engine.
@@ -35,13 +40,14 @@ pub(super) struct LineSampling {
 impl Volume {
     /// K-space that is all there is to know: nothing was announced, and no noise was measured.
     pub fn new(kspace: Array4<Complex32>, framing: Framing) -> Self {
-        Self { kspace, framing, noise_sd: Vec::new(), lacks_lines: false }
+        Self { kspace, framing, noise: None, noise_factor: 1.0, faults: Flags::default(), is_unnamed_partition: false }
     }
 
     /// Turns partitions into planes, and removes as much oversampling as can go before the gate.
     /// Cropping smears a spike, so this also says which planes had one before it.
     pub(super) fn cut_into_planes(&mut self) -> (LineSampling, Vec<bool>) {
-        let mut sampling = LineSampling { has_lost_lines: self.lacks_lines, objection: None, noise_factor: 1.0 };
+        let mut sampling =
+            LineSampling { has_lost_lines: self.faults.contains(Flag::LostLines), objection: None, noise_factor: 1.0 };
         if self.kspace.len_of(PARTITION) > 1 {
             sampling = self.partition_sampling();
             inverse(&mut self.kspace, PARTITION);
@@ -84,7 +90,7 @@ impl Volume {
         let is_cut_short = lines > 0 && (!measured[partitions / 2] || 2 * extent(measured.into_iter()).0 <= partitions);
         let is_undersampled = gaps * LINES_PER_EMPTY_LINE > lines + gaps;
         LineSampling {
-            has_lost_lines: self.lacks_lines
+            has_lost_lines: self.faults.contains(Flag::LostLines)
                 || gaps > 0
                 || lacks_rows
                 || is_cut_short

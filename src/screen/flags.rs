@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 /// A fault of the acquisition. Neither path cures it, so it does not choose the path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Flag {
     /// A sample of k-space far above those around it, which stripes the whole image.
     Spike,
@@ -11,11 +12,33 @@ pub enum Flag {
     LostLines,
     /// A row or column of the image that is far noisier than the others, from end to end.
     Interference,
+    /// The receiver saturated, so the strongest samples are cut off.
+    Clipped,
+    /// The real or the imaginary part of the receiver is dead, which lays a mirror image over the true one.
+    DeadPart,
+    /// A constant is added to every sample, which makes a bright spot in the middle of the image.
+    Offset,
+    /// The subject moved between lines, which leaves ghosts.
+    Motion,
+    /// Readouts that were averaged differ by more than their noise.
+    UnlikeRepeats,
+    /// The noise level that was given is well above what the data show. The data's level was used.
+    NoiseMismatch,
 }
 
 impl Flag {
     /// Every flag, in the order of [`Flags::bits`].
-    pub const ALL: [Self; 3] = [Self::Spike, Self::LostLines, Self::Interference];
+    pub const ALL: [Self; 9] = [
+        Self::Spike,
+        Self::LostLines,
+        Self::Interference,
+        Self::Clipped,
+        Self::DeadPart,
+        Self::Offset,
+        Self::Motion,
+        Self::UnlikeRepeats,
+        Self::NoiseMismatch,
+    ];
 
     /// The name used in reports.
     pub const fn name(self) -> &'static str {
@@ -23,6 +46,12 @@ impl Flag {
             Self::Spike => "spike",
             Self::LostLines => "lost_lines",
             Self::Interference => "interference",
+            Self::Clipped => "clipped",
+            Self::DeadPart => "dead_part",
+            Self::Offset => "offset",
+            Self::Motion => "motion",
+            Self::UnlikeRepeats => "unlike_repeats",
+            Self::NoiseMismatch => "noise_mismatch",
         }
     }
 }

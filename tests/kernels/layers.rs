@@ -1,15 +1,15 @@
 //! Whole layers against their definitions.
 
 use automap_gate::kernels::{
-    Arithmetic, ConvolutionShape, DenseShape, Encoding, Finish, Kernels, Layer, Operand, Operation, Passes, Pointwise,
-    Quantization, Threads, WeightKind, plan_convolution, plan_dense,
+    Arithmetic, ConvolutionShape, DenseShape, Finish, Kernels, Layer, Operand, Operation, Passes, Pointwise,
+    Quantization, Storage, Threads, WeightKind, plan_convolution, plan_dense,
 };
 
 use crate::{for_each_set, random};
 
 const PASSES: Passes = Passes { count: 2, clean: 1, perturbation: 0.1 };
 const ZERO: i32 = 77;
-const BYTES: Encoding = Encoding::Bytes(Quantization { scale: 1.0, zero: ZERO as u8 });
+const BYTES: Storage = Storage::Bytes(Quantization { scale: 1.0, zero: ZERO as u8 });
 
 #[derive(Clone, Copy, Debug)]
 enum Shape {
@@ -73,7 +73,7 @@ impl Shape {
 
 struct Trial {
     shape: Shape,
-    input: Encoding,
+    input: Storage,
     kind: WeightKind,
     inputs: Vec<i32>,
     weights: Vec<i32>,
@@ -81,18 +81,18 @@ struct Trial {
 }
 
 impl Trial {
-    fn new(shape: Shape, input: Encoding, kind: WeightKind, inputs: Vec<i32>, weights: Vec<i32>) -> Self {
+    fn new(shape: Shape, input: Storage, kind: WeightKind, inputs: Vec<i32>, weights: Vec<i32>) -> Self {
         Self { shape, input, kind, wanted: shape.by_definition(&inputs, &weights), inputs, weights }
     }
 
-    fn random(shape: Shape, input: Encoding, kind: WeightKind) -> Self {
+    fn random(shape: Shape, input: Storage, kind: WeightKind) -> Self {
         let ([inputs, weights, _], reach) = (shape.sizes(), if kind == WeightKind::Int9 { 255 } else { 127 });
         let inputs = random(3, -ZERO, 255 - ZERO, PASSES.count * inputs);
         Self::new(shape, input, kind, inputs, random(4, -reach.max(128), reach, weights))
     }
 
     /// Returns the layer, and its output as floats.
-    fn run(&self, kernels: Kernels, threads: usize, finish: &Finish, output: Encoding) -> (Box<dyn Layer>, Vec<f32>) {
+    fn run(&self, kernels: Kernels, threads: usize, finish: &Finish, output: Storage) -> (Box<dyn Layer>, Vec<f32>) {
         let arithmetic = Arithmetic { kernels, passes: PASSES, input: self.input, weights: self.kind, finish, output };
         let mut layer = match self.shape {
             Shape::Dense(shape) => plan_dense(shape, &arithmetic),
@@ -112,11 +112,11 @@ impl Trial {
         for inputs in [vec![255 - ZERO; self.inputs.len()], self.inputs.clone()] {
             let floats: Vec<_> = inputs.iter().map(|&input| input as f32).collect();
             let bytes: Vec<_> = inputs.iter().map(|&input| (input + ZERO) as u8).collect();
-            let input = if self.input == Encoding::Floats { bytemuck::cast_slice(&floats) } else { &bytes[..] };
+            let input = if self.input == Storage::Floats { bytemuck::cast_slice(&floats) } else { &bytes[..] };
             let length = stored.len() * output.size();
             layer.run(&mut threads, input, &mut bytemuck::cast_slice_mut(&mut stored)[..length]);
         }
-        if output != Encoding::Floats {
+        if output != Storage::Floats {
             stored = bytemuck::cast_slice::<_, u8>(&stored)[..stored.len()].iter().map(|&byte| byte.into()).collect();
         }
         (layer, stored)
@@ -126,8 +126,8 @@ impl Trial {
     fn errors(&self, kernels: Kernels) -> (String, Vec<f64>) {
         let channels = self.shape.sizes()[2];
         let plain = Finish { scale: vec![1.0; channels], bias: vec![0.0; channels], low: f32::MIN, high: f32::MAX };
-        let (layer, sums) = self.run(kernels, 1, &plain, Encoding::Floats);
-        assert_eq!(sums, self.run(kernels, 3, &plain, Encoding::Floats).1, "threads changed {:?}", self.shape);
+        let (layer, sums) = self.run(kernels, 1, &plain, Storage::Floats);
+        assert_eq!(sums, self.run(kernels, 3, &plain, Storage::Floats).1, "threads changed {:?}", self.shape);
         let length = sums.len() / PASSES.count;
         let error = |(sums, wanted): (&[f32], &[i64])| {
             let squares = sums.iter().zip(wanted).map(|(&sum, &wanted)| f64::from(sum - wanted as f32).powi(2));
@@ -171,7 +171,7 @@ fn dense_and_direct_layers_on_bytes_are_exact() {
 fn floats_meet_integer_weights_at_sixteen_bits_and_float_weights_as_floats() {
     for shape in direct_shapes() {
         for (kind, tolerance) in [(WeightKind::Int8, 4e-5), (WeightKind::Int9, 4e-5), (WeightKind::Float, 1e-6)] {
-            let trial = Trial::random(shape, Encoding::Floats, kind);
+            let trial = Trial::random(shape, Storage::Floats, kind);
             for_each_set(|kernels| {
                 let (method, errors) = trial.errors(kernels);
                 assert!(errors.iter().all(|&error| error < tolerance), "{method} on {shape:?}: {errors:?}");
@@ -183,7 +183,7 @@ fn floats_meet_integer_weights_at_sixteen_bits_and_float_weights_as_floats() {
 #[test]
 fn a_deep_layer_of_extreme_values_does_not_overflow() {
     let shape = Shape::Dense(DenseShape { rows: 1, depth: 70_001, columns: 2, by_column: false, fixed_offsets: false });
-    for input in [BYTES, Encoding::Floats] {
+    for input in [BYTES, Storage::Floats] {
         let trial = Trial::new(shape, input, WeightKind::Int8, vec![255 - ZERO; 140_002], [-128, 127].repeat(70_001));
         for_each_set(|kernels| assert!(trial.errors(kernels).1.iter().all(|&error| error < 3e-7)));
     }
@@ -241,7 +241,7 @@ fn results_are_scaled_clamped_and_rounded_into_bytes() {
             ((value.max(-8.0) * 2.0).round_ties_even() + 40.0).min(255.0) as f32
         };
         let wanted: Vec<_> = trial.wanted.iter().enumerate().map(byte).collect();
-        let output = Encoding::Bytes(Quantization { scale: 0.5, zero: 40 });
+        let output = Storage::Bytes(Quantization { scale: 0.5, zero: 40 });
         for_each_set(|kernels| assert_eq!(trial.run(kernels, 1, &finish, output).1, wanted, "{shape:?}"));
     }
 }
@@ -250,8 +250,8 @@ fn results_are_scaled_clamped_and_rounded_into_bytes() {
 fn tanh_is_within_its_stated_error() {
     let inputs: Vec<_> =
         (-6000..=6000).map(|step| (step as f32 / 2000.0).powi(3)).chain([f32::MAX, f32::MIN]).collect();
-    let source = Operand { input: 0, encoding: Encoding::Floats, gather: None };
-    let tanh = Pointwise { source, operations: vec![Operation::Tanh], output: Encoding::Floats };
+    let source = Operand { input: 0, encoding: Storage::Floats, gather: None };
+    let tanh = Pointwise { source, operations: vec![Operation::Tanh], output: Storage::Floats };
     for_each_set(|kernels| {
         let (mut outputs, mut threads) = (inputs.clone(), Threads::new(1, 0).unwrap());
         tanh.run(&kernels, &mut threads, 1, &[bytemuck::cast_slice(&inputs)], bytemuck::cast_slice_mut(&mut outputs));

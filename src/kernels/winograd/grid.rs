@@ -4,7 +4,7 @@
 use crate::kernels::ConvolutionShape;
 
 #[derive(Clone, Copy)]
-pub(super) struct Grid {
+pub(super) struct TileGrid {
     /// Of a tile's output.
     side: usize,
     /// Columns from the start of one row of tiles to that of the next.
@@ -12,7 +12,7 @@ pub(super) struct Grid {
     width: usize,
 }
 
-impl Grid {
+impl TileGrid {
     pub fn new(shape: &ConvolutionShape, side: usize) -> Self {
         let (input, width, left) = (shape.input[1], shape.output[1], shape.padding[1]);
         let with_right_padding = (width + shape.kernel[1] - 1).saturating_sub(left);

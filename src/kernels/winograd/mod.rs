@@ -19,11 +19,11 @@ use std::io;
 use fearless_simd::Level;
 
 use super::{
-    Arithmetic, ConvolutionShape, Encoding, Kernel, Layer, PANEL, Passes, Threads, WeightKind,
+    Arithmetic, ConvolutionShape, Kernel, Layer, PANEL, Passes, Storage, Threads, WeightKind,
     aligned::bytes_for,
     epilogue::{Epilogue, QUAD, QUAD_BYTES},
 };
-use grid::Grid;
+use grid::TileGrid;
 use tiling::Tiling;
 
 /// The most tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
@@ -70,7 +70,7 @@ enum Tilings {
 impl Winograd {
     /// `None` if the method does not apply.
     pub fn plan(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Option<Self> {
-        let Encoding::Bytes(input) = arithmetic.input else { return None };
+        let Storage::Bytes(input) = arithmetic.input else { return None };
         let least_perturbation = LEAST_PERTURBATION * (shape.channels as f32 / 128.0).max(1.0);
         let tilings = match shape.kernel {
             [3, 3] => Tilings::Three(Tiling::default()),
@@ -124,7 +124,7 @@ impl Layer for Winograd {
         let ConvolutionShape { output, channels, .. } = self.layer.shape;
         let band_rows = self.layer.band_rows();
         let products = |(products, side, passes): (usize, usize, usize)| {
-            let tiles = |first: usize| Grid::new(&self.layer.shape, side).tiles(band_rows.min(output[0] - first));
+            let tiles = |first: usize| TileGrid::new(&self.layer.shape, side).tiles(band_rows.min(output[0] - first));
             (products * passes * (0..output[0]).step_by(band_rows).map(tiles).sum::<usize>()) as u64
         };
         self.uses().into_iter().map(products).sum::<u64>() * (channels * self.layer.columns) as u64

@@ -3,7 +3,7 @@
 use fearless_simd::{f32x16, i16x16, i16x32, prelude::*};
 
 use super::{
-    BATCH, Common, Grid, RUN, RUN_WIDTH, STRIP, SUM_STRIDE, Tiling,
+    BATCH, Common, RUN, RUN_WIDTH, STRIP, SUM_STRIDE, TileGrid, Tiling,
     transforms::{transform_input, transform_output},
 };
 use crate::kernels::{
@@ -24,7 +24,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
         let half_done: &mut [Words] = carve(&mut scratch, N * RUN_WIDTH * channels / PANEL);
         let finished: &mut [u8] = carve(&mut scratch, QUAD * QUAD_BYTES);
         let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
-        let grid = Grid::new(&layer.shape, M);
+        let grid = TileGrid::new(&layer.shape, M);
         let tiles = grid.tiles(rows);
         let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
 
@@ -76,7 +76,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
     fn transform_run<S: Simd>(
         simd: S,
         layer: &Common,
-        grid: Grid,
+        grid: TileGrid,
         image: &[u8],
         mut corner: [usize; 2],
         mut half_done: &mut [[Words; N]],
@@ -186,7 +186,7 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
 
     /// Copies one finished panel of a tile to those of its pixels that exist.
     #[inline(always)]
-    fn place(layer: &Common, grid: Grid, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
+    fn place(layer: &Common, grid: TileGrid, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
         let (panel_bytes, width) = (layer.epilogue.panel_bytes(), layer.shape.output[1]);
         let pixel_bytes = layer.shape.filters * layer.epilogue.output.size();
         let start = |top: usize, left: usize| (top * width + left) * pixel_bytes + panel * panel_bytes;

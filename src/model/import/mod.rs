@@ -12,8 +12,8 @@ use std::{
 use super::{
     Blueprint, Layout, Model, ModelError, NetworkOptions,
     error::Result,
-    lower::{IMAGE, lower},
-    manifest::{AnyMatrix, Known, Manifest, VERSION},
+    lower::lower,
+    manifest::{AnyMatrix, IMAGE, Known, Manifest, VERSION, entry},
     network::relative_error,
     onnx::{Onnx, read_file},
     phantom::Phantom,
@@ -96,7 +96,7 @@ impl Model {
         if !self.onnx.graph.node.iter().any(|node| node.output == [IMAGE]) {
             return Err(refusal("no tensor is named `image`"));
         }
-        let program = lower(&self.onnx, &self.manifest.outputs, Some(matrix))?;
+        let program = lower(&self.onnx, &self.manifest.outputs, entry(Some(matrix)))?;
         let strides = program.steps.iter().map(|step| match &step.work {
             Work::Linear(linear) => match linear.shape {
                 LinearShape::Convolution(shape) => shape.stride[0].max(shape.stride[1]),
@@ -106,7 +106,8 @@ impl Model {
         });
         let mut multiple = strides.fold(1, usize::saturating_mul).min(ANY_SIDES[0]);
         // Nodes such as SpaceToDepth divide the sides too, which shows on an odd number of multiples.
-        let runs_at = |side: usize| lower(&self.onnx, &self.manifest.outputs, Some(Matrix::new(side, side))).is_ok();
+        let runs_at =
+            |side: usize| lower(&self.onnx, &self.manifest.outputs, entry(Some(Matrix::new(side, side)))).is_ok();
         while 2 * multiple <= ANY_SIDES[0] && !runs_at(multiple * (ANY_SIDES[0].div_ceil(multiple) | 1)) {
             multiple *= 2;
         }

@@ -53,7 +53,11 @@ impl Model {
         let is_quantized = |node: &NodeProto| node.op_type.ends_with("uantizeLinear");
         require(!self.onnx.graph.node.iter().any(is_quantized), "the model is already quantized".into())?;
 
-        let program = lower(&self.onnx, &self.manifest.outputs, Ends::extended(&self.manifest, matrix))?;
+        let program = lower(
+            &self.onnx,
+            &self.manifest.outputs,
+            crate::model::manifest::entry(Ends::extended(&self.manifest, matrix)),
+        )?;
         let layers: Vec<_> = program
             .steps
             .iter()

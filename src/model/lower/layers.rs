@@ -7,7 +7,7 @@ use super::{
     view::{Order, View},
 };
 use crate::{
-    kernels::{ConvolutionShape, DenseShape, Encoding, Finish, WeightKind},
+    kernels::{ConvolutionShape, DenseShape, Finish, Storage, WeightKind},
     model::{
         error::{Result, within},
         onnx::{Constant, Node},
@@ -141,9 +141,9 @@ impl Lowering<'_> {
         };
         let order = if matches!(shape, LinearShape::Dense(_)) { Order::Plain } else { Order::ChannelsLast };
         let value = self.stored_as(input, order.clone(), input.encoding)?;
-        let output = self.new_value(output_shape, order, Encoding::Floats)?;
+        let output = self.new_value(output_shape, order, Storage::Floats)?;
         let site = Site { node: node.output[0].clone(), weight_input, axis };
-        let linear = Linear { shape, input: input.encoding, weights, kind, finish, output: Encoding::Floats, site };
+        let linear = Linear { shape, input: input.encoding, weights, kind, finish, output: Storage::Floats, site };
         Ok(Some(self.push(vec![value], Work::Linear(Box::new(linear)), output)))
     }
 }

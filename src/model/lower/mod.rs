@@ -8,25 +8,36 @@ mod view;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub(super) use rewrite::IMAGE;
 use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 use view::{Order, View};
 
 use super::{
     error::{Result, malformed, within},
+    manifest::Turning,
     onnx::{Constant, Node, Onnx, Stock, StockInput, needed_nodes, tensor_of},
     program::{Output, Program, Step, Value, Work},
 };
-use crate::{Matrix, kernels::Encoding};
+use crate::{Matrix, kernels::Storage};
 
 /// The most values in one tensor of one pass: 256 channels at 256x256.
 const MAX_VALUES: usize = 1 << 24;
 
-/// Lowers what `outputs` need. With `image`, the program starts behind the Fourier layers, from an interleaved
-/// complex image of that size.
-pub(super) fn lower(onnx: &Onnx, outputs: &[String], image: Option<Matrix>) -> Result<Program> {
-    let (name, shape, order) = match image {
-        Some(Matrix { rows, columns }) => (IMAGE, vec![1, 2, rows, columns], Order::ChannelsLast),
+/// A tensor of shape (1, channels, rows, columns) from which a program starts. It is stored with its channels last.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub tensor: &'a str,
+    pub channels: usize,
+    pub matrix: Matrix,
+    /// The tensors behind it that operators of our own make, in place of the file's nodes.
+    pub turning: Option<&'a Turning>,
+}
+
+/// Lowers what `outputs` need, from `entry` or else from the graph's one input.
+pub(super) fn lower(onnx: &Onnx, outputs: &[String], entry: Option<Entry<'_>>) -> Result<Program> {
+    let (name, shape, order) = match entry {
+        Some(Entry { tensor, channels, matrix, .. }) => {
+            (tensor, vec![1, channels, matrix.rows, matrix.columns], Order::ChannelsLast)
+        }
         None => onnx.input().map(|(name, shape)| (name, shape, Order::Plain))?,
     };
     let constants =
@@ -38,10 +49,10 @@ pub(super) fn lower(onnx: &Onnx, outputs: &[String], image: Option<Matrix>) -> R
         program: Program { steps: Vec::new(), lengths: Vec::new(), outputs: Vec::new() },
         label: String::new(),
     };
-    let input = lowering.new_value(shape, order, Encoding::Floats)?;
+    let input = lowering.new_value(shape, order, Storage::Floats)?;
     lowering.items.insert(name.into(), Item::Varying(input));
 
-    let nodes = rewrite::rewritten(&onnx.graph.node, image.is_some());
+    let nodes = rewrite::rewritten(&onnx.graph.node, entry);
     for node in needed_nodes(nodes, outputs.iter().map(String::as_str)) {
         lowering.label = node.label();
         let parts = if node.standard_type() == "Split" { lowering.split_into_slices(&node)? } else { vec![node] };
@@ -57,7 +68,7 @@ pub(super) fn lower(onnx: &Onnx, outputs: &[String], image: Option<Matrix>) -> R
         if view.integer.is_some() || view.shape.first() != Some(&lowering.batch) {
             return Err(malformed(format!("its output {name:?} must be floats, with the batch as the first axis")));
         }
-        let view = if view.encoding == Encoding::Floats { view } else { lowering.map(&view, [], Encoding::Floats)? };
+        let view = if view.encoding == Storage::Floats { view } else { lowering.map(&view, [], Storage::Floats)? };
         let indices = lowering.indices(&view);
         lowering.program.outputs.push(Output { value: view.value, shape: view.shape[1..].to_vec(), indices });
     }
@@ -133,7 +144,7 @@ impl Lowering<'_> {
                     return Err(node.fault("it takes integers, which only a quantized layer may"));
                 }
                 Some(Item::Varying(view)) => {
-                    values.push(self.stored_as(view, Order::Plain, Encoding::Floats)?);
+                    values.push(self.stored_as(view, Order::Plain, Storage::Floats)?);
                     shapes.push(view.shape.clone());
                     StockInput::Varying(DataType::Float, &view.shape)
                 }
@@ -143,7 +154,7 @@ impl Lowering<'_> {
         if !stock.gives_floats {
             return Err(node.fault("its output is not made of floats"));
         }
-        let output = self.new_value(stock.output_shape.clone(), Order::Plain, Encoding::Floats)?;
+        let output = self.new_value(stock.output_shape.clone(), Order::Plain, Storage::Floats)?;
         Ok(self.push(values, Work::Stock(stock, shapes), output))
     }
 
@@ -186,7 +197,7 @@ impl Lowering<'_> {
         Ok(total / self.batch)
     }
 
-    fn new_value(&mut self, shape: Vec<usize>, order: Order, encoding: Encoding) -> Result<View> {
+    fn new_value(&mut self, shape: Vec<usize>, order: Order, encoding: Storage) -> Result<View> {
         let length = self.sample_length(&shape)?;
         self.program.lengths.push(length);
         Ok(View { value: self.program.lengths.len() - 1, shape, order, encoding, integer: None })

@@ -9,7 +9,7 @@ use super::{
     view::{Order, View},
 };
 use crate::{
-    kernels::{ABSENT, Encoding},
+    kernels::{ABSENT, Storage},
     model::{
         error::{Result, within},
         onnx::{Node, Stock, StockInput, new_node, tensor_of},
@@ -43,7 +43,7 @@ impl Lowering<'_> {
         }
         if node.op_type == "Pad" {
             let zero = match (views[0].integer, views[0].encoding) {
-                (Some(signed), Encoding::Bytes(grid)) => f32::from(grid.zero) - if signed { 128.0 } else { 0.0 },
+                (Some(signed), Storage::Bytes(grid)) => f32::from(grid.zero) - if signed { 128.0 } else { 0.0 },
                 _ => 0.0,
             };
             let is_constant = node.attribute("mode").is_none_or(|mode| mode.s == b"constant");

@@ -8,7 +8,7 @@ use super::{
     view::{Order, View, arranged, broadcast},
 };
 use crate::{
-    kernels::{Encoding, LocalPhase, Operand, Operation, Pointwise, Quantization},
+    kernels::{LocalPhase, Operand, Operation, Pointwise, Quantization, Storage},
     model::{
         error::Result,
         onnx::{Constant, Grid, Node},
@@ -27,7 +27,7 @@ impl Lowering<'_> {
                 let Some((grid, signed)) = self.quantization(node, node.integer("output_dtype") == Some(3))? else {
                     return Ok(None);
                 };
-                let stored = Encoding::Bytes(grid);
+                let stored = Storage::Bytes(grid);
                 let view = if input.encoding == stored { input.clone() } else { self.map(input, [], stored)? };
                 return Ok(Some(View { integer: Some(signed), ..view }));
             }
@@ -46,7 +46,7 @@ impl Lowering<'_> {
             }
             _ => return Ok(None),
         };
-        first.map(|input| self.map(&input, [operation], Encoding::Floats)).transpose()
+        first.map(|input| self.map(&input, [operation], Storage::Floats)).transpose()
     }
 
     fn arithmetic(&mut self, node: &NodeProto) -> Result<Option<View>> {
@@ -98,7 +98,7 @@ impl Lowering<'_> {
             values = shortest_period(arranged(spread, &view.shape, &order));
             view = View { value: self.stored_as(&view, order.clone(), view.encoding)?, order, ..view };
         }
-        operations(values).map(|operations| self.map(&view, operations, Encoding::Floats)).transpose()
+        operations(values).map(|operations| self.map(&view, operations, Storage::Floats)).transpose()
     }
 
     fn batch_normalization(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
@@ -145,10 +145,10 @@ impl Lowering<'_> {
         let shape: Vec<_> = first.shape.iter().zip(&second.shape).map(|(&a, &b)| a.max(b)).collect();
         let has_channels_last = views.iter().any(|view| view.shape == shape && view.order == Order::ChannelsLast);
         let order = if has_channels_last { Order::ChannelsLast } else { Order::Plain };
-        let output = self.new_value(shape, order, Encoding::Floats)?;
+        let output = self.new_value(shape, order, Storage::Floats)?;
         let source = self.operand(0, first, &output.shape, &output.order)?;
         let operations = operations(self.operand(1, second, &output.shape, &output.order)?);
-        let work = Work::Pointwise(Pointwise { source, operations, output: Encoding::Floats });
+        let work = Work::Pointwise(Pointwise { source, operations, output: Storage::Floats });
         Ok(Some(self.push(vec![first.value, second.value], work, output)))
     }
 
@@ -175,8 +175,8 @@ impl Lowering<'_> {
         let left_behind = (node.integer("keepdims") != Some(0)).then_some(1);
         let shape =
             (0..rank).filter_map(|axis| if is_reduced(axis) { left_behind } else { Some(input.shape[axis]) }).collect();
-        let value = self.stored_as(input, Order::Plain, Encoding::Floats)?;
-        let output = self.new_value(shape, Order::Plain, Encoding::Floats)?;
+        let value = self.stored_as(input, Order::Plain, Storage::Floats)?;
+        let output = self.new_value(shape, Order::Plain, Storage::Floats)?;
         Ok(Some(self.push(vec![value], Work::Mean, output)))
     }
 
@@ -185,8 +185,8 @@ impl Lowering<'_> {
         let image = self.float_view(node, 0).filter(is_image).ok_or_else(|| node.fault("it needs a complex image"))?;
         if node.op_type == LOCAL_PHASE {
             let work = Work::LocalPhase(LocalPhase { rows: image.shape[2], columns: image.shape[3] });
-            let value = self.stored_as(&image, Order::ChannelsLast, Encoding::Floats)?;
-            let output = self.new_value(image.shape, Order::ChannelsLast, Encoding::Floats)?;
+            let value = self.stored_as(&image, Order::ChannelsLast, Storage::Floats)?;
+            let output = self.new_value(image.shape, Order::ChannelsLast, Storage::Floats)?;
             return Ok(self.push(vec![value], work, output));
         }
         let phase =
@@ -218,10 +218,10 @@ impl Lowering<'_> {
         let Some(signed) = view.integer.take() else { return Ok(None) };
         let Some((grid, _)) = self.quantization(node, signed)? else { return Ok(None) };
         // Padding is a zero under the old scale and zero point, which need not be one under the new.
-        if view.encoding != Encoding::Bytes(grid) {
+        if view.encoding != Storage::Bytes(grid) {
             view = self.with_padding_stored(&view)?;
         }
-        Ok(Some(View { encoding: Encoding::Bytes(grid), ..view }))
+        Ok(Some(View { encoding: Storage::Bytes(grid), ..view }))
     }
 
     /// Leaves the integers where they are, so that large weights are never widened.

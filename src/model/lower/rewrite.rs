@@ -4,10 +4,8 @@ use std::fmt::Display;
 
 use tract_onnx::pb::{AttributeProto, NodeProto};
 
+use super::Entry;
 use crate::model::onnx::{Node, integer_attribute, new_node};
-
-/// In a model for any matrix, the tensor that the Fourier layers make.
-pub(in crate::model) const IMAGE: &str = "image";
 
 /// Types of our own. A file cannot reach them, since they are lowered only from this domain, which `rewritten` strips.
 pub(super) const OWN_DOMAIN: &str = "automap-gate";
@@ -15,17 +13,24 @@ pub(super) const LOCAL_PHASE: &str = "LocalPhase";
 pub(super) const TURN: &str = "Turn";
 pub(super) const TURN_BACK: &str = "TurnBack";
 
-pub(super) fn rewritten(nodes: &[NodeProto], any_matrix: bool) -> Vec<NodeProto> {
+pub(super) fn rewritten(nodes: &[NodeProto], entry: Option<Entry<'_>>) -> Vec<NodeProto> {
     let mut result = Vec::new();
     for node in nodes.iter().filter(|node| node.domain != OWN_DOMAIN) {
-        let own =
-            |op_type, inputs| NodeProto { domain: OWN_DOMAIN.into(), ..new_node(op_type, inputs, &node.output[0]) };
+        let makes = |tensor: &str| node.output.first().is_some_and(|output| output == tensor);
+        let own = |op_type, inputs: &[&str]| NodeProto {
+            domain: OWN_DOMAIN.into(),
+            ..new_node(op_type, inputs, &node.output[0])
+        };
         // Import checks that these give what the file's own nodes give.
-        match node.output.first().filter(|_| any_matrix).map(String::as_str) {
-            Some(IMAGE) => {}
-            Some("phase") => result.push(own(LOCAL_PHASE, &[IMAGE])),
-            Some("turned") => result.push(own(TURN_BACK, &[IMAGE, "phase"])),
-            Some("noise") => result.push(own(TURN, &["turned_noise", "phase"])),
+        match entry.map(|entry| (entry.tensor, entry.turning)) {
+            Some((image, _)) if makes(image) => {}
+            Some((image, Some(turning))) if makes(&turning.phase) => result.push(own(LOCAL_PHASE, &[image])),
+            Some((image, Some(turning))) if makes(&turning.turned) => {
+                result.push(own(TURN_BACK, &[image, &turning.phase]));
+            }
+            Some((_, Some(turning))) if makes(&turning.noise) => {
+                result.push(own(TURN, &[&turning.turned_noise, &turning.phase]));
+            }
             _ => result.extend(unfused(node).unwrap_or_else(|| vec![node.clone()])),
         }
     }

@@ -6,7 +6,7 @@ use ndarray::{ArrayViewD, IxDyn};
 
 use super::Lowering;
 use crate::{
-    kernels::{ABSENT, Encoding, Operand, Operation, Pointwise},
+    kernels::{ABSENT, Operand, Operation, Pointwise, Storage},
     model::{
         error::{Result, malformed, within},
         program::{Value, Work},
@@ -19,7 +19,7 @@ pub(super) struct View {
     /// As the graph has it, batch included.
     pub shape: Vec<usize>,
     pub order: Order,
-    pub encoding: Encoding,
+    pub encoding: Storage,
     /// `Some` if the graph holds it as integers, and then whether they are signed. Those are stored 128 higher.
     pub integer: Option<bool>,
 }
@@ -87,7 +87,7 @@ impl Lowering<'_> {
     }
 
     /// The value that holds `view` in `order` and `encoding`, copied there if need be.
-    pub(super) fn stored_as(&mut self, view: &View, order: Order, encoding: Encoding) -> Result<Value> {
+    pub(super) fn stored_as(&mut self, view: &View, order: Order, encoding: Storage) -> Result<Value> {
         let source = self.operand(0, view, &view.shape, &order)?;
         if source.gather.is_none() && encoding == view.encoding {
             return Ok(view.value);
@@ -105,7 +105,7 @@ impl Lowering<'_> {
     }
 
     /// Applies operations that treat every element alike, and so need no gather unless the view has padding.
-    pub(super) fn map(&mut self, view: &View, operations: impl Into<Vec<Operation>>, output: Encoding) -> Result<View> {
+    pub(super) fn map(&mut self, view: &View, operations: impl Into<Vec<Operation>>, output: Storage) -> Result<View> {
         let view = self.with_padding_stored(view)?;
         self.program.lengths.push(self.program.lengths[view.value]);
         let source = Operand { input: 0, encoding: view.encoding, gather: None };
