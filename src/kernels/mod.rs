@@ -55,6 +55,6 @@ pub use instruction_set::{InstructionSet, Kernels};
 pub use layer::{Arithmetic, Finish, Layer, Passes, WeightKind};
 pub use multiply::{Kernel, PANEL, Rows};
 pub use phase::LocalPhase;
-pub use pointwise::{ABSENT, Operand, Operation, Pointwise, mean};
+pub use pointwise::{ABSENT, Operand, Operation, Pointwise, mean, round_to_own_range};
 pub use threads::Threads;
 pub use values::{Quantization, Storage};

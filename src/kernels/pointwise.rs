@@ -41,6 +41,8 @@ pub enum Operation {
     Abs,
     /// The hyperbolic tangent, to within 3e-7.
     Tanh,
+    /// The nearest whole number, with ties to even.
+    Nearest,
     /// Quantizes and dequantizes.
     Round(Quantization),
 }
@@ -108,6 +110,7 @@ impl Pointwise {
                     Operation::Clamp(low, high) => map(values, |value| clamp(value, low, high)),
                     Operation::Abs => map(values, f32::abs),
                     Operation::Tanh => map(values, tanh),
+                    Operation::Nearest => map(values, f32::round_ties_even),
                     Operation::Round(grid) => map(values, |value| grid.steps(value) * grid.scale),
                 }
             }
@@ -190,5 +193,26 @@ pub fn mean(input: &[u8], output: &mut [u8]) {
     let (input, output): (&[f32], &mut [f32]) = (cast_slice(input), cast_slice_mut(output));
     for (run, mean) in input.chunks(input.len() / output.len()).zip(output) {
         *mean = (run.iter().map(|&value| f64::from(value)).sum::<f64>() / run.len() as f64) as f32;
+    }
+}
+
+/// Rounds each pass to 256 steps that span its own values and zero, as ONNX's `DynamicQuantizeLinear` does.
+pub fn round_to_own_range(kernels: &Kernels, passes: usize, input: &[u8], output: &mut [u8]) {
+    let (input, output): (&[f32], &mut [f32]) = (cast_slice(input), cast_slice_mut(output));
+    for (pass, rounded) in input.chunks(input.len() / passes).zip(output.chunks_mut(input.len() / passes)) {
+        dispatch!(kernels.level, _ => round_pass(pass, rounded));
+    }
+}
+
+#[inline(always)]
+fn round_pass(pass: &[f32], rounded: &mut [f32]) {
+    // Magnitudes order like their bits, and integers reduce in vector lanes. Flipping the sign finds the lowest value.
+    let [high, low] = [0, i32::MIN].map(|sign| {
+        f32::from_bits(pass.iter().fold(0, |largest, value| largest.max(value.to_bits() as i32 ^ sign)) as u32)
+    });
+    let scale = clamp((high + low) / 255.0, f32::MIN_POSITIVE, f32::INFINITY);
+    let grid = Quantization { scale, zero: (low / scale).round_ties_even() as u8 };
+    for (rounded, &value) in rounded.iter_mut().zip(pass) {
+        *rounded = grid.steps(value) * scale;
     }
 }

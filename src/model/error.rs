@@ -22,6 +22,9 @@ pub enum ModelError {
     /// The bytes are not a sound ONNX model.
     #[error("the model is malformed: {0}")]
     Malformed(String),
+    /// The model may be valid ONNX, but uses something that this release or this build cannot run.
+    #[error("the model is not supported: {0}")]
+    Unsupported(String),
     /// The model is past a stated limit.
     #[error("the model is over the limit of {limit} {what}")]
     Limit {
@@ -40,7 +43,10 @@ pub enum ModelError {
     #[error("the checksum of {0} does not match: the file was damaged or changed after import")]
     Checksum(String),
     /// The network did not give the output that it gave at import.
-    #[error("the self-test failed: the {0} kernels do not give the manifest's known output")]
+    #[error(
+        "the self-test failed: the {0} kernels do not give the manifest's known output. If release 0.1.0 imported \
+         the model, it may have computed a node wrongly: import and calibrate it again"
+    )]
     SelfTest(InstructionSet),
     /// A node needs stock tract, and allocation was not permitted.
     #[error(

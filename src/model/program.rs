@@ -40,6 +40,8 @@ pub(super) enum Work {
     Linear(Box<Linear>),
     Pointwise(Pointwise),
     Mean,
+    /// Rounds floats to 256 steps over the range of their own pass.
+    DynamicRounding,
     LocalPhase(LocalPhase),
     /// With the shape of each input, for a batch of the size that the file fixes.
     Stock(Stock, Vec<Vec<usize>>),

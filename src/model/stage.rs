@@ -37,6 +37,7 @@ pub(super) enum Stage {
     Layer(Box<dyn Layer>, Option<(Constant, bool)>),
     Pointwise(Pointwise),
     Mean,
+    DynamicRounding,
     LocalPhase(LocalPhase),
     Stock(Stock, Vec<Vec<usize>>),
 }
@@ -75,6 +76,7 @@ impl Stage {
             }
             Work::Pointwise(pointwise) => ("pointwise", Self::Pointwise(pointwise)),
             Work::Mean => ("mean", Self::Mean),
+            Work::DynamicRounding => ("dynamic rounding", Self::DynamicRounding),
             Work::LocalPhase(phase) => ("local phase", Self::LocalPhase(phase)),
             Work::Stock(stock, shapes) => {
                 summary.method = "stock tract, which allocates".into();
@@ -121,6 +123,7 @@ impl Stage {
             Self::Layer(layer, _) => layer.run(threads, inputs[0], output),
             Self::Pointwise(pointwise) => pointwise.run(kernels, threads, passes, inputs, output),
             Self::Mean => kernels::mean(inputs[0], output),
+            Self::DynamicRounding => kernels::round_to_own_range(kernels, passes, inputs[0], output),
             Self::LocalPhase(phase) => phase.run(kernels, threads, inputs[0], output),
             Self::Stock(stock, shapes) => {
                 for (pass, output) in output.chunks_mut(output.len() / passes).enumerate() {
