@@ -1,1 +1,1 @@
-"""Trains the project's models on a CPU and simulates the scans that test them."""
+"""Trains the project's models and simulates the scans that test them."""

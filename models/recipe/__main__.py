@@ -1,4 +1,4 @@
-"""Train automap-gate's models on a CPU, and simulate scans with their truth."""
+"""Train automap-gate's models, and simulate scans with their truth."""
 
 import argparse
 import logging
@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from onnx.checker import ValidationError
+from numpy.random import Generator
 
-from . import default, dense, experiment, masked, scans
-from .acquisition import Shape
+from . import dense, experiment, masked, scans
+from .acquisition import Scan, Shape
 from .anatomy import load_subjects
+from .default import export, networks, train
 from .training import Subjects
 
 
@@ -36,31 +37,43 @@ def _noise(text: str) -> float:
     return float(text)
 
 
+def _rate(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError("expected a learning rate between 0 and 1")
+    return float(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m models.recipe", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def add(name: str, purpose: str, files: str = "*-train.npy", **counts: int) -> argparse.ArgumentParser:
+    def add(name: str, purpose: str, files: str | None = "*-train.npy", **counts: int) -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=purpose, description=purpose, formatter_class=argparse.ArgumentDefaultsHelpFormatter
         )
-        command.add_argument("images", type=Path, help="folder of .npy magnitudes shaped (scan, slice, rows, columns)")
+        if files:
+            command.add_argument("images", type=Path, help="folder of .npy magnitudes: (scan, slice, rows, columns)")
+            command.add_argument("--files", default=files, help="which files of the folder to read")
+        else:
+            command.add_argument("volumes", type=Path, help="folder of .npz files of volumes")
         command.add_argument("output", type=Path, help="file or folder to create")
-        command.add_argument("--files", default=files, help="which files of the folder to read")
         command.add_argument("--seed", type=int, default=0, help="of every random choice")
         for count, value in counts.items():
             command.add_argument(f"--{count.replace('_', '-')}", type=_count, default=value, help="how many")
         return command
 
-    add("default", "train the default model", steps=26000)
-    command = add("refine", "train a default model further, on echo trains too", steps=4500)
-    command.add_argument("--start", type=Path, required=True, help="what `default` wrote")
+    for name, steps, rate in (("denoiser", 45840, 0.008), ("filler", 31440, 0.007)):
+        command = add(name, f"train the default {name}", None, steps=steps)
+        command.add_argument("--rate", type=_rate, default=rate, help="of learning")
+        command.add_argument("--start", type=Path, help="weights to train further")
+    command = add("export", "write the default networks as one float ONNX file")
+    for name in train.COURSES:
+        command.add_argument(f"--{name}", type=Path, required=True, help=f"what `{name}` wrote")
     command = add("dense", "train the original AUTOMAP", warm_steps=1800, steps=300)
     command.add_argument("--matrix", type=_matrix, default="32x32", help="rows by columns")
     command = add("masked", "train a small model for twofold undersampling", steps=3000)
     command.add_argument("--matrix", type=_matrix, default="24x20", help="rows by columns")
-    command = add("experiment", "train and simulate what the paper's experiment needs", warm_steps=600, steps=25)
-    command.add_argument("--calibration", default="*-calibration.npy", help="files of subjects for thresholds")
+    command = add("experiment", "train and simulate for the paper's experiment", "brain-t1-train.npy", steps=1375)
     command.add_argument("--brain", default="brain-*-test.npy", help="files of test subjects")
     command.add_argument("--limb", default="limb-test.npy", help="files of unfamiliar anatomy")
     command = add("simulate", "write scans with their truth, one file a subject", "*-calibration.npy", slices=6)
@@ -69,33 +82,56 @@ def _parser() -> argparse.ArgumentParser:
         "--noise", type=_noise, nargs="+", default=[0.03, 0.06, 0.12], help="slices take these in turn"
     )
     command.add_argument("--varied", action="store_true", help="also vary plane, contrast, blur and the noise's colour")
+    command.add_argument("--subjects", type=_count, help="take only this many")
+    command.add_argument("--planes", type=_count, help="write one 3D scan of this many planes in place of the slices")
+    command.add_argument(
+        "--thickness", type=_count, nargs="+", default=[1, 2, 3], help="of a 3D scan's planes, in stored slices"
+    )
     return parser
 
 
-def _run(options: argparse.Namespace) -> None:
-    def stacks(pattern: str) -> list[np.ndarray]:
-        return list(chain.from_iterable(load_subjects(options.images, pattern)))
+def _stacks(options: argparse.Namespace, pattern: str) -> list[np.ndarray]:
+    return list(chain.from_iterable(load_subjects(options.images, pattern)))
 
+
+def _simulate(rng: Generator, options: argparse.Namespace) -> list[list[Scan]] | list[Scan]:
+    sized = list(zip(_stacks(options, options.files)[: options.subjects], cycle(options.matrix)))
+    if not options.planes:
+        return [scans.simulate(rng, *each, options.noise, options.slices, varied=options.varied) for each in sized]
+    # Each level and each thickness comes equally often. Shuffling keeps them from moving in step with the matrix.
+    levels, thicknesses = (
+        rng.permutation(np.resize(each, len(sized))).tolist() for each in (options.noise, options.thickness)
+    )
+    return [
+        scans.simulate_3d(rng, *each, level, options.planes, thickness, varied=options.varied)
+        for each, level, thickness in zip(sized, levels, thicknesses, strict=True)
+    ]
+
+
+def _run(options: argparse.Namespace) -> None:
     output, rng = options.output, np.random.default_rng(options.seed)
     if output.exists():
         raise ValueError(f"{output} exists already")
-    if options.command == "simulate":
-        sized = zip(stacks(options.files), cycle(options.matrix))
-        scans.write(
-            [scans.simulate(rng, *each, options.noise, options.slices, varied=options.varied) for each in sized], output
-        )
-        return
-    subjects = Subjects(options.images, options.files)
     output.parent.mkdir(parents=True, exist_ok=True)
-    if options.command in ("default", "refine"):
-        default.train(rng, subjects, options.steps, getattr(options, "start", None), output)
-    elif options.command == "dense":
-        dense.train(rng, subjects, options.matrix, options.warm_steps, options.steps, output)
-    elif options.command == "masked":
-        masked.train(rng, subjects, options.matrix, options.steps, output)
-    else:
-        groups = {name: stacks(getattr(options, name)) for name in ("calibration", "brain", "limb")}
-        experiment.run(rng, subjects, groups, options.warm_steps, options.steps, output)
+    match options.command:
+        case "denoiser" | "filler":
+            course = train.COURSES[options.command]
+            train.train(course, options.volumes, options.steps, options.rate, options.start, output)
+        case "export":
+            denoiser, filler = networks.Denoiser(), networks.Filler()
+            train.load_weights(denoiser, options.denoiser)
+            train.load_weights(filler, options.filler)
+            export.export(rng, Subjects(options.images, options.files).training, denoiser, filler, output)
+        case "dense":
+            subjects = Subjects(options.images, options.files)
+            dense.train(rng, subjects, options.matrix, options.warm_steps, options.steps, output)
+        case "masked":
+            masked.train(rng, Subjects(options.images, options.files), options.matrix, options.steps, output)
+        case "experiment":
+            stacks, heads, limbs = (_stacks(options, each) for each in (options.files, options.brain, options.limb))
+            experiment.run(rng, stacks, heads, limbs, options.steps, output)
+        case "simulate":
+            scans.write(_simulate(rng, options), output)
 
 
 def main() -> None:
@@ -107,7 +143,7 @@ def main() -> None:
     torch.manual_seed(options.seed)
     try:
         _run(options)
-    except (OSError, ValueError, ValidationError) as error:
+    except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 
 

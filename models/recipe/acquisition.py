@@ -1,4 +1,4 @@
-"""Turns a magnitude slice into noisy low-field k-space, and keeps its truth."""
+"""Turns a magnitude slice, or a stack of adjacent planes, into noisy low-field k-space, and keeps its truth."""
 
 from dataclasses import dataclass
 
@@ -21,9 +21,9 @@ class Scan:
     noise_sd: float
 
 
-def to_kspace(image: np.ndarray) -> np.ndarray:
+def to_kspace(image: np.ndarray, axes: tuple[int, ...] = AXES) -> np.ndarray:
     """The centred unitary FFT."""
-    return fft.fftshift(fft.fft2(fft.ifftshift(image, AXES), norm="ortho"), AXES)
+    return fft.fftshift(fft.fftn(fft.ifftshift(image, axes), axes=axes, norm="ortho"), axes)
 
 
 def to_image(kspace: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ def acquire_ideal(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: flo
     """Smooth phase and even white noise."""
     ramp = 2 if rng.random() < 0.8 else 10
     truth = _normalize(to_image(_resize(to_kspace(image * _phase(rng, image.shape, ramp)), shape)))
-    return Scan(truth + noise_sd * _white_noise(rng, shape), truth, noise_sd)
+    return Scan(truth + noise_sd * _white_noise(rng, truth.shape), truth, noise_sd)
 
 
 def acquire_realistic(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: float) -> Scan:
@@ -51,33 +51,16 @@ def acquire_realistic(rng: Generator, image: np.ndarray, shape: Shape, noise_sd:
     blur = np.outer(*(np.exp(-rng.uniform(0, 1.2) * _ruler(side) ** 2) for side in shape))
     window = np.outer(*(_window(rng, side) for side in shape))
     truth = _normalize(to_image(kspace * blur * window))
-    noise = to_image(_white_noise(rng, shape) * window) * np.exp(_smooth_field(rng, shape, 0.1, 0.2))
+    noise = to_image(_white_noise(rng, truth.shape) * window) * np.exp(_smooth_field(rng, shape, 0.1, 0.2))
     noise *= noise_sd / np.sqrt(np.mean(abs(noise[abs(truth) > ANATOMY]) ** 2) / 2)
     return Scan(truth + noise, truth, noise_sd)
-
-
-def acquire_echo_train(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: float) -> Scan:
-    """White noise on a signal whose phase is not smooth: it differs by tissue, and echoes decay."""
-    tissue_phase = np.exp(1j * rng.normal(0, 0.3) * image / np.percentile(image, 99.9))
-    kspace = _resize(to_kspace(image * tissue_phase * _phase(rng, image.shape, 14)), shape)
-    axis = int(rng.integers(2))
-    kspace = kspace * np.expand_dims(_echo_weights(rng, shape[axis]), 1 - axis)
-    truth = _normalize(to_image(kspace))
-    return Scan(truth + noise_sd * _white_noise(rng, shape), truth, noise_sd)
-
-
-def _echo_weights(rng: Generator, side: int) -> np.ndarray:
-    """Each echo fills one band of lines, weaker than the last and with a small error of its own."""
-    echoes = int(rng.integers(5, 33))
-    errors = rng.uniform(0, 0.12) * (rng.standard_normal(echoes) + 1j * rng.standard_normal(echoes))
-    return np.exp(rng.uniform(-1.3, 1.3) * _ruler(echoes) + errors)[np.arange(side) * echoes // side]
 
 
 def _ruler(side: int) -> np.ndarray:
     return np.linspace(-1, 1, side, dtype=np.float32)
 
 
-def _white_noise(rng: Generator, shape: Shape) -> np.ndarray:
+def _white_noise(rng: Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.standard_normal((*shape, 2), dtype=np.float32).view(np.complex64)[..., 0]
 
 
@@ -88,9 +71,15 @@ def _normalize(image: np.ndarray) -> np.ndarray:
 
 
 def _smooth_field(rng: Generator, shape: tuple[int, ...], slope: float, bend: float) -> np.ndarray:
-    y, x = _ruler(shape[0])[:, None], _ruler(shape[1])
+    y, x = _ruler(shape[-2])[:, None], _ruler(shape[-1])
     a, b, c, d, e = rng.uniform(-1, 1, 5).tolist()
-    return slope * (a * x + b * y) + bend * (c * x * x + d * y * y + e * x * y)
+    field = slope * (a * x + b * y) + bend * (c * x * x + d * y * y + e * x * y)
+    if len(shape) == 2:
+        return field
+    # A slab is about half as thick as it is wide.
+    z = 0.5 * _ruler(shape[0])[:, None, None]
+    a, b, c = rng.uniform(-1, 1, 3).tolist()
+    return field + z * (slope * a + bend * (b * x + c * y))
 
 
 def _phase(rng: Generator, shape: tuple[int, ...], ramp: float) -> np.ndarray:
@@ -103,8 +92,9 @@ def _phase(rng: Generator, shape: tuple[int, ...], ramp: float) -> np.ndarray:
 def _resize(kspace: np.ndarray, shape: Shape) -> np.ndarray:
     """Crop or zero-fill around the centre sample."""
     spare = max(shape)
-    top, left = (spare + old // 2 - new // 2 for old, new in zip(kspace.shape, shape, strict=True))
-    return np.pad(kspace, spare)[top : top + shape[0], left : left + shape[1]]
+    top, left = (spare + old // 2 - new // 2 for old, new in zip(kspace.shape[-2:], shape, strict=True))
+    padded = np.pad(kspace, [(0, 0)] * (kspace.ndim - 2) + [(spare, spare)] * 2)
+    return padded[..., top : top + shape[0], left : left + shape[1]]
 
 
 def _window(rng: Generator, side: int) -> np.ndarray:

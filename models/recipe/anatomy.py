@@ -48,33 +48,36 @@ def cut(rng: Generator, stack: np.ndarray, *, varied: bool) -> np.ndarray:
     image = slab.mean(0)
     if axis:
         image = _fade_into_square(image)
-    if varied:
-        image = np.rot90(image[::-1] if rng.random() < 0.5 else image, rng.integers(4))
-    return np.ascontiguousarray(image)
+    return _mirror(rng, image) if varied else image
+
+
+def cut_planes(rng: Generator, stack: np.ndarray, planes: int, thickness: int, *, varied: bool) -> np.ndarray:
+    """Adjacent planes of `thickness` voxels each: as stored, or `varied` in contrast and mirroring."""
+    depth = planes * thickness
+    if len(stack) < max(depth, VOLUME_DEPTH):
+        raise ValueError(f"a 3D scan like this needs {max(depth, VOLUME_DEPTH)} slices, but a subject has {len(stack)}")
+    first = rng.integers(len(stack) - depth + 1)
+    slab = stack[first : first + depth].astype(np.float32) / stack.max()
+    if varied and rng.random() < 0.35:
+        slab = _recontrast(rng, slab)
+    images = slab.reshape(planes, thickness, *slab.shape[1:]).mean(1)
+    return _mirror(rng, images) if varied else images
 
 
 def turn(rng: Generator, image: np.ndarray) -> np.ndarray:
-    """The image at another angle, zoom and position."""
+    """The image, or every plane of a stack, at another angle, zoom and position."""
     angle = rng.uniform(-0.4, 0.4)
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     affine = np.column_stack([rotation * rng.uniform(0.75, 1.15, 2), rng.uniform(-0.08, 0.08, 2)])
-    source = torch.from_numpy(image)[None, None]
+    source = torch.from_numpy(image).reshape(1, -1, *image.shape[-2:])
     grid = functional.affine_grid(torch.tensor(affine[None]).float(), list(source.shape), False)
-    return functional.grid_sample(source, grid, "bicubic", align_corners=False)[0, 0].numpy()
+    return functional.grid_sample(source, grid, "bicubic", align_corners=False).numpy().reshape(image.shape)
 
 
-def add_lesions(rng: Generator, image: np.ndarray, noise_sd: float) -> np.ndarray:
-    """A few small spots, brighter or darker by a few noise deviations."""
-    image = image.copy()
-    level = np.percentile(image, 99)
-    tissue = np.argwhere(image > 0.3 * level)
-    rows, columns = np.ogrid[: image.shape[0], : image.shape[1]]
-    for row, column in tissue[rng.integers(len(tissue), size=rng.integers(1, 5))]:
-        height, width = rng.uniform(1, 3, 2)
-        radius = np.hypot((rows - row) / height, (columns - column) / width)
-        contrast = rng.choice([-1, 1]) * min(rng.uniform(1.5, 5) * noise_sd, 0.4) * level
-        image += contrast * np.clip(2.5 - 2 * radius, 0, 1)
-    return image.clip(min=0)
+def _mirror(rng: Generator, image: np.ndarray) -> np.ndarray:
+    """One of the eight ways to lay a square down."""
+    mirrored = np.flip(image, -2) if rng.random() < 0.5 else image
+    return np.ascontiguousarray(np.rot90(mirrored, rng.integers(4), (-2, -1)))
 
 
 def _recontrast(rng: Generator, slab: np.ndarray) -> np.ndarray:

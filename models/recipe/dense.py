@@ -1,28 +1,27 @@
-"""The original AUTOMAP (Zhu et al. 2018), for the real part of the image.
+"""Trains the original AUTOMAP from the inverse FFT, for the real part of a complex image.
 
 Fed -i times the k-space, the same network gives the imaginary part.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils import parametrize
 
 from . import fixed_size, training
 from .acquisition import Scan, Shape, to_kspace
+from .automap import CHANNELS, Automap
 from .decomposed import fourier_matrix
 from .optimizer import Soap
 from .scans import simulate
 from .training import Subjects, planar
 
 log = logging.getLogger(__name__)
-CHANNELS = 64
 # The first layer starts as this multiple of the Fourier matrix, where tanh is nearly straight.
 GAIN = 0.125
 CROP = 32
@@ -47,73 +46,38 @@ class _Around(nn.Module):
         return (value - self.start) / self.reach
 
 
-class Automap(nn.Module):
-    """Two dense tanh layers, two 5x5 ReLU convolutions and a 7x7 transposed one.
-
-    It starts as the inverse FFT: the first two channels carry the image's two signs through.
-    """
-
-    def __init__(self, shape: Shape, dropout: float = 0) -> None:
-        super().__init__()
-        self.shape, self.dropout = shape, dropout
-        pixels = shape[0] * shape[1]
-        to_image, mix = nn.Linear(2 * pixels, pixels), nn.Linear(pixels, pixels)
-        first, second = (nn.Conv2d(1, CHANNELS, 5, padding=2), nn.Conv2d(CHANNELS, CHANNELS, 5, padding=2))
-        self.last = nn.ConvTranspose2d(CHANNELS, 1, 7, padding=3)
-        self.transform = nn.Sequential(to_image, nn.Tanh(), mix, nn.Tanh())
-        self.features = nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
-        for name, bias in self.named_parameters():
+def _start_as_inverse_fft(network: Automap) -> None:
+    """The first two channels of the convolutions carry the image's two signs through."""
+    first, second, last = network.first, network.second, network.last
+    fourier = torch.from_numpy(np.kron(*(fourier_matrix(side).astype(np.complex64) for side in network.shape)))
+    signs = torch.tensor([1.0, -1.0])
+    with torch.no_grad():
+        for name, parameter in network.named_parameters():
             if name.endswith("bias"):
-                nn.init.zeros_(bias)
-        fourier = torch.from_numpy(np.kron(*(fourier_matrix(side).astype(np.complex64) for side in shape)))
-        signs = torch.tensor([1.0, -1.0])
-        with torch.no_grad():
-            to_image.weight.copy_(GAIN * torch.cat([fourier.real, -fourier.imag], 1))
-            nn.init.eye_(mix.weight)
-            first.weight.sub_(first.weight.mean((2, 3), keepdim=True)).mul_(0.5)
-            second.weight.mul_(1.5)[:, :2] = 0
-            first.weight[:2] = second.weight[:2] = self.last.weight[:] = 0
-            first.weight[:2, 0, 2, 2] = self.last.weight[:2, 0, 3, 3] = signs
-            second.weight[:2, :2, 2, 2] = torch.eye(2)
-            first.weight /= GAIN
-        # The image is much larger than its noise, so whatever touches its two channels moves slowly.
-        slow = torch.where(torch.arange(CHANNELS) < 2, 0.03, 1)
-        for layer, weight_reach, bias_reach in [
-            (first, 0.5 / GAIN * slow[:, None, None, None], 0.2 * slow),
-            (second, 0.7 * torch.outer(slow, slow)[:, :, None, None], 0.2 * slow),
-            (self.last, 0.2 * slow[:, None, None, None], torch.tensor(0.02)),
-        ]:
-            for name, reach in (("weight", weight_reach), ("bias", bias_reach)):
-                parametrize.register_parametrization(layer, name, _Around(layer.get_parameter(name), reach))
-
-    def forward(self, kspace: Tensor) -> Tensor:
-        return self.refine(self.transform(kspace).reshape(-1, 1, *self.shape))
-
-    def refine(self, image: Tensor) -> Tensor:
-        """The convolutions alone. Dropout removes whole channels before the last."""
-        features = self.features(image.to(memory_format=torch.channels_last))
-        if self.dropout and self.training:
-            features = features * self.dropout_factors(len(features))[:, :, None, None]
-        return self.last(features)
-
-    def dropout_factors(self, passes: int) -> Tensor:
-        """Shaped (pass, channel). The two channels that carry the image always stay."""
-        factors = functional.dropout(torch.ones(passes, CHANNELS), self.dropout)
-        factors[:, :2] = 1
-        return factors
-
-    def dropout_passes(self, kspace: Tensor, factors: Tensor) -> Tensor:
-        """One output channel for each row of `factors`."""
-        features = self.features(self.transform(kspace).reshape(-1, 1, *self.shape))
-        weight = self.last.weight * factors.T[:, :, None, None]
-        assert self.last.bias is not None
-        return functional.conv_transpose2d(features, weight, padding=3) + self.last.bias
+                parameter.zero_()
+        network.to_image.weight.copy_(GAIN * torch.cat([fourier.real, -fourier.imag], 1))
+        nn.init.eye_(network.mix.weight)
+        first.weight.sub_(first.weight.mean((2, 3), keepdim=True)).mul_(0.5)
+        second.weight.mul_(1.5)[:, :2] = 0
+        first.weight[:2] = second.weight[:2] = last.weight[:] = 0
+        first.weight[:2, 0, 2, 2] = last.weight[:2, 0, 3, 3] = signs
+        second.weight[:2, :2, 2, 2] = torch.eye(2)
+        first.weight /= GAIN
+    # The image is much larger than its noise, so whatever touches its two channels moves slowly.
+    slow = torch.where(torch.arange(CHANNELS) < 2, 0.03, 1)
+    for layer, weight_reach, bias_reach in [
+        (first, 0.5 / GAIN * slow[:, None, None, None], 0.2 * slow),
+        (second, 0.7 * torch.outer(slow, slow)[:, :, None, None], 0.2 * slow),
+        (last, 0.2 * slow[:, None, None, None], torch.tensor(0.02)),
+    ]:
+        for name, reach in (("weight", weight_reach), ("bias", bias_reach)):
+            parametrize.register_parametrization(layer, name, _Around(layer.get_parameter(name), reach))
 
 
 @torch.no_grad()
-def run_twice(network: Callable[[Tensor], Tensor], scans: Sequence[Scan]) -> np.ndarray:
-    """The complex (slice, channel, rows, columns) output for scans that are scaled already."""
-    parts = network(_both_parts(np.array([scan.noisy for scan in scans]))).numpy()
+def _run_twice(network: Automap, scans: Sequence[Scan]) -> np.ndarray:
+    """The complex images of scans that are scaled already."""
+    parts = network(_both_parts(np.array([scan.noisy for scan in scans])))[:, 0].numpy()
     return parts[::2] + 1j * parts[1::2]
 
 
@@ -123,12 +87,7 @@ def _both_parts(images: np.ndarray) -> Tensor:
     return planar(np.stack([kspace, -1j * kspace], 1)).reshape(2 * len(images), -1)
 
 
-def draw_pool(rng: Generator, subjects: Subjects, shape: Shape, count: int) -> list[Scan]:
-    """Scaled training scans; each use turns one to a new phase."""
-    return fixed_size.by_peak([fixed_size.draw(rng, subjects.training, shape) for _ in range(count)])
-
-
-def fit(rng: Generator, network: Automap, pool: list[Scan], warm_steps: int, steps: int) -> None:
+def _fit(rng: Generator, network: Automap, pool: list[Scan], warm_steps: int, steps: int) -> None:
     """Train the convolutions alone on crops, which is cheap, and then every layer end to end."""
 
     def batch(size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,7 +97,7 @@ def fit(rng: Generator, network: Automap, pool: list[Scan], warm_steps: int, ste
 
     def loss(parts: Tensor, truth: np.ndarray) -> Tensor:
         error = training.squared_error(parts.reshape(len(truth), 2, *truth.shape[1:]), planar(truth))
-        return training.log_loss(error, training.pixel_weights(truth), floor=5e-5)
+        return training.log_loss(error, truth, floor=5e-5)
 
     def warm_loss() -> Tensor:
         top, left = (rng.integers(max(side - CROP, 0) + 1) for side in network.shape)
@@ -150,37 +109,36 @@ def fit(rng: Generator, network: Automap, pool: list[Scan], warm_steps: int, ste
         noisy, truth = batch(BATCH)
         return loss(network(_both_parts(noisy)), truth)
 
-    convolutions = nn.ModuleList([network.features, network.last])
-    optimizers = [Soap(weights, CONVOLUTION_RATE) for weights in convolutions.parameters()]
+    optimizers = [Soap(weights, CONVOLUTION_RATE) for weights in network.convolution_parameters()]
     training.fit(optimizers, warm_steps, warm_loss)
     for optimizer in optimizers:
         optimizer.rate /= 5
-    optimizers += [Soap(weights, DENSE_RATE) for weights in network.transform.parameters()]
+    optimizers += [Soap(weights, DENSE_RATE) for weights in network.dense_parameters()]
     training.fit(optimizers, steps, whole_loss)
     network.eval()
 
 
-def report(rng: Generator, network: Automap, subjects: Subjects) -> None:
+def _report(rng: Generator, network: Automap, subjects: Subjects) -> None:
     """Log the gain over the inverse FFT on held-out subjects."""
     for noise_sd in (0.02, 0.05, 0.1):
         scans = fixed_size.by_peak(
             [s for stack in subjects.held_out for s in simulate(rng, stack, network.shape, [noise_sd], 8)]
         )
-        log.info("held out, noise %.2f: %+.2f dB", noise_sd, training.gain_db(run_twice(network, scans)[:, 0], scans))
-
-
-def export(rng: Generator, network: Automap, subjects: Subjects, output: Path) -> None:
-    """Write the network and its quantization samples."""
-    for layer in (network.features[0], network.features[2], network.last):
-        for name in ("weight", "bias"):
-            parametrize.remove_parametrizations(layer, name)
-    training.export(network, 2 * network.shape[0] * network.shape[1], output)
-    training.write_samples(lambda shape: fixed_size.draw(rng, subjects.training, shape), network.shape, output)
+        log.info("held out, noise %.2f: %+.2f dB", noise_sd, training.gain_db(_run_twice(network, scans), scans))
 
 
 def train(rng: Generator, subjects: Subjects, shape: Shape, warm_steps: int, steps: int, output: Path) -> None:
-    """Train one network and write it."""
+    """Train one network, and write it with its samples for quantizing."""
+
+    def draw(count: int) -> list[Scan]:
+        return [fixed_size.draw(rng, subjects.training, shape) for _ in range(count)]
+
     network = Automap(shape)
-    fit(rng, network, draw_pool(rng, subjects, shape, POOL), warm_steps, steps)
-    report(rng, network, subjects)
-    export(rng, network, subjects, output)
+    _start_as_inverse_fft(network)
+    _fit(rng, network, fixed_size.by_peak(draw(POOL)), warm_steps, steps)
+    _report(rng, network, subjects)
+    for layer in (network.first, network.second, network.last):
+        for name in ("weight", "bias"):
+            parametrize.remove_parametrizations(layer, name)
+    training.export(network, 2 * shape[0] * shape[1], output)
+    training.write_samples(draw(training.SAMPLE_SLICES), output)

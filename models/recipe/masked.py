@@ -60,9 +60,7 @@ def train(rng: Generator, subjects: Subjects, shape: Shape, steps: int, output: 
     def next_loss() -> Tensor:
         scans = [pool[index] for index in rng.integers(len(pool), size=BATCH)]
         truth = np.array([scan.truth for scan in scans])
-        return training.log_loss(
-            (run(scans) - planar(truth)).square().sum(1), training.pixel_weights(truth), floor=1e-3
-        )
+        return training.log_loss((run(scans) - planar(truth)).square().sum(1), truth, floor=1e-3)
 
     optimizers = [Soap(weights, 3e-3) for weights in network.convolutions.parameters()]
     optimizers += [Soap(weights, 3e-4) for weights in network.transform.parameters()]
@@ -72,5 +70,5 @@ def train(rng: Generator, subjects: Subjects, shape: Shape, steps: int, output: 
         "held out: %+.2f dB over zero filling", training.gain_db(magnitude(run(held_out)).detach().numpy(), held_out)
     )
     training.export(network, 2 * int(mask.sum()), output)
-    training.write_samples(lambda _: zero_filled(subjects.training), shape, output)
+    training.write_samples([zero_filled(subjects.training) for _ in range(training.SAMPLE_SLICES)], output)
     np.save(output.with_suffix(".mask.npy"), mask)

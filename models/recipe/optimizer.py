@@ -16,8 +16,8 @@ LONGEST_ROTATED_AXIS = 160
 class Soap:
     """The optimizer's state for one parameter."""
 
-    def __init__(self, parameter: Tensor, rate: float, decay: float = 0) -> None:
-        self.parameter, self.rate, self.decay = parameter, rate, decay
+    def __init__(self, parameter: Tensor, rate: float) -> None:
+        self.parameter, self.rate = parameter, rate
         self.shape = tuple(parameter.shape)
         if parameter.ndim == 4:
             outputs, inputs, height, width = self.shape
@@ -50,7 +50,6 @@ class Soap:
         spread = (self.square / (1 - MEMORY**self.steps)).sqrt_().add_(1e-9)
         update = self._rotate(self._rotate(self.mean) / spread, back=True)
         rate = pace * self.rate
-        self.parameter.mul_(1 - rate * self.decay)
         self.parameter.sub_(update.reshape(self.parameter.shape), alpha=rate / (1 - MOMENTUM**self.steps))
 
     def _renew_bases(self) -> None:

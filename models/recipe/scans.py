@@ -9,21 +9,28 @@ import numpy as np
 from numpy.random import Generator
 
 from .acquisition import Scan, Shape, acquire_ideal, acquire_realistic, to_kspace
-from .anatomy import cut, turn
+from .anatomy import cut, cut_planes, turn
 
 
 def simulate(
     rng: Generator, stack: np.ndarray, shape: Shape, noise: Sequence[float], slices: int, *, varied: bool = False
 ) -> list[Scan]:
     """Slices of one subject, which take the noise levels in turn."""
-    scans = []
-    for noise_sd in islice(cycle(noise), slices):
-        image = cut(rng, stack, varied=varied)
-        if varied and rng.random() < 0.5:
-            scans.append(acquire_realistic(rng, turn(rng, image), shape, noise_sd))
-        else:
-            scans.append(acquire_ideal(rng, image, shape, noise_sd))
-    return scans
+    levels = islice(cycle(noise), slices)
+    return [_acquire(rng, cut(rng, stack, varied=varied), shape, level, varied=varied) for level in levels]
+
+
+def simulate_3d(
+    rng: Generator, stack: np.ndarray, shape: Shape, noise_sd: float, planes: int, thickness: int, *, varied: bool
+) -> Scan:
+    """One 3D scan of one subject."""
+    return _acquire(rng, cut_planes(rng, stack, planes, thickness, varied=varied), shape, noise_sd, varied=varied)
+
+
+def _acquire(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: float, *, varied: bool) -> Scan:
+    if varied and rng.random() < 0.5:
+        return acquire_realistic(rng, turn(rng, image), shape, noise_sd)
+    return acquire_ideal(rng, image, shape, noise_sd)
 
 
 def subject_name(index: int) -> str:
@@ -31,13 +38,20 @@ def subject_name(index: int) -> str:
     return f"subject-{index:03}"
 
 
-def write(subjects: Sequence[list[Scan]], folder: Path) -> None:
-    """Each subject's k-space and true magnitude, and `noise.json` with each slice's noise level."""
+def write(subjects: Sequence[list[Scan] | Scan], folder: Path) -> None:
+    """Each subject's k-space and true magnitude. A subject is a list of slices, or one 3D scan.
+
+    `noise.json` has a list of noise levels for the first kind, and one number for the second.
+    """
     folder.mkdir(parents=True)
-    noise = {}
-    for index, scans in enumerate(subjects):
+    noise: dict[str, list[float] | float] = {}
+    for index, subject in enumerate(subjects):
         name = subject_name(index)
-        np.save(folder / f"{name}.npy", to_kspace(np.array([scan.noisy for scan in scans])).astype(np.complex64))
-        np.save(folder / f"{name}.truth.npy", np.array([abs(scan.truth) for scan in scans], np.float32))
-        noise[name] = [scan.noise_sd for scan in scans]
+        if isinstance(subject, Scan):
+            kspace, truth, noise[name] = to_kspace(subject.noisy, (0, 1, 2)), subject.truth, subject.noise_sd
+        else:
+            kspace, truth = to_kspace(np.array([s.noisy for s in subject])), np.array([s.truth for s in subject])
+            noise[name] = [scan.noise_sd for scan in subject]
+        np.save(folder / f"{name}.npy", kspace.astype(np.complex64))
+        np.save(folder / f"{name}.truth.npy", abs(truth).astype(np.float32))
     (folder / "noise.json").write_text(json.dumps(noise) + "\n")

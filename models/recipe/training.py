@@ -11,7 +11,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from .acquisition import Scan, Shape, to_kspace
+from .acquisition import Scan, to_kspace
 from .anatomy import ANATOMY, load_subjects
 from .optimizer import Soap
 
@@ -23,6 +23,7 @@ AIR_WEIGHT = 0.08
 COMPLEX_WEIGHT = 0.06
 REPORTS = 20
 SAMPLE_SLICES = 48
+OPSET = 17
 
 
 class Subjects:
@@ -55,19 +56,20 @@ def magnitude(images: Tensor) -> Tensor:
     return (images.square().sum(1) + 1e-8).sqrt()
 
 
-def squared_error(images: Tensor, truth: Tensor) -> Tensor:
+def squared_error(images: Tensor, truth: Tensor, complex_weight: float = COMPLEX_WEIGHT) -> Tensor:
     """For each pixel of planar images: mostly that of the magnitude."""
-    return (magnitude(images) - magnitude(truth)).square() + COMPLEX_WEIGHT * (images - truth).square().sum(1)
+    return (magnitude(images) - magnitude(truth)).square() + complex_weight * (images - truth).square().sum(1)
 
 
-def pixel_weights(truth: np.ndarray) -> Tensor:
-    """How much each pixel counts in the loss."""
-    return torch.from_numpy(np.where(abs(truth) > ANATOMY, 1, AIR_WEIGHT)).float()
+def log_errors(squared_error: Tensor, anatomy: Tensor, floor: float) -> Tensor:
+    """The logarithm of each image's error, so that a decibel counts alike at every noise level."""
+    weights = torch.where(anatomy, 1, AIR_WEIGHT)
+    return ((squared_error * weights).sum((1, 2)) / weights.sum((1, 2)) + floor).log()
 
 
-def log_loss(squared_error: Tensor, weights: Tensor, floor: float) -> Tensor:
-    """The mean log of each image's error, so that a decibel counts alike at every noise level."""
-    return ((squared_error * weights).sum((1, 2)) / weights.sum((1, 2)) + floor).log().mean()
+def log_loss(squared_error: Tensor, truth: np.ndarray, floor: float) -> Tensor:
+    """The mean of `log_errors`."""
+    return log_errors(squared_error, torch.from_numpy(abs(truth) > ANATOMY), floor).mean()
 
 
 def gain_db(images: np.ndarray, scans: Sequence[Scan]) -> float:
@@ -80,13 +82,8 @@ def gain_db(images: np.ndarray, scans: Sequence[Scan]) -> float:
     return float(np.mean(10 * np.log10(plain / ours)))
 
 
-def fit(
-    optimizers: Sequence[Soap],
-    steps: int,
-    next_loss: Callable[[], Tensor],
-    report: Callable[[float], None] | None = None,
-) -> None:
-    """Train, and now and then `report` the share done. The rate falls to zero at the end."""
+def fit(optimizers: Sequence[Soap], steps: int, next_loss: Callable[[], Tensor]) -> None:
+    """Train, with a rate that falls to zero at the end."""
     losses = []
     for step in range(steps):
         loss = next_loss()
@@ -97,34 +94,30 @@ def fit(
         if (step + 1) * REPORTS // steps > step * REPORTS // steps:
             log.info("step %d of %d: loss %.4f, %.0f s of CPU", step + 1, steps, np.mean(losses), time.process_time())
             losses.clear()
-            if report:
-                report((step + 1) / steps)
 
 
-def export(network: nn.Module, inputs: int, path: Path, stages: Sequence[str] = ()) -> None:
-    """Write float ONNX with a symbolic batch; outputs after the first become tensors named `stages`."""
-    partial, example = path.with_suffix(".partial"), torch.zeros(2, inputs)
+def export(network: nn.Module, inputs: int, path: Path) -> None:
+    """Write a network of one matrix as float ONNX with a symbolic batch."""
+    example = torch.zeros(2, inputs)
     torch.onnx.export(
         network,
         (example,),
-        partial,
+        path,
         input_names=["kspace"],
-        output_names=["output", *stages],
+        output_names=["output"],
         dynamic_axes={"kspace": {0: "batch"}, "output": {0: "batch"}},
-        opset_version=17,
+        opset_version=OPSET,
         dynamo=False,
     )
-    model = onnx.load(partial)
-    del model.graph.output[1:]
+    model = onnx.load(path)
     # The exporter cannot always tell that only the batch varies.
-    image = network(example)[0] if stages else network(example)
+    image = network(example)
     for dimension, size in zip(model.graph.output[0].type.tensor_type.shape.dim[1:], image.shape[1:], strict=True):
         dimension.dim_value = size
-    onnx.save(model, partial)
-    partial.replace(path)
+    onnx.save(model, path)
 
 
-def write_samples(draw: Callable[[Shape], Scan], shape: Shape, model: Path) -> None:
+def write_samples(scans: Sequence[Scan], model: Path) -> None:
     """K-space beside the model, for `automap-gate import --quantize`."""
-    images = np.array([draw(shape).noisy for _ in range(SAMPLE_SLICES)])
+    images = np.array([scan.noisy for scan in scans])
     np.save(model.with_suffix(".samples.npy"), to_kspace(images).astype(np.complex64))
