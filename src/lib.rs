@@ -14,8 +14,16 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[allow(dead_code, unused_imports)]
+mod blocks;
 pub mod calibration;
+#[allow(dead_code, unused_imports)]
+mod channels;
+#[allow(dead_code, unused_imports)]
+mod complex;
 mod engine;
+#[allow(dead_code, unused_imports)]
+mod faults;
 pub mod ffi;
 #[cfg(feature = "formats")]
 pub mod formats;

@@ -1,0 +1,102 @@
+//! One coil's k-space, with what every test of it needs to know: its power, and where the echo is.
+
+use std::ops::Range;
+
+use crate::{
+    Complex32,
+    complex::{EMPTY_POWER, energy},
+};
+
+/// A plane, a row and a column.
+pub(super) type Place = [usize; 3];
+
+/// In the search for the echo, a sample counts with at most this many times the power on its narrower side.
+const BROAD: f32 = 50.0;
+/// In that search, a sample this far from the centre of its plane counts half.
+const OFF_CENTRE: f32 = 2.0;
+
+pub(super) struct Samples<'a> {
+    pub values: &'a [Complex32],
+    pub shape: [usize; 3],
+    pub mean_power: f32,
+    /// A sample of this power or less was not measured.
+    pub empty: f32,
+    pub echo: Place,
+    /// The strongest sample in the middle of k-space, which is usually the echo.
+    pub strongest: Place,
+}
+
+impl<'a> Samples<'a> {
+    #[inline(always)]
+    pub fn new(values: &'a [Complex32], shape: [usize; 3]) -> Self {
+        let mean_power = energy(values) / values.len() as f32;
+        let centre = shape.map(|side| side / 2);
+        let mut samples =
+            Self { values, shape, mean_power, empty: EMPTY_POWER * mean_power, echo: centre, strongest: centre };
+        (samples.echo, samples.strongest) = samples.find_echo();
+        samples
+    }
+
+    /// The echo is strong, broad and near the centre. A spike may be stronger, but is hardly all three.
+    fn find_echo(&self) -> (Place, Place) {
+        let [planes, rows, columns] = self.shape;
+        let weight = |place: Place| {
+            let [down, across] = [1, 2].map(|axis| place[axis].abs_diff(self.shape[axis] / 2) as f32);
+            let sides = self.sides(place).into_iter().filter(|&power| power > self.empty);
+            let power = sides.fold(self.power(place), |power, side| power.min(BROAD * side));
+            power / (1.0 + (down * down + across * across) / OFF_CENTRE.powi(2))
+        };
+        let (mut echo, mut most) = (self.echo, weight(self.echo));
+        let mut strongest = (echo, most);
+        let middle = |side: usize| side / 4..side - side / 4;
+        for (plane, row) in (0..planes).flat_map(|plane| middle(rows).map(move |row| (plane, row))) {
+            for (column, sample) in middle(columns).zip(&self.row(plane, row)[middle(columns)]) {
+                let (place, power) = ([plane, row, column], sample.norm_sqr());
+                if power > strongest.1 {
+                    strongest = (place, power);
+                }
+                if power > most && weight(place) > most {
+                    (echo, most) = (place, weight(place));
+                }
+            }
+        }
+        (echo, strongest.0)
+    }
+
+    #[inline(always)]
+    pub fn row(&self, plane: usize, row: usize) -> &'a [Complex32] {
+        &self.values[(plane * self.shape[1] + row) * self.shape[2]..][..self.shape[2]]
+    }
+
+    pub fn at(&self, [plane, row, column]: Place) -> Complex32 {
+        self.row(plane, row)[column]
+    }
+
+    pub fn power(&self, place: Place) -> f32 {
+        self.at(place).norm_sqr()
+    }
+
+    /// A place moved by these steps, around the ends of each axis.
+    pub fn moved(&self, place: Place, steps: [isize; 3]) -> Place {
+        [0, 1, 2].map(|axis| (place[axis] as isize + steps[axis]).rem_euclid(self.shape[axis] as isize) as usize)
+    }
+
+    /// The power of the two samples above and below a place, and of the two beside it.
+    pub fn sides(&self, place: Place) -> [f32; 2] {
+        let pair = |[down, across]: [isize; 2]| {
+            self.power(self.moved(place, [0, down, across])) + self.power(self.moved(place, [0, -down, -across]))
+        };
+        [[1, 0], [0, 1]].map(pair)
+    }
+
+    /// The lines of an axis that lie within `reach` of the echo.
+    pub fn near_echo(&self, axis: usize, reach: usize) -> Range<usize> {
+        self.echo[axis].saturating_sub(reach)..self.shape[axis].min(self.echo[axis] + reach + 1)
+    }
+
+    /// Whether a place of any plane lies within `reach` of the echo's row and column, or next to the centre.
+    pub fn is_at_echo(&self, place: Place, reach: usize) -> bool {
+        [1, 2].iter().all(|&axis| place[axis].abs_diff(self.echo[axis]) <= reach)
+            || [1, 2].iter().all(|&axis| place[axis].abs_diff(self.shape[axis] / 2) <= 1)
+    }
+}
