@@ -10,8 +10,9 @@ use crate::{Complex32, complex::energy, memory::Memory};
 /// The spectra reach this far to either side of the echo.
 const REACH: usize = 16;
 const WIDTH: usize = 2 * REACH + 1;
-/// A fault must explain this share of the power at the edges.
-const EXPLAINED: f32 = 0.6;
+/// A spike must explain this share of the power at the edges. Right beside the echo it must explain the second share,
+/// because tissue that fills the edges peaks there too.
+const EXPLAINED: [f32; 2] = [0.6, 0.95];
 /// The values that the two spectra give for a spike may differ by this share of their sum.
 const MISMATCH: f32 = 0.2;
 /// A spike under this share of the echo's size is too faint to tell from anatomy at the edge.
@@ -21,8 +22,11 @@ const SATURATED_REACH: usize = 5;
 const SATURATED_SIZE: f32 = 0.6;
 /// A part under this share of the strongest power has no clear sign, and loses nothing.
 const LEAST_PART: f32 = 0.05;
-/// Their losses must explain all but this share of the power at the edges.
-const UNEXPLAINED: f32 = 0.15;
+/// Their losses must explain all but this share of the power at the edges, or the second share under a flat top.
+const UNEXPLAINED: [f32; 2] = [0.15, 0.5];
+/// The echo has a flat top if this many samples have this share of the largest magnitude, or of the largest part.
+const FLAT_SAMPLES: usize = 3;
+const FLAT: f32 = 0.98;
 /// The edges must hold as much as they would if the strongest sample had lost this share of what is left.
 const LEAST_LOSS: f32 = 0.08;
 /// The fit of the losses goes over the samples this many times.
@@ -85,10 +89,11 @@ impl Edges {
         let (row, column) = (samples.echo[1] + down - REACH, samples.echo[2] + across - REACH);
         let peaks = [spectra[0][across], spectra[1][down]];
         let (first, second) = (peaks[0] / self.weights[0][row], peaks[1] / self.weights[1][column]);
-        energy(&peaks) > EXPLAINED * energy(spectra.as_flattened())
+        let explained = EXPLAINED[usize::from(samples.is_at_echo([plane, row, column], 1))];
+        energy(&peaks) > explained * energy(spectra.as_flattened())
             && (first - second).norm() < MISMATCH * (first + second).norm()
             && first.norm() > LEAST_SPIKE * samples.at(samples.echo).norm()
-            && !samples.is_at_echo([plane, row, column], 1)
+            && [row, column] != samples.echo[1..]
     }
 
     /// Whether the edges of the echo's plane would be empty if its strongest samples were larger. That cannot empty
@@ -123,6 +128,13 @@ impl Edges {
                 *second += step * second_weight;
             }
         }
-        energy(&across) + energy(&down) < UNEXPLAINED * found
+        let has_flat_top = |size: fn(Complex32) -> f32| {
+            let sizes = places.clone().map(|place| size(samples.at(place)));
+            let largest = sizes.clone().fold(0.0, f32::max);
+            sizes.filter(|&size| size > FLAT * largest).count() >= FLAT_SAMPLES
+        };
+        let is_flat = has_flat_top(|sample| sample.norm_sqr().sqrt())
+            || has_flat_top(|sample| sample.re.abs().max(sample.im.abs()));
+        energy(&across) + energy(&down) < UNEXPLAINED[usize::from(is_flat)] * found
     }
 }

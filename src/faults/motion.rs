@@ -203,7 +203,7 @@ impl MotionCheck {
         if stretches.iter().any(|air| air.blocks < LEAST_BLOCKS) {
             return false;
         }
-        let colour = (clear.stray / clear.detail).max(NOISE_COLOUR[0]).min(NOISE_COLOUR[1]);
+        let colour = (clear.stray / (clear.detail + f32::MIN_POSITIVE)).clamp(NOISE_COLOUR[0], NOISE_COLOUR[1]);
         let both = Air {
             blocks: before.blocks + after.blocks,
             power: before.power + after.power,

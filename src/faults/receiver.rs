@@ -8,8 +8,8 @@ use crate::{
     screen::SHORTEST_SIDE,
 };
 
-/// Parts this close to the largest, as a share, are at the same limit. It covers the ends of a 16-bit converter.
-const SAME_LIMIT: f32 = 4e-5;
+/// Parts this close to the largest, as a share, are at the same limit. It allows for rounding alone.
+const SAME_LIMIT: f32 = 1e-6;
 /// Samples at the limit are unlike if their powers differ by this share. A symmetric phantom's are alike.
 const UNLIKE: f32 = 1e-3;
 /// A few parts at the limit count if its square is this many times the mean power. Rounded noise does not get there.

@@ -14,6 +14,8 @@ pub(super) type Place = [usize; 3];
 const BROAD: f32 = 50.0;
 /// In that search, a sample this far from the centre of its plane counts half.
 const OFF_CENTRE: f32 = 2.0;
+/// Signal goes on into the next plane if it has this share of its power there.
+const GOES_ON: f32 = 0.02;
 
 pub(super) struct Samples<'a> {
     pub values: &'a [Complex32],
@@ -94,9 +96,16 @@ impl<'a> Samples<'a> {
         self.echo[axis].saturating_sub(reach)..self.shape[axis].min(self.echo[axis] + reach + 1)
     }
 
-    /// Whether a place of any plane lies within `reach` of the echo's row and column, or next to the centre.
+    /// Whether a place lies within `reach` of the echo's row and column, or next to the centre. In another plane
+    /// than the echo's it must also go on into the planes beside it.
     pub fn is_at_echo(&self, place: Place, reach: usize) -> bool {
-        [1, 2].iter().all(|&axis| place[axis].abs_diff(self.echo[axis]) <= reach)
-            || [1, 2].iter().all(|&axis| place[axis].abs_diff(self.shape[axis] / 2) <= 1)
+        let is_near =
+            |other: Place, reach: usize| [1, 2].iter().all(|&axis| place[axis].abs_diff(other[axis]) <= reach);
+        let goes_on = |step: isize| {
+            let beside = self.power(self.moved(place, [step, 0, 0]));
+            beside <= self.empty || beside > GOES_ON * self.power(place)
+        };
+        (is_near(self.echo, reach) || is_near(self.shape.map(|side| side / 2), 1))
+            && (place[0] == self.echo[0] || goes_on(-1) || goes_on(1))
     }
 }

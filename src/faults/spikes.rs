@@ -90,7 +90,7 @@ fn is_foreign(samples: &Samples<'_>, place: Place, echo_reach: usize) -> bool {
     // At the edge of k-space a place can be its own mirror image.
     let is_apart = |other: &Place| {
         let apart = |axis: usize| (other[axis] + samples.shape[axis] - place[axis]) % samples.shape[axis];
-        [1, 2].iter().any(|&axis| (RING..=samples.shape[axis] - RING).contains(&apart(axis)))
+        apart(0) > 0 || [1, 2].iter().any(|&axis| (RING..=samples.shape[axis] - RING).contains(&apart(axis)))
     };
     // Among the harmonics of a grid, the echo may have been mistaken.
     let has_twin =
