@@ -4,9 +4,10 @@
 use automap_gate::{
     InstructionSet,
     kernels::{
-        Arithmetic, ConvolutionShape, DenseShape, Finish, Kernel, Kernels, Layer, Passes, Quantization, Rows, Storage,
-        Threads, WeightKind, plan_convolution, plan_dense,
+        Aligned, Arithmetic, Call, ConvolutionShape, DenseShape, Finish, Fusion, Kernel, Kernels, Layer, Passes,
+        Quantization, Rows, Storage, Threads, WeightKind, plan_convolution, plan_dense,
     },
+    memory::Memory,
 };
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 
@@ -48,22 +49,22 @@ fn layer(
     name: &str,
     input: Storage,
     [inputs, outputs, channels]: [usize; 3],
-    plan: impl Fn(&Arithmetic<'_>) -> Box<dyn Layer>,
+    plan: impl Fn(&Arithmetic<'_>, &mut Memory) -> Box<dyn Layer>,
 ) {
     let finish = &Finish { scale: vec![1e-3; channels], bias: vec![0.0; channels], low: 0.0, high: f32::INFINITY };
     let (stored, mut output) =
         (vec![1.0_f32; PASSES.count * inputs * input.size() / 4], vec![0; PASSES.count * outputs]);
     for kernels in all_kernels() {
-        let mut layer =
-            plan(&Arithmetic { kernels, passes: PASSES, input, weights: WeightKind::Int8, finish, output: BYTES });
-        let mut read = |weights: &mut [f32]| {
-            weights.fill(3.0);
-            Ok(())
-        };
-        layer.load(&mut read).unwrap();
-        let mut threads = Threads::new(1, layer.scratch_bytes()).unwrap();
+        let arithmetic =
+            Arithmetic { kernels, passes: PASSES, input, weights: WeightKind::Int8, finish, output: BYTES };
+        let memory = &mut Memory::reserving();
+        let layer = plan(&arithmetic, memory);
+        let threads = &mut Threads::new(1, layer.cost().scratch_bytes, memory).unwrap();
+        let common = &mut Aligned::zeroed(layer.cost().common_bytes, memory);
+        let (input, output) = (bytemuck::cast_slice(&stored), &mut output);
         criterion.benchmark_group(name).sample_size(10).bench_function(kernels.set.name(), |bencher| {
-            bencher.iter(|| layer.run(&mut threads, bytemuck::cast_slice(&stored), &mut output));
+            bencher
+                .iter(|| layer.run(Call { threads, common, image: None, amplitude: 0.0, input, addend: &[], output }));
         });
     }
 }
@@ -72,14 +73,34 @@ fn layers(criterion: &mut Criterion) {
     let pixels = SIDE * SIDE;
     for (name, input) in [("dense from floats", Storage::Floats), ("dense from bytes", BYTES)] {
         let shape = DenseShape { rows: 1, depth: 2 * pixels, columns: pixels, by_column: false, fixed_offsets: false };
-        layer(criterion, name, input, [shape.depth, pixels, pixels], |arithmetic| plan_dense(shape, arithmetic));
+        layer(criterion, name, input, [shape.depth, pixels, pixels], |arithmetic, memory| {
+            let mut read = |weights: &mut [f32]| {
+                weights.fill(3.0);
+                Ok(())
+            };
+            plan_dense(shape, arithmetic, &mut read, memory).unwrap()
+        });
     }
-    for (side, channels, filters) in [(5, 1, 64), (5, 64, 64), (7, 64, 1), (3, 48, 48)] {
-        let ([input, output], kernel, stride, padding) = ([[SIDE; 2]; 2], [side; 2], [1; 2], [side / 2; 2]);
-        let shape = ConvolutionShape { input, output, kernel, stride, padding, channels, filters, transposed: false };
-        let (name, sizes) =
-            (format!("{side}x{side}, {channels} to {filters}"), [pixels * channels, pixels * filters, filters]);
-        layer(criterion, &name, BYTES, sizes, |arithmetic| plan_convolution(shape, arithmetic));
+    for (side, stride, channels, filters) in
+        [(5, 1, 1, 64), (5, 1, 64, 64), (7, 1, 64, 1), (6, 2, 7, 48), (3, 1, 48, 48), (2, 2, 48, 96), (3, 1, 48, 8)]
+    {
+        let (input, output, kernel, padding) = ([SIDE; 2], [SIDE / stride; 2], [side; 2], [(side - stride) / 2; 2]);
+        let shape = ConvolutionShape {
+            input,
+            output,
+            kernel,
+            stride: [stride; 2],
+            padding,
+            channels,
+            filters,
+            transposed: false,
+        };
+        let sizes = [pixels * channels, output[0] * output[1] * filters, filters];
+        let (name, windows) =
+            (format!("{side}x{side}, {channels} to {filters}"), vec![3.0; side * side * channels * filters]);
+        layer(criterion, &name, if side == 6 { Storage::Floats } else { BYTES }, sizes, |arithmetic, memory| {
+            plan_convolution(shape, Fusion::default(), arithmetic, &windows, memory)
+        });
     }
 }
 

@@ -7,6 +7,8 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::memory::Memory;
+
 const LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -14,25 +16,25 @@ const LINE_BYTES: usize = 64;
 struct Line([u8; LINE_BYTES]);
 
 /// Zeroed elements, their number rounded up to whole cache lines.
-#[derive(Default)]
-pub(super) struct Aligned<T>(Vec<Line>, PhantomData<T>);
+pub struct Aligned<T>(Vec<Line>, PhantomData<T>);
 
 /// The bytes that `count` elements take in an [`Aligned`] or from [`carve`].
-pub(super) const fn bytes_for<T>(count: usize) -> usize {
+pub(crate) const fn bytes_for<T>(count: usize) -> usize {
     (count * size_of::<T>()).next_multiple_of(LINE_BYTES)
 }
 
 /// Takes `count` elements off the front of aligned scratch memory.
-pub(super) fn carve<'a, T: Pod>(scratch: &mut &'a mut [u8], count: usize) -> &'a mut [T] {
+pub(crate) fn carve<'a, T: Pod>(scratch: &mut &'a mut [u8], count: usize) -> &'a mut [T] {
     let (front, rest) = std::mem::take(scratch).split_at_mut(bytes_for::<T>(count));
     *scratch = rest;
     &mut bytemuck::cast_slice_mut(front)[..count]
 }
 
 impl<T: Pod> Aligned<T> {
-    pub fn zeroed(count: usize) -> Self {
+    /// Empty unless `memory` is real.
+    pub fn zeroed(count: usize, memory: &mut Memory) -> Self {
         let length = bytes_for::<T>(count) / LINE_BYTES;
-        let mut lines = Vec::with_capacity(length);
+        let Some(mut lines) = memory.room(length) else { return Self(Vec::new(), PhantomData) };
         #[cfg(target_os = "linux")]
         prefer_huge_pages(lines.spare_capacity_mut());
         lines.resize(length, Line::zeroed());

@@ -3,7 +3,7 @@
 
 use std::{arch::x86_64::*, marker::PhantomData};
 
-use fearless_simd::Level;
+use fearless_simd::{Avx2, Level, f32x8, prelude::*, u8x32};
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
@@ -28,6 +28,19 @@ unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: 
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
 }
+
+fearless_simd::kernel!(
+    /// Rounds values of at most `high` to bytes. The packing instructions saturate, which saves the portable code's
+    /// clamps, and one permutation undoes the mixing of halves by all three.
+    #[inline(always)]
+    pub(super) fn round_to_bytes(avx2: Avx2, quad: [f32x8<Avx2>; 4], high: f32, zero: u8) -> u8x32<Avx2> {
+        let (high, zero) = (_mm256_set1_ps(high), _mm256_set1_epi16(zero.into()));
+        let round = |values: f32x8<Avx2>| _mm256_cvtps_epi32(_mm256_min_ps(values.into(), high));
+        let words = |first, second| _mm256_adds_epi16(_mm256_packs_epi32(round(first), round(second)), zero);
+        let bytes = _mm256_packus_epi16(words(quad[0], quad[1]), words(quad[2], quad[3]));
+        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)).simd_into(avx2)
+    }
+);
 
 struct Floats;
 

@@ -1,16 +1,20 @@
 //! Dense layers. The weights are packed in the order of use, and stream from memory once for all passes.
 
-use std::io;
+use std::{
+    io,
+    sync::{PoisonError, RwLock},
+};
 
-use fearless_simd::{Level, f32x16, prelude::*};
+use fearless_simd::{Level, prelude::*};
 
 use super::{
-    Arithmetic, Kernel, Layer, PANEL, Rows, Threads,
-    aligned::{Aligned, bytes_for, carve},
-    epilogue::{Epilogue, QUAD, QUAD_BYTES},
+    Aligned, Arithmetic, Call, Cost, Kernel, Layer, PANEL, Panicked, Rows, Threads,
+    aligned::{bytes_for, carve},
+    epilogue::{CHUNK, Epilogue},
     layer::{Builder, WORD_DEPTH, product_name},
     values::{Factor, Staging, Sum},
 };
+use crate::memory::Memory;
 
 /// The columns of one job.
 const STRIP: usize = 8 * PANEL;
@@ -18,7 +22,7 @@ const STRIP: usize = 8 * PANEL;
 const SLAB: usize = 1 << 18;
 
 /// The size of a dense layer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DenseShape {
     /// Separate vectors in one pass.
     pub rows: usize,
@@ -33,33 +37,55 @@ pub struct DenseShape {
     pub fixed_offsets: bool,
 }
 
-/// Plans a dense layer.
-pub fn plan_dense(shape: DenseShape, arithmetic: &Arithmetic<'_>) -> Box<dyn Layer> {
-    arithmetic.build(shape.depth.min(WORD_DEPTH), true, (shape, arithmetic))
+/// Fills its buffer with the next weights, as steps from zero if they are integers.
+type Reader<'a> = dyn FnMut(&mut [f32]) -> io::Result<()> + 'a;
+
+/// Makes a dense layer. `read` gives its weights a line at a time, and is called only if `memory` is real.
+pub fn plan_dense(
+    shape: DenseShape,
+    arithmetic: &Arithmetic<'_>,
+    read: &mut Reader<'_>,
+    memory: &mut Memory,
+) -> io::Result<Box<dyn Layer>> {
+    arithmetic.build(shape.depth.min(WORD_DEPTH), true, (shape, arithmetic, read, memory))
 }
 
-impl Builder for (DenseShape, &Arithmetic<'_>) {
-    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
-        let (shape, arithmetic) = self;
+impl Builder for (DenseShape, &Arithmetic<'_>, &mut Reader<'_>, &mut Memory) {
+    type Built = io::Result<Box<dyn Layer>>;
+
+    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Self::Built {
+        let (shape, arithmetic, read, memory) = self;
         let passes = if shape.fixed_offsets { arithmetic.passes.clean } else { arithmetic.passes.count };
-        Box::new(Dense {
+        let (depth, columns) = (kernel.padded(shape.depth), shape.columns.next_multiple_of(PANEL));
+        let offset_rows = (arithmetic.passes.count - passes) * shape.rows;
+        let mut weights = Aligned::zeroed(depth * columns, memory);
+        let mut layer = Dense {
             shape,
             level: arithmetic.kernels.level,
             kernel,
             staging,
-            epilogue: Epilogue::new(arithmetic, shape.columns),
+            epilogue: Epilogue::new(arithmetic, columns, |column| column % shape.columns, memory),
+            passes,
             rows: passes * shape.rows,
-            offset_rows: (arithmetic.passes.count - passes) * shape.rows,
-            amplitude: 0.0,
-            offset_sums: Vec::new(),
-            depth: kernel.padded(shape.depth),
-            columns: shape.columns.next_multiple_of(PANEL),
-            steps: vec![1.0; passes],
-            weights: Aligned::default(),
-            factors: Aligned::default(),
-            totals: Vec::new(),
+            offset_rows,
+            offset_sums: RwLock::new(memory.zeros(offset_rows * columns)),
+            depth,
+            columns,
+            weights: Aligned::zeroed(0, memory),
             totals_of_zero: Vec::new(),
-        })
+        };
+        let mut totals_of_zero = memory.zeros(columns);
+        if memory.is_real() {
+            layer.read_weights(read, &mut weights)?;
+            layer.weights = weights;
+            if staging.zero() != 0 {
+                let zeros = vec![A::from_integer(staging.zero()); depth];
+                for (weights, totals) in layer.strips().zip(totals_of_zero.chunks_mut(STRIP)) {
+                    layer.sum_strip(&zeros, weights, &mut [S::zeroed(); STRIP], totals);
+                }
+            }
+        }
+        Ok(Box::new(Dense { totals_of_zero, ..layer }))
     }
 }
 
@@ -69,22 +95,27 @@ struct Dense<A, W, S> {
     kernel: Kernel<A, W, S>,
     staging: Staging,
     epilogue: Epilogue,
-    /// Of the passes that are multiplied.
+    /// The passes that are multiplied, and their rows.
+    passes: usize,
     rows: usize,
-    /// Of those that are made from fixed offsets.
+    /// The rows of the passes that are made from fixed offsets, and the sums of those offsets.
     offset_rows: usize,
-    amplitude: f32,
-    offset_sums: Vec<[f32; PANEL]>,
+    offset_sums: RwLock<Vec<f32>>,
     /// Padded for the kernel, as is `columns`.
     depth: usize,
     columns: usize,
-    steps: Vec<f32>,
     /// By strip, then block of `WORD_DEPTH`, then panel.
     weights: Aligned<W>,
-    factors: Aligned<A>,
-    /// By strip, then row. `f64` adds the blocks' 32-bit sums exactly.
-    totals: Vec<f64>,
+    /// What an input of zeros sums to, where the factor for zero is not itself zero.
     totals_of_zero: Vec<f64>,
+}
+
+/// The sums of the passes that were multiplied.
+struct Product<'a> {
+    /// What one step of each pass's factors is worth.
+    steps: &'a [f32],
+    /// By strip, then row. `f64` adds the blocks' 32-bit sums exactly.
+    totals: &'a [f64],
 }
 
 impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
@@ -124,11 +155,36 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         }
     }
 
+    fn read_weights(&self, read: &mut Reader<'_>, weights: &mut [W]) -> io::Result<()> {
+        let DenseShape { depth, columns, by_column, .. } = self.shape;
+        let (lines, length, padded) =
+            if by_column { (columns, depth, self.depth) } else { (depth, columns, self.columns) };
+        let slab_lines = SLAB.div_ceil(length).min(lines).next_multiple_of(4);
+        let (mut line, mut slab) = (vec![0.0; length], vec![W::default(); slab_lines * padded]);
+        for first_line in (0..lines).step_by(slab_lines) {
+            let count = slab_lines.min(lines - first_line);
+            for target in slab.chunks_mut(padded).take(count) {
+                read(&mut line)?;
+                dispatch!(self.level, _ => Staging::Floats.convert(bytemuck::cast_slice(&line), 1.0, target));
+            }
+            slab[count * padded..].fill(W::default());
+            let group = self.kernel.group();
+            let slab = &slab[..count.next_multiple_of(if by_column { 1 } else { group }) * padded];
+            match group {
+                1 => self.pack::<1>(first_line, slab, weights),
+                2 => self.pack::<2>(first_line, slab, weights),
+                _ => self.pack::<4>(first_line, slab, weights),
+            }
+        }
+        Ok(())
+    }
+
     /// Sums one strip of weights into `totals`, for as many rows as those hold.
-    fn sum_strip(&self, weights: &[W], sums: &mut [S], totals: &mut [f64]) {
+    fn sum_strip(&self, factors: &[A], weights: &[W], sums: &mut [S], totals: &mut [f64]) {
         let width = weights.len() / self.depth;
+        totals.fill(0.0);
         for (block, weights) in weights.chunks(WORD_DEPTH * width).enumerate() {
-            let factors = &self.factors[block * WORD_DEPTH..];
+            let factors = &factors[block * WORD_DEPTH..];
             let rows = Rows::plain(factors, totals.len() / width, self.row_stride(), weights.len() / width);
             self.kernel.multiply(&rows, weights, sums);
             dispatch!(self.level, _ => {
@@ -144,51 +200,58 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
     }
 
     #[inline(always)]
-    fn stage(&mut self, input: &[u8]) {
-        let (stride, shape) = (self.row_stride(), self.shape);
-        let mut factors = self.factors.chunks_mut(stride);
-        for (pass, step) in input.chunks(input.len() / self.steps.len()).zip(&mut self.steps) {
+    fn stage(&self, input: &[u8], steps: &mut [f32], factors: &mut [A]) {
+        let mut factors = factors.chunks_mut(self.row_stride());
+        for (pass, step) in input.chunks(input.len() / self.passes).zip(steps) {
             *step = self.staging.step(pass);
-            for (row, factors) in pass.chunks(pass.len() / shape.rows).zip(&mut factors) {
+            for (row, factors) in pass.chunks(pass.len() / self.shape.rows).zip(&mut factors) {
                 self.staging.convert(row, *step, factors);
+                factors[self.shape.depth..].fill(A::default());
             }
         }
     }
 
-    fn multiply(&mut self, threads: &mut Threads, input: &[u8]) {
-        dispatch!(self.level, _ => self.stage(input));
-        let mut totals = std::mem::take(&mut self.totals);
-        threads.for_each(self.strips().zip(totals.chunks_mut(self.rows * STRIP)), |mut scratch, (weights, totals)| {
-            totals.fill(0.0);
-            self.sum_strip(weights, carve(&mut scratch, totals.len()), totals);
-        });
-        self.totals = totals;
+    fn multiply<'a>(
+        &self,
+        threads: &mut Threads,
+        mut common: &'a mut [u8],
+        input: &[u8],
+    ) -> Result<Product<'a>, Panicked> {
+        let steps = carve(&mut common, self.passes);
+        let factors = carve(&mut common, self.rows * self.row_stride());
+        let totals = carve(&mut common, self.rows * self.columns);
+        dispatch!(self.level, _ => self.stage(input, steps, factors));
+        threads.for_each(
+            self.strips().zip(totals.chunks_mut(self.rows * STRIP)),
+            |mut scratch, (weights, totals)| {
+                self.sum_strip(factors, weights, carve(&mut scratch, totals.len()), totals);
+            },
+        )?;
+        Ok(Product { steps, totals })
     }
 
-    /// One panel of a row's sums after `multiply`, in the units of the input.
+    /// Fills `sums` with those of a row from column `first` on, within one strip, in the units of the input.
     #[inline(always)]
-    fn sums(&self, row: usize, panel: usize) -> [f32; PANEL] {
-        let (step, zero) = (self.steps[row / self.shape.rows], &self.totals_of_zero[panel * PANEL..][..PANEL]);
-        let (strip, column) = (panel * PANEL / STRIP * STRIP, panel * PANEL % STRIP);
-        let totals = &self.totals[strip * self.rows + row * STRIP.min(self.columns - strip) + column..][..PANEL];
-        std::array::from_fn(|lane| (totals[lane] - zero[lane]) as f32 * step)
+    fn read_sums(&self, product: &Product<'_>, row: usize, first: usize, sums: &mut [f32]) {
+        let (step, strip) = (product.steps[row / self.shape.rows], first - first % STRIP);
+        let totals = &product.totals[strip * self.rows + row * STRIP.min(self.columns - strip) + first % STRIP..];
+        for ((sum, total), zero) in sums.iter_mut().zip(totals).zip(&self.totals_of_zero[first..]) {
+            *sum = (total - zero) as f32 * step;
+        }
     }
 
     #[inline(always)]
-    fn finish<V: Simd>(&self, simd: V, output: &mut [u8]) {
-        let (panels, mut finished) = (self.columns / PANEL, [0; QUAD_BYTES]);
-        for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.output.size()).enumerate() {
-            let offsets = row.checked_sub(self.rows).map(|row| &self.offset_sums[row * panels..]);
-            for (first, output) in (0..).step_by(QUAD).zip(output.chunks_mut(QUAD * self.epilogue.panel_bytes())) {
-                let mut quad = [f32x16::splat(simd, 0.0); QUAD];
-                for (values, panel) in quad.iter_mut().zip(first..panels) {
-                    let mut sums = f32x16::from_slice(simd, &self.sums(row % self.rows, panel));
-                    if let Some(offsets) = offsets {
-                        sums += f32x16::from_slice(simd, &offsets[panel]) * self.amplitude;
-                    }
-                    *values = self.epilogue.scaled(sums, panel);
+    fn finish<V: Simd>(&self, simd: V, product: &Product<'_>, amplitude: f32, output: &mut [u8]) {
+        let offset_sums = self.offset_sums.read().unwrap_or_else(PoisonError::into_inner);
+        let (mut sums, mut finished) = ([0.0; CHUNK], [0; CHUNK * size_of::<f32>()]);
+        for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.size()).enumerate() {
+            for (chunk, output) in output.chunks_mut(CHUNK * self.epilogue.size()).enumerate() {
+                self.read_sums(product, row % self.rows, chunk * CHUNK, &mut sums);
+                if let Some(row) = row.checked_sub(self.rows) {
+                    let offsets = &offset_sums[row * self.columns + chunk * CHUNK..];
+                    sums.iter_mut().zip(offsets).for_each(|(sum, offset)| *sum += offset * amplitude);
                 }
-                self.epilogue.store([quad], &mut finished);
+                self.epilogue.finish(simd, (chunk, &sums), 1.0, &[], &mut finished);
                 output.copy_from_slice(&finished[..output.len()]);
             }
         }
@@ -196,83 +259,35 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
 }
 
 impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
-    fn method(&self) -> String {
-        format!("dense, {}", product_name::<A, W>())
-    }
-
-    fn multiply_adds(&self) -> u64 {
-        self.rows as u64 * (self.depth * self.columns) as u64
-    }
-
-    fn weight_bytes(&self) -> usize {
-        bytes_for::<W>(self.depth * self.columns) + self.epilogue.bytes()
-    }
-
-    fn buffer_bytes(&self) -> usize {
-        bytes_for::<A>(self.rows * self.row_stride())
-            + bytes_for::<f64>((self.rows + 1) * self.columns)
-            + bytes_for::<f32>(self.offset_rows * self.columns)
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        bytes_for::<S>(self.rows * STRIP)
-    }
-
-    fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
-        let DenseShape { depth, columns, by_column, .. } = self.shape;
-        let (lines, length, padded) =
-            if by_column { (columns, depth, self.depth) } else { (depth, columns, self.columns) };
-        let slab_lines = SLAB.div_ceil(length).min(lines).next_multiple_of(4);
-        let (mut line, mut slab) = (vec![0.0; length], vec![W::default(); slab_lines * padded]);
-        let mut weights = Aligned::zeroed(self.depth * self.columns);
-        for first_line in (0..lines).step_by(slab_lines) {
-            let count = slab_lines.min(lines - first_line);
-            for target in slab.chunks_mut(padded).take(count) {
-                read(&mut line)?;
-                dispatch!(self.level, _ => Staging::Floats.convert(bytemuck::cast_slice(&line), 1.0, target));
-            }
-            slab[count * padded..].fill(W::default());
-            let group = self.kernel.group();
-            let slab = &slab[..count.next_multiple_of(if by_column { 1 } else { group }) * padded];
-            match group {
-                1 => self.pack::<1>(first_line, slab, &mut weights),
-                2 => self.pack::<2>(first_line, slab, &mut weights),
-                _ => self.pack::<4>(first_line, slab, &mut weights),
-            }
+    fn cost(&self) -> Cost {
+        Cost {
+            method: format!("dense, {}", product_name::<A, W>()),
+            multiply_adds: self.rows as u64 * (self.depth * self.columns) as u64,
+            scratch_bytes: bytes_for::<S>(self.rows * STRIP),
+            common_bytes: bytes_for::<f32>(self.passes)
+                + bytes_for::<A>(self.rows * self.row_stride())
+                + bytes_for::<f64>(self.rows * self.columns),
         }
-        self.weights = weights;
-        self.factors = Aligned::zeroed(self.rows * self.row_stride());
-        self.totals = vec![0.0; self.rows * self.columns];
-        self.offset_sums = vec![[0.0; PANEL]; self.offset_rows * self.columns / PANEL];
+    }
 
-        let mut totals_of_zero = vec![0.0; self.columns];
-        if self.staging.zero() != 0 {
-            self.factors.fill(A::from_integer(self.staging.zero()));
-            for (weights, totals) in self.strips().zip(totals_of_zero.chunks_mut(STRIP)) {
-                self.sum_strip(weights, &mut [S::zeroed(); STRIP], totals);
-            }
-        }
-        self.totals_of_zero = totals_of_zero;
+    fn run(&self, call: Call<'_>) -> Result<(), Panicked> {
+        let multiplied = &call.input[..call.input.len() / (self.rows + self.offset_rows) * self.rows];
+        let product = self.multiply(call.threads, call.common, multiplied)?;
+        dispatch!(self.level, simd => self.finish(simd, &product, call.amplitude, call.output));
         Ok(())
     }
 
-    fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
-        self.multiply(threads, &input[..input.len() / (self.rows + self.offset_rows) * self.rows]);
-        dispatch!(self.level, simd => self.finish(simd, output));
-    }
-
-    fn learn_offsets(&mut self, threads: &mut Threads, offsets: &[f32]) {
-        let mut sums = Vec::with_capacity(self.offset_sums.len());
-        for offsets in offsets.chunks(self.rows * self.shape.depth).take(self.offset_rows / self.rows) {
-            self.multiply(threads, bytemuck::cast_slice(offsets));
-            for row in 0..self.rows {
-                sums.extend((0..self.columns / PANEL).map(|panel| self.sums(row, panel)));
+    fn learn_offsets(&self, call: Call<'_>) -> Result<(), Panicked> {
+        let mut offset_sums = self.offset_sums.write().unwrap_or_else(PoisonError::into_inner);
+        let offsets = call.input.chunks(self.rows * self.shape.depth * size_of::<f32>());
+        for (offsets, sums) in offsets.zip(offset_sums.chunks_mut(self.rows * self.columns)) {
+            let product = self.multiply(call.threads, call.common, offsets)?;
+            for (row, sums) in sums.chunks_mut(self.columns).enumerate() {
+                for (strip, sums) in sums.chunks_mut(STRIP).enumerate() {
+                    self.read_sums(&product, row, strip * STRIP, sums);
+                }
             }
         }
-        self.offset_sums = sums;
-    }
-
-    fn set_amplitude(&mut self, amplitude: f32) {
-        self.amplitude = amplitude;
+        Ok(())
     }
 }

@@ -3,54 +3,102 @@
 //! A layer with few filters would leave most of a panel idle, so it computes a small block of pixels at once, as if
 //! they were further filters with a larger window.
 
-use std::io;
-
-use fearless_simd::{Level, f32x16, prelude::*};
+use fearless_simd::{Level, prelude::*};
 
 use super::{
-    Arithmetic, ConvolutionShape, Kernel, Layer, PANEL, Rows, Threads,
-    aligned::{Aligned, bytes_for, carve},
+    Aligned, Arithmetic, Call, ConvolutionShape, Cost, Fusion, Kernel, Layer, PANEL, Panicked, Rows, Storage,
+    aligned::{bytes_for, carve},
     convolution::Band,
-    epilogue::{Epilogue, QUAD},
+    epilogue::{CHUNK, Epilogue, QUAD},
     layer::{Builder, product_name},
     values::{Factor, Staging, Sum},
 };
+use crate::memory::Memory;
 
 /// Output rows of one job: a multiple of every block's height.
 const BAND_ROWS: usize = 8;
 /// Blocks multiplied before their sums are finished: few enough to stay in the first cache.
 const BLOCKS_AT_ONCE: usize = 12 * QUAD;
 
-pub(super) fn plan(shape: ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Box<dyn Layer> {
-    arithmetic.build(shape.kernel[0] * shape.kernel[1] * shape.channels, false, (shape, arithmetic))
+pub(super) fn plan(
+    shape: ConvolutionShape,
+    fusion: Fusion,
+    arithmetic: &Arithmetic<'_>,
+    windows: &[f32],
+    memory: &mut Memory,
+) -> Box<dyn Layer> {
+    let depth = shape.kernel[0] * shape.kernel[1] * shape.channels;
+    arithmetic.build(depth, false, (Block::new(&shape, fusion), shape, arithmetic, windows, memory))
 }
 
-impl Builder for (ConvolutionShape, &Arithmetic<'_>) {
-    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
-        let (shape, arithmetic) = self;
-        let block = match shape.filters {
+/// The multiply-adds that one output pixel takes.
+pub(super) fn products_per_pixel(shape: &ConvolutionShape) -> f32 {
+    let Block { pixels, window, columns, .. } = Block::new(shape, Fusion::default());
+    (window[0] * window[1] * shape.channels * columns) as f32 / (pixels[0] * pixels[1]) as f32
+}
+
+/// The output pixels that one row of the product makes.
+#[derive(Clone, Copy)]
+struct Block {
+    pixels: [usize; 2],
+    /// The input pixels under them.
+    window: [usize; 2],
+    fusion: Fusion,
+    /// The block's values in one row of the stored output.
+    line: usize,
+    /// Of the product: one line after another, and spare ones up to a whole panel.
+    columns: usize,
+}
+
+impl Block {
+    fn new(shape: &ConvolutionShape, fusion: Fusion) -> Self {
+        let pixels = match shape.filters {
             1 => [4, 4],
             2 => [2, 4],
             3..=4 => [2, 2],
             5..=8 => [1, 2],
             _ => [1, 1],
         };
-        let window = [0, 1].map(|axis| (block[axis] - 1) * shape.stride[axis] + shape.kernel[axis]);
-        let columns = (block[0] * block[1] * shape.filters).next_multiple_of(PANEL);
-        Box::new(Direct {
+        Self {
+            pixels,
+            window: [0, 1].map(|axis| (pixels[axis] - 1) * shape.stride[axis] + shape.kernel[axis]),
+            fusion,
+            line: pixels[1] * shape.filters / fusion.lines(),
+            columns: (pixels[0] * pixels[1] * shape.filters).next_multiple_of(PANEL),
+        }
+    }
+
+    /// The pixel of the block, and the filter, that a column of the product stands for.
+    fn meaning(self, column: usize) -> ([usize; 2], usize) {
+        let (line, place, filters) = (column / self.line, column % self.line, self.line / self.pixels[1]);
+        ([line / self.fusion.lines(), place / filters], line % self.fusion.lines() * filters + place % filters)
+    }
+}
+
+impl Builder for (Block, ConvolutionShape, &Arithmetic<'_>, &[f32], &mut Memory) {
+    type Built = Box<dyn Layer>;
+
+    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
+        let (block, shape, arithmetic, windows, memory) = self;
+        let run_length = kernel.padded(block.window[1] * shape.channels);
+        let filter_of = |place: usize| block.meaning(place % block.columns).1;
+        let mut layer = Direct {
             shape,
             level: arithmetic.kernels.level,
             kernel,
             staging,
-            epilogue: Epilogue::new(arithmetic, columns),
+            epilogue: Epilogue::new(arithmetic, QUAD * block.columns, filter_of, memory),
             block,
-            columns,
-            runs: window[0],
-            run_length: kernel.padded(window[1] * shape.channels),
-            steps: vec![1.0; arithmetic.passes.count],
-            weights: Aligned::default(),
-            terms: vec![S::zeroed(); columns],
-        })
+            run_length,
+            passes: arithmetic.passes.count,
+            weights: Aligned::zeroed(block.window[0] * run_length * block.columns, memory),
+            terms: memory.collect(block.columns, |_| S::zeroed()),
+        };
+        layer.epilogue.addend = block.fusion.addend;
+        if memory.is_real() {
+            layer.pack(windows);
+        }
+        Box::new(layer)
     }
 }
 
@@ -59,46 +107,64 @@ struct Direct<A, W, S> {
     level: Level,
     kernel: Kernel<A, W, S>,
     staging: Staging,
+    /// For the sums of `QUAD` blocks, which make whole chunks.
     epilogue: Epilogue,
-    block: [usize; 2],
-    /// By row of the block, column of the block and filter.
-    columns: usize,
-    runs: usize,
+    block: Block,
     run_length: usize,
-    steps: Vec<f32>,
+    passes: usize,
     weights: Aligned<W>,
     terms: Vec<S>,
 }
 
 impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
-    fn blocks(&self, axis: usize) -> usize {
-        self.shape.output[axis].div_ceil(self.block[axis])
+    fn pack(&mut self, windows: &[f32]) {
+        let ConvolutionShape { kernel, stride, channels, filters, .. } = self.shape;
+        let (taps, depth) = (kernel[0] * kernel[1], self.block.window[0] * self.run_length);
+        for column in 0..self.block.pixels[0] * self.block.pixels[1] * filters {
+            let ([down, across], filter) = self.block.meaning(column);
+            let weights = &windows[filter * channels * taps..][..channels * taps];
+            for (index, &weight) in weights.iter().enumerate() {
+                let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
+                let at = (down * stride[0] + y) * self.run_length + (across * stride[1] + x) * channels + channel;
+                self.weights[self.kernel.position(depth, at, column)] = W::from_float(weight);
+            }
+            if self.staging.zero() != 0 {
+                let sum_of_zeros = f32::from(self.staging.zero()) * weights.iter().sum::<f32>();
+                (0..QUAD).for_each(|block| self.epilogue.subtract(block * self.block.columns + column, sum_of_zeros));
+            }
+        }
+        self.kernel.study(&self.weights[..depth * self.block.columns], &mut self.terms);
+    }
+
+    fn blocks(&self, shape: &ConvolutionShape, axis: usize) -> usize {
+        shape.output[axis].div_ceil(self.block.pixels[axis])
     }
 
     fn block_stride(&self) -> usize {
-        self.block[1] * self.shape.stride[1] * self.shape.channels
+        self.block.pixels[1] * self.shape.stride[1] * self.shape.channels
     }
 
     /// The length of a padded input row.
-    fn row_length(&self) -> usize {
-        (self.blocks(1) - 1) * self.block_stride() + self.run_length
+    fn row_length(&self, shape: &ConvolutionShape) -> usize {
+        (self.blocks(shape, 1) - 1) * self.block_stride() + self.run_length
     }
 
     fn input_rows(&self, output_rows: usize) -> usize {
-        (output_rows.next_multiple_of(self.block[0]) - self.block[0]) * self.shape.stride[0] + self.runs
+        let height = self.block.pixels[0];
+        (output_rows.next_multiple_of(height) - height) * self.shape.stride[0] + self.block.window[0]
     }
 
     fn weight_count(&self) -> usize {
-        self.runs * self.run_length * self.columns
+        self.block.window[0] * self.run_length * self.block.columns
     }
 
     /// Converts the input rows under a band, and pads them.
     #[inline(always)]
-    fn stage(&self, band: &Band<'_>, factors: &mut [A]) {
-        let shape = &self.shape;
+    fn stage(&self, band: &Band<'_>, step: f32, factors: &mut [A]) {
+        let shape = &band.shape;
         let zero = A::from_integer(self.staging.zero());
         let row_bytes = band.input.len() / shape.input[0];
-        for (row, factors) in (band.first_row * shape.stride[0]..).zip(factors.chunks_mut(self.row_length())) {
+        for (row, factors) in (band.first_row * shape.stride[0]..).zip(factors.chunks_mut(self.row_length(shape))) {
             let Some(row) = row.checked_sub(shape.padding[0]).filter(|&row| row < shape.input[0]) else {
                 factors.fill(zero);
                 continue;
@@ -106,49 +172,64 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
             let (left, rest) = factors.split_at_mut(factors.len().min(shape.padding[1] * shape.channels));
             let (middle, right) = rest.split_at_mut(rest.len().min(shape.input[1] * shape.channels));
             left.fill(zero);
-            self.staging.convert(&band.input[row * row_bytes..][..row_bytes], self.steps[band.pass], middle);
+            self.staging.convert(&band.input[row * row_bytes..][..row_bytes], step, middle);
             right.fill(zero);
         }
     }
 
     #[inline(always)]
-    fn run_band<V: Simd>(&self, simd: V, mut scratch: &mut [u8], band: Band<'_>) {
-        let size = self.epilogue.output.size();
-        let [row_bytes, line_bytes] =
-            [self.shape.output[1], self.block[1]].map(|pixels| pixels * self.shape.filters * size);
-        let block_bytes = self.columns * size;
-        let factors = carve(&mut scratch, self.input_rows(band.output.len() / row_bytes) * self.row_length());
-        let sums = carve(&mut scratch, BLOCKS_AT_ONCE * self.columns);
+    fn run_band<V: Simd>(&self, simd: V, mut scratch: &mut [u8], step: f32, band: Band<'_>) {
+        let (Block { pixels, window, fusion, line, columns }, shape) = (self.block, band.shape);
+        let (size, addend_size) = (self.epilogue.size(), fusion.addend.map_or(0, Storage::size));
+        let (row_length, blocks) = (self.row_length(&shape), self.blocks(&shape, 1));
+        let factors = carve(&mut scratch, self.input_rows(band.rows) * row_length);
+        let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * columns);
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
-        self.stage(&band, factors);
+        let gathered: &mut [u8] = carve(&mut scratch, size_of_val(sums));
+        self.stage(&band, step, factors);
 
-        for (block_row, output) in band.output.chunks_mut(self.block[0] * row_bytes).enumerate() {
-            let factors = &factors[block_row * self.block[0] * self.shape.stride[0] * self.row_length()..];
-            for first in (0..self.blocks(1)).step_by(BLOCKS_AT_ONCE) {
+        // These count values of the stored output.
+        let stored_row = shape.output[1] * shape.filters / fusion.lines();
+        let block_row = pixels[0] * fusion.lines() * stored_row;
+        for (index, output) in band.output.chunks_mut(block_row * size).enumerate() {
+            let factors = &factors[index * pixels[0] * shape.stride[0] * row_length..];
+            let addend = &band.addend[index * block_row * addend_size..][..output.len() / size * addend_size];
+            for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
                 let rows = Rows {
                     values: &factors[first * self.block_stride()..],
-                    count: BLOCKS_AT_ONCE.min(self.blocks(1) - first),
+                    count: BLOCKS_AT_ONCE.min(blocks - first),
                     stride: self.block_stride(),
-                    runs: self.runs,
-                    run_stride: self.row_length(),
+                    runs: window[0],
+                    run_stride: row_length,
                     run_length: self.run_length,
                 };
                 self.kernel.multiply_studied(&rows, &self.weights[..self.weight_count()], &self.terms, sums);
-                // Blocks that have no spare columns, and lie whole within one row, need no copy.
-                let (start, step) = (first * line_bytes, self.steps[band.pass]);
-                let whole = rows.count.min((row_bytes - start) / line_bytes);
-                let in_place = if line_bytes == block_bytes { whole - whole % QUAD } else { 0 };
-                self.finish(simd, &sums[..in_place * self.columns], step, &mut output[start..]);
+
+                // Blocks that are one whole line, with no spare columns, are finished in place.
+                let whole = rows.count.min(stored_row / line - first);
+                let in_place = if line == columns { whole - whole % QUAD } else { 0 };
+                let (sums, rest) = sums[..rows.count.next_multiple_of(QUAD) * columns].split_at(in_place * columns);
                 self.finish(
                     simd,
-                    &sums[in_place * self.columns..rows.count.next_multiple_of(QUAD) * self.columns],
+                    sums,
                     step,
-                    finished,
+                    &addend[first * line * addend_size..],
+                    &mut output[first * line * size..],
                 );
-                for (line, row) in output.chunks_mut(row_bytes).enumerate() {
-                    let targets = row[start..].chunks_mut(line_bytes).take(rows.count).skip(in_place);
-                    for (target, block) in targets.zip(finished.chunks(block_bytes)) {
-                        target.copy_from_slice(&block[line * line_bytes..][..target.len()]);
+
+                // The others pass through scratch memory, line by line.
+                let (start, count) = ((first + in_place) * line, rows.count - in_place);
+                for (down, row) in addend.chunks((stored_row * addend_size).max(1)).enumerate() {
+                    let sources = row[row.len().min(start * addend_size)..].chunks(line * addend_size).take(count);
+                    for (source, block) in sources.zip(gathered.chunks_mut(columns * addend_size)) {
+                        block[down * line * addend_size..][..source.len()].copy_from_slice(source);
+                    }
+                }
+                self.finish(simd, rest, step, gathered, finished);
+                for (down, row) in output.chunks_mut(stored_row * size).enumerate() {
+                    let targets = row[start * size..].chunks_mut(line * size).take(count);
+                    for (target, block) in targets.zip(finished.chunks(columns * size)) {
+                        target.copy_from_slice(&block[down * line * size..][..target.len()]);
                     }
                 }
             }
@@ -157,68 +238,35 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     /// Finishes the sums of a multiple of `QUAD` blocks.
     #[inline(always)]
-    fn finish<V: Simd>(&self, simd: V, sums: &[S], step: f32, finished: &mut [u8]) {
-        let (panels, mut panel) = (self.columns / PANEL, 0);
-        let targets = finished.chunks_exact_mut(QUAD * self.epilogue.panel_bytes());
-        for (sums, target) in sums.chunks_exact(QUAD * PANEL).zip(targets) {
-            let mut quad = [f32x16::splat(simd, 0.0); QUAD];
-            for (values, sums) in quad.iter_mut().zip(sums.chunks_exact(PANEL)) {
-                *values = self.epilogue.scaled(S::load(simd, sums) * step, panel);
-                panel = if panel + 1 == panels { 0 } else { panel + 1 };
-            }
-            self.epilogue.store([quad], target);
+    fn finish<V: Simd>(&self, simd: V, sums: &[S], step: f32, addend: &[u8], target: &mut [u8]) {
+        let (chunks, addend_size) = (self.block.columns / PANEL, self.epilogue.addend.map_or(0, Storage::size));
+        for (index, chunk) in (0..chunks).cycle().zip(sums.as_chunks().0).enumerate() {
+            let target = &mut target[index * CHUNK * self.epilogue.size()..];
+            self.epilogue.finish(simd, chunk, step, &addend[index * CHUNK * addend_size..], target);
         }
     }
 }
 
 impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
-    fn method(&self) -> String {
-        format!("direct, {}", product_name::<A, W>())
-    }
-
-    fn multiply_adds(&self) -> u64 {
-        (self.steps.len() * self.blocks(0) * self.blocks(1)) as u64 * self.weight_count() as u64
-    }
-
-    fn weight_bytes(&self) -> usize {
-        bytes_for::<W>(self.weight_count()) + size_of_val(&self.terms[..]) + self.epilogue.bytes()
-    }
-
-    fn buffer_bytes(&self) -> usize {
-        0
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length())
-            + 2 * bytes_for::<S>(BLOCKS_AT_ONCE * self.columns)
-    }
-
-    fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()> {
-        let ConvolutionShape { kernel, stride, channels, filters, .. } = self.shape;
-        let (windows, taps) = (self.shape.read_windows(read)?, kernel[0] * kernel[1]);
-        self.weights = Aligned::zeroed(self.weight_count());
-        for column in 0..self.block[0] * self.block[1] * filters {
-            let (pixel, filter) = (column / filters, &windows[column % filters * channels * taps..][..channels * taps]);
-            let (top, left) = (pixel / self.block[1] * stride[0], pixel % self.block[1] * stride[1]);
-            for (index, &weight) in filter.iter().enumerate() {
-                let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
-                let depth = (top + y) * self.run_length + (left + x) * channels + channel;
-                self.weights[self.kernel.position(self.runs * self.run_length, depth, column)] = W::from_float(weight);
-            }
-            if self.staging.zero() != 0 {
-                self.epilogue.subtract(column, f32::from(self.staging.zero()) * filter.iter().sum::<f32>());
-            }
+    fn cost(&self) -> Cost {
+        let blocks = self.passes * self.blocks(&self.shape, 0) * self.blocks(&self.shape, 1);
+        Cost {
+            method: format!("direct, {}", product_name::<A, W>()),
+            multiply_adds: blocks as u64 * self.weight_count() as u64,
+            scratch_bytes: bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length(&self.shape))
+                + 3 * bytes_for::<S>(BLOCKS_AT_ONCE * self.block.columns),
+            common_bytes: bytes_for::<f32>(self.passes),
         }
-        self.kernel.study(&self.weights[..self.weight_count()], &mut self.terms);
-        Ok(())
     }
 
-    fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
-        for (pass, step) in input.chunks(input.len() / self.steps.len()).zip(&mut self.steps) {
+    fn run(&self, mut call: Call<'_>) -> Result<(), Panicked> {
+        let (shape, steps) = (self.shape.for_call(&call), carve::<f32>(&mut call.common, self.passes));
+        for (pass, step) in call.input.chunks(call.input.len() / self.passes).zip(&mut *steps) {
             *step = dispatch!(self.level, _ => self.staging.step(pass));
         }
-        threads.for_each(self.shape.bands(self.steps.len(), BAND_ROWS, input, output), |scratch, band| {
-            dispatch!(self.level, simd => self.run_band(simd, scratch, band));
-        });
+        let bands = shape.bands(self.passes, BAND_ROWS, [call.input, call.addend], call.output);
+        call.threads.for_each(bands, |scratch, band| {
+            dispatch!(self.level, simd => self.run_band(simd, scratch, steps[band.pass], band));
+        })
     }
 }

@@ -1,32 +1,51 @@
 //! What dense and convolution layers share: their interface, and the choice of product.
 
-use std::io;
-
 use super::{
-    Kernel, Kernels, Storage, Threads,
+    Kernel, Kernels, Panicked, Storage, Threads,
     values::{Factor, Staging, Sum},
 };
 
-/// A planned layer. It reserves nothing large until it is given its weights.
-pub trait Layer: Send {
+/// A layer with its packed weights. One that was made from a ledger that only counts must never run.
+pub trait Layer: Send + Sync {
+    /// What a call of the planned size takes. A smaller image takes no more.
+    fn cost(&self) -> Cost;
+    /// Fills the call's output.
+    fn run(&self, call: Call<'_>) -> Result<(), Panicked>;
+    /// For a layer planned with [`DenseShape::fixed_offsets`](super::DenseShape): the call's input holds the offsets
+    /// of the perturbed passes, as floats.
+    fn learn_offsets(&self, _call: Call<'_>) -> Result<(), Panicked> {
+        Ok(())
+    }
+}
+
+/// What one call of a layer takes.
+pub struct Cost {
     /// The method and the product, for people.
-    fn method(&self) -> String;
-    /// The multiply-adds that a run really does.
-    fn multiply_adds(&self) -> u64;
-    /// The heap that the packed weights will take.
-    fn weight_bytes(&self) -> usize;
-    /// The rest of the heap that `load` will keep.
-    fn buffer_bytes(&self) -> usize;
-    /// The scratch memory that each thread needs.
-    fn scratch_bytes(&self) -> usize;
-    /// Packs the weights. `read` fills its buffer with the next of them, as steps from zero if they are integers.
-    fn load(&mut self, read: &mut dyn FnMut(&mut [f32]) -> io::Result<()>) -> io::Result<()>;
-    /// Input and output hold one pass after another, with the channels of a pixel together.
-    fn run(&mut self, threads: &mut Threads, input: &[u8], output: &mut [u8]);
-    /// For a layer planned with [`DenseShape::fixed_offsets`](super::DenseShape): the offsets of its perturbed passes.
-    fn learn_offsets(&mut self, _threads: &mut Threads, _offsets: &[f32]) {}
-    /// For such a layer: what the offsets are multiplied by in the next run.
-    fn set_amplitude(&mut self, _amplitude: f32) {}
+    pub method: String,
+    /// The multiply-adds that it really does.
+    pub multiply_adds: u64,
+    /// The scratch memory of each thread.
+    pub scratch_bytes: usize,
+    /// The length of [`Call::common`].
+    pub common_bytes: usize,
+}
+
+/// What one run of a layer works on. Tensors hold one pass after another, with the channels of a pixel together.
+pub struct Call<'a> {
+    /// With the scratch memory that [`Layer::cost`] asks for.
+    pub threads: &'a mut Threads,
+    /// Dirty, [aligned](super::Aligned) scratch memory that the threads share.
+    pub common: &'a mut [u8],
+    /// The rows and columns of a convolution's input, if they are fewer than planned, by a multiple of the stride.
+    pub image: Option<[usize; 2]>,
+    /// What fixed offsets are multiplied by.
+    pub amplitude: f32,
+    /// The tensor that is multiplied.
+    pub input: &'a [u8],
+    /// The tensor of [`Fusion::addend`](super::Fusion), or nothing.
+    pub addend: &'a [u8],
+    /// The tensor that is filled.
+    pub output: &'a mut [u8],
 }
 
 /// How many inputs go through a layer at once.
@@ -52,7 +71,7 @@ pub enum WeightKind {
 }
 
 /// What follows the sums: `clamp(sum * scale + bias)`, with a scale and a bias for each output channel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Finish {
     /// What one step of a channel's weights is worth.
     pub scale: Vec<f32>,
@@ -83,7 +102,9 @@ pub struct Arithmetic<'a> {
 
 /// Builds a layer around whichever product [`Arithmetic::build`] chooses.
 pub(super) trait Builder {
-    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer>;
+    type Built;
+
+    fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Self::Built;
 }
 
 /// Leaves room in 16 bits to add any weight.
@@ -94,13 +115,23 @@ pub(super) const WORD_DEPTH: usize = 512;
 const BYTE_DEPTH: usize = i32::MAX as usize / (255 * 255);
 
 impl Arithmetic<'_> {
+    /// What takes a channel's sums to steps of the output.
+    pub(super) fn scale_of(&self, channel: usize) -> f32 {
+        self.finish.scale[channel] * self.input.step() / self.output.step()
+    }
+
+    /// A channel's bias, in steps of the output.
+    pub(super) fn bias_of(&self, channel: usize) -> f32 {
+        self.finish.bias[channel] / self.output.step()
+    }
+
     pub(super) fn byte_kernel(&self) -> Option<Kernel<u8, i8, i32>> {
         self.kernels.bytes.filter(|_| self.input != Storage::Floats && self.weights == WeightKind::Int8)
     }
 
     /// Chooses the fastest product whose sums of `depth` terms cannot overflow. `streamed` weights are read from
     /// main memory, and so stay narrow.
-    pub(super) fn build(&self, depth: usize, streamed: bool, builder: impl Builder) -> Box<dyn Layer> {
+    pub(super) fn build<B: Builder>(&self, depth: usize, streamed: bool, builder: B) -> B::Built {
         let kernels = self.kernels;
         let (as_floats, as_words, deepest) = match self.input {
             Storage::Floats if self.weights == WeightKind::Int9 => {

@@ -1,7 +1,7 @@
 //! Dense and convolution arithmetic. Public only for the tests and benchmarks, and not a stable interface.
 //!
 //! Every layer comes down to [`Kernel::multiply`], whose blocking is shared and whose innermost loop is the only
-//! code written per instruction set. A layer is planned first, which tells its memory, and given weights later.
+//! code written per instruction set. A layer never changes once it is made, so any number of plans may share it.
 
 /// Compiles `$work` for each level that [`Kernels`] can hold, and runs it at `$level`.
 macro_rules! dispatch {
@@ -42,19 +42,19 @@ mod multiply;
 mod neon;
 #[cfg(target_arch = "x86_64")]
 mod paired;
-mod phase;
 mod pointwise;
 mod scalar;
 mod threads;
 mod values;
 mod winograd;
 
-pub use convolution::{ConvolutionShape, plan_convolution};
+pub use aligned::Aligned;
+pub(crate) use aligned::{bytes_for, carve};
+pub use convolution::{ConvolutionShape, Fusion, plan_convolution};
 pub use dense::{DenseShape, plan_dense};
 pub use instruction_set::{InstructionSet, Kernels};
-pub use layer::{Arithmetic, Finish, Layer, Passes, WeightKind};
+pub use layer::{Arithmetic, Call, Cost, Finish, Layer, Passes, WeightKind};
 pub use multiply::{Kernel, PANEL, Rows};
-pub use phase::LocalPhase;
 pub use pointwise::{ABSENT, Operand, Operation, Pointwise, mean, round_to_own_range};
-pub use threads::Threads;
+pub use threads::{Panicked, Threads};
 pub use values::{Quantization, Storage};

@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{
-    Kernels, Quantization, Storage, Threads,
+    Kernels, Panicked, Quantization, Storage, Threads,
     values::{Factor, ROUNDER, clamp},
 };
 
@@ -47,6 +47,13 @@ pub enum Operation {
     Round(Quantization),
 }
 
+impl Operation {
+    /// The other tensor that it reads, if any.
+    pub fn operand_mut(&mut self) -> Option<&mut Operand> {
+        if let Self::Add(operand) | Self::Turn(operand, _) = self { Some(operand) } else { None }
+    }
+}
+
 /// A chain of operations from one tensor to another.
 #[derive(Clone, Debug)]
 pub struct Pointwise {
@@ -71,7 +78,14 @@ impl Pointwise {
     }
 
     /// Each tensor holds one pass after another.
-    pub fn run(&self, kernels: &Kernels, threads: &mut Threads, passes: usize, inputs: &[&[u8]], output: &mut [u8]) {
+    pub fn run(
+        &self,
+        kernels: &Kernels,
+        threads: &mut Threads,
+        passes: usize,
+        inputs: &[&[u8]],
+        output: &mut [u8],
+    ) -> Result<(), Panicked> {
         let size = self.output.size();
         let jobs = output.chunks_mut(output.len() / passes).enumerate().flat_map(|(pass, output)| {
             output.chunks_mut(JOB * size).enumerate().map(move |(job, output)| (pass, job * JOB, output))
@@ -82,7 +96,7 @@ impl Pointwise {
                 &inputs[operand.input][pass * length..][..length]
             };
             dispatch!(kernels.level, _ => self.run_job(input, start, output));
-        });
+        })
     }
 
     #[inline(always)]

@@ -3,14 +3,22 @@
 
 use std::{
     io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    process,
     sync::{
-        Arc, Barrier, Mutex, RwLock, TryLockError,
+        Arc, Barrier, Mutex, PoisonError, RwLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread::{self, JoinHandle},
 };
 
-use super::aligned::Aligned;
+use super::Aligned;
+use crate::memory::Memory;
+
+/// A waiting thread spins this many times, which covers the usual gap between two layers.
+const SPINS: u32 = 1000;
+/// It then yields this many times, and then sleeps, since yielding never lets a thread of lower priority run.
+const YIELDS: u32 = 1000;
 
 type Task<'a> = &'a (dyn Fn(&mut [u8], Role) + Sync);
 
@@ -19,6 +27,11 @@ enum Role {
     Caller,
     Worker,
 }
+
+/// A job panicked, so whatever the jobs were writing is incomplete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a thread panicked and left its work unfinished")]
+pub struct Panicked;
 
 #[derive(Default)]
 struct Shared {
@@ -29,19 +42,27 @@ struct Shared {
     stopping: AtomicBool,
 }
 
-/// The calling thread and its helpers, each with scratch memory of its own.
+/// The calling thread and its workers, each with scratch memory of its own.
+///
+/// The child of a `fork` has none of the workers, so there the caller does all the work.
 pub struct Threads {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// The process in which the workers live.
+    process: u32,
     scratch: Aligned<u8>,
 }
 
 impl Threads {
-    /// `count` includes the caller.
-    pub fn new(count: usize, scratch_bytes: usize) -> io::Result<Self> {
-        let mut threads = Self { shared: Arc::default(), workers: Vec::new(), scratch: Aligned::zeroed(scratch_bytes) };
+    /// `count` includes the caller. No worker starts unless `memory` is real.
+    pub fn new(count: usize, scratch_bytes: usize, memory: &mut Memory) -> io::Result<Self> {
+        let scratch = Aligned::zeroed(scratch_bytes, memory);
+        let mut threads = Self { shared: Arc::default(), workers: Vec::new(), process: process::id(), scratch };
         for _ in 1..count {
-            let (shared, scratch) = (threads.shared.clone(), Aligned::zeroed(scratch_bytes));
+            let (shared, scratch) = (threads.shared.clone(), Aligned::zeroed(scratch_bytes, memory));
+            if !memory.is_real() {
+                continue;
+            }
             // A starting thread allocates, which must be over before the first slice.
             let started = Arc::new(Barrier::new(2));
             let announce = started.clone();
@@ -54,95 +75,76 @@ impl Threads {
         Ok(threads)
     }
 
-    /// Awake workers spin, ready for the next layer. Sleeping ones take no part.
-    pub fn set_awake(&self, awake: bool) {
+    /// Awake workers spin between calls, ready for the next. Otherwise each call has to wake them.
+    pub fn set_awake(&mut self, awake: bool) {
         self.shared.awake.store(awake, Ordering::Release);
-        if awake {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        if awake && self.has_workers() {
+            self.wake();
         }
     }
 
     /// Runs every job once, on whichever thread is free, with that thread's dirty scratch memory. The caller and the
     /// workers start from opposite ends, so that from layer to layer each finds its inputs in its own cache.
-    pub(super) fn for_each<J>(
+    pub fn for_each<J>(
         &mut self,
         jobs: impl DoubleEndedIterator<Item = J> + Send,
         work: impl Fn(&mut [u8], J) + Sync,
-    ) {
+    ) -> Result<(), Panicked> {
         let jobs = Mutex::new(jobs);
-        let next = |role| loop {
-            match (jobs.try_lock(), role) {
-                (Ok(mut jobs), Role::Caller) => return jobs.next(),
-                (Ok(mut jobs), Role::Worker) => return jobs.next_back(),
-                (Err(TryLockError::WouldBlock), _) => std::hint::spin_loop(),
-                (Err(TryLockError::Poisoned(_)), _) => return None,
+        self.share(&|scratch, role| role.take_from(&jobs).for_each(|job| work(scratch, job)))
+    }
+
+    /// Like [`Threads::for_each`], but each thread borrows one of `states`. Threads that find none left stay idle.
+    ///
+    /// # Panics
+    /// If `states` is empty.
+    pub fn for_each_with<T: Send, J>(
+        &mut self,
+        states: &mut [T],
+        jobs: impl DoubleEndedIterator<Item = J> + Send,
+        work: impl Fn(&mut T, J) + Sync,
+    ) -> Result<(), Panicked> {
+        assert!(!states.is_empty());
+        let (states, jobs) = (Mutex::new(states.iter_mut()), Mutex::new(jobs));
+        self.share(&|_, role| {
+            if let Some(state) = role.take_from(&states).next() {
+                role.take_from(&jobs).for_each(|job| work(state, job));
+            }
+        })
+    }
+
+    /// Runs `task` on this thread, and on every worker that comes in time.
+    fn share(&mut self, task: Task<'_>) -> Result<(), Panicked> {
+        let panicked = AtomicBool::new(false);
+        let guarded = |scratch: &mut [u8], role| {
+            if catch_unwind(AssertUnwindSafe(|| task(scratch, role))).is_err() {
+                panicked.store(true, Ordering::Relaxed);
             }
         };
-        self.share(&|scratch, role| {
-            while let Some(job) = next(role) {
-                work(scratch, job);
-            }
+        let posted = self.has_workers().then(|| {
+            // SAFETY: only the lifetime changes. Workers use the task under the read lock alone, and dropping
+            // `Posted` takes it back under the write lock before this function returns or unwinds.
+            self.shared.post(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(&guarded) }));
+            self.shared.tasks_posted.fetch_add(1, Ordering::Release);
+            Posted(&self.shared)
         });
+        self.wake();
+        guarded(&mut self.scratch, Role::Caller);
+        drop(posted);
+        if panicked.load(Ordering::Relaxed) { Err(Panicked) } else { Ok(()) }
     }
 
-    fn share(&mut self, task: Task<'_>) {
-        struct Withdraw<'a>(&'a Shared);
-        impl Drop for Withdraw<'_> {
-            fn drop(&mut self) {
-                self.0.post(None);
-            }
+    /// After a `fork` it forgets them, since they cannot be joined, and one may have held the lock at that moment.
+    fn has_workers(&mut self) -> bool {
+        if !self.workers.is_empty() && process::id() != self.process {
+            self.workers.drain(..).for_each(std::mem::forget);
         }
-        let _withdraw = Withdraw(&self.shared);
-        // SAFETY: only the lifetime changes. Workers use the task under the read lock alone, and `_withdraw` takes
-        // it back under the write lock before this function returns or unwinds.
-        self.shared.post(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(task) }));
-        self.shared.tasks_posted.fetch_add(1, Ordering::Release);
-        task(&mut self.scratch, Role::Caller);
-    }
-}
-
-impl Shared {
-    fn post(&self, task: Option<Task<'static>>) {
-        let mut waits = 0;
-        loop {
-            match self.task.try_write() {
-                Ok(mut slot) => return *slot = task,
-                Err(_) => pause(&mut waits),
-            }
-        }
+        !self.workers.is_empty()
     }
 
-    fn work(&self, mut scratch: Aligned<u8>) {
-        // A job left half done would be a plausible wrong image.
-        struct AbortOnPanic;
-        impl Drop for AbortOnPanic {
-            fn drop(&mut self) {
-                if thread::panicking() {
-                    std::process::abort();
-                }
-            }
-        }
-        let (_abort, mut seen, mut waits) = (AbortOnPanic, 0, 0);
-        while !self.stopping.load(Ordering::Acquire) {
-            let posted = self.tasks_posted.load(Ordering::Acquire);
-            if posted != seen
-                && let Ok(task) = self.task.try_read()
-            {
-                (seen, waits) = (posted, 0);
-                task.inspect(|task| task(&mut scratch, Role::Worker));
-            } else if self.awake.load(Ordering::Acquire) {
-                pause(&mut waits);
-            } else {
-                thread::park();
-            }
-        }
+    fn wake(&self) {
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
     }
-}
-
-/// Spins at first, then yields, in case the thread being waited for needs this core.
-fn pause(waits: &mut u32) {
-    *waits = waits.saturating_add(1);
-    if *waits < 1000 { std::hint::spin_loop() } else { thread::yield_now() }
 }
 
 impl Drop for Threads {
@@ -151,4 +153,64 @@ impl Drop for Threads {
         self.set_awake(true);
         self.workers.drain(..).for_each(|worker| drop(worker.join()));
     }
+}
+
+impl Role {
+    fn take_from<I: DoubleEndedIterator>(self, items: &Mutex<I>) -> impl Iterator<Item = I::Item> {
+        // The lock is poisoned only by a panic, which fails the call anyway.
+        std::iter::from_fn(move || match self {
+            Self::Caller => items.lock().ok()?.next(),
+            Self::Worker => items.lock().ok()?.next_back(),
+        })
+    }
+}
+
+/// Takes the task back when it is dropped.
+struct Posted<'a>(&'a Shared);
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        self.0.post(None);
+    }
+}
+
+impl Shared {
+    fn post(&self, task: Option<Task<'static>>) {
+        let mut waits = 0;
+        let mut slot = loop {
+            match self.task.try_write() {
+                Ok(slot) => break slot,
+                Err(_) if pause(&mut waits) => {}
+                Err(_) => break self.task.write().unwrap_or_else(PoisonError::into_inner),
+            }
+        };
+        *slot = task;
+    }
+
+    fn work(&self, mut scratch: Aligned<u8>) {
+        let (mut seen, mut waits) = (0, 0);
+        while !self.stopping.load(Ordering::Acquire) {
+            let posted = self.tasks_posted.load(Ordering::Acquire);
+            if posted != seen
+                && let Ok(task) = self.task.try_read()
+            {
+                (seen, waits) = (posted, 0);
+                task.inspect(|task| task(&mut scratch, Role::Worker));
+            } else if !(self.awake.load(Ordering::Acquire) && pause(&mut waits)) {
+                thread::park();
+                waits = 0;
+            }
+        }
+    }
+}
+
+/// Waits a moment. Returns false, at once, when it is time to sleep instead.
+fn pause(waits: &mut u32) -> bool {
+    match *waits {
+        ..SPINS => std::hint::spin_loop(),
+        done if done < SPINS + YIELDS => thread::yield_now(),
+        _ => return false,
+    }
+    *waits += 1;
+    true
 }

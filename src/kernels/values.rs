@@ -1,7 +1,7 @@
 //! How activations are stored, and converted for a product.
 
 use bytemuck::{Pod, cast_slice};
-use fearless_simd::{f32x16, i32x16, prelude::*};
+use fearless_simd::prelude::*;
 
 /// Adding this to a float under 2^22 leaves the nearest integer, ties to even, in the low bits.
 pub(super) const ROUNDER: f32 = 12_582_912.0;
@@ -48,6 +48,14 @@ impl Storage {
             Self::Bytes(_) => 1,
         }
     }
+
+    /// What one step of a stored value is worth.
+    pub(super) fn step(self) -> f32 {
+        match self {
+            Self::Floats => 1.0,
+            Self::Bytes(grid) => grid.scale,
+        }
+    }
 }
 
 /// An input or a weight of a product.
@@ -89,20 +97,21 @@ integer_factor!(i16, i8, u8);
 
 /// A sum of a product.
 pub(super) trait Sum: Pod + Into<f64> + Send + Sync {
-    fn load<S: Simd>(simd: S, sums: &[Self]) -> f32x16<S>;
+    /// One vector of floats from the start of `sums`.
+    fn load<S: Simd>(simd: S, sums: &[Self]) -> S::f32s;
 }
 
 impl Sum for f32 {
     #[inline(always)]
-    fn load<S: Simd>(simd: S, sums: &[Self]) -> f32x16<S> {
-        f32x16::from_slice(simd, sums)
+    fn load<S: Simd>(simd: S, sums: &[Self]) -> S::f32s {
+        S::f32s::from_slice(simd, &sums[..S::f32s::LEN])
     }
 }
 
 impl Sum for i32 {
     #[inline(always)]
-    fn load<S: Simd>(simd: S, sums: &[Self]) -> f32x16<S> {
-        i32x16::from_slice(simd, sums).to_float()
+    fn load<S: Simd>(simd: S, sums: &[Self]) -> S::f32s {
+        S::i32s::from_slice(simd, &sums[..S::i32s::LEN]).to_float()
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     Complex32, InstructionSet, Matrix,
     kernels::{Kernels, Passes},
     lanes::{self, widest},
+    memory::Memory,
 };
 
 /// How far the known output may be off. Instruction sets differ in rounding, which 8-bit activations amplify.
@@ -78,7 +79,7 @@ impl Blueprint {
         let ports = Ports::new(&model.manifest.layout, &ends)?;
         let passes =
             Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs, perturbation: options.probe_size };
-        let draft = Draft::new(program, kernels, passes, options.threads);
+        let draft = Draft::new(vec![program], kernels, passes, options.threads);
         if let (Some(node), false) = (draft.stock_node(), options.allow_allocation) {
             return Err(ModelError::NeedsAllocation(node.into()));
         }
@@ -92,7 +93,9 @@ impl Blueprint {
     /// The heap that [`Blueprint::build`] will keep.
     pub fn reserved_bytes(&self) -> usize {
         let images = (self.options.probes + 1) * self.ends.matrix.pixels() * size_of::<Complex32>();
-        self.draft.reserved_bytes() + self.ports.bytes() + self.probe_length() * size_of::<f32>() + images
+        let mut memory = Memory::counting();
+        drop(self.draft.build(&self.model.onnx, &mut memory));
+        memory.bytes() + self.ports.bytes() + self.probe_length() * size_of::<f32>() + images
     }
 
     /// Packs the weights, reserves everything and replays the manifest's known input.
@@ -113,20 +116,23 @@ impl Blueprint {
         for (probe, target) in values.chunks(pixels).zip(network.probes.chunks_mut(length.max(1))) {
             network.ports.arrange(probe, 1.0, target);
         }
-        network.plan.fix_offsets(&network.probes);
+        network.plan.fix_offsets(&network.probes).map_err(std::io::Error::other)?;
         Ok(network)
     }
 
     /// With probes of zero.
     pub(super) fn build_untested(self) -> Result<Network> {
         let layout = &self.model.manifest.layout;
+        let mut memory = Memory::reserving();
+        let plan = self.draft.build(&self.model.onnx, &mut memory)?;
+        memory.finish().map_err(std::io::Error::other)?;
         Ok(Network {
             instruction_set: self.instruction_set,
             scale: layout.scale,
             factors: [layout.input_factor, layout.output_factor],
             probes: vec![0.0; self.probe_length()],
             images: vec![Complex32::ZERO; (self.options.probes + 1) * self.ends.matrix.pixels()],
-            plan: self.draft.build(&self.model.onnx)?,
+            plan,
             ports: self.ports,
             times: [Duration::ZERO; 2],
         })
@@ -177,7 +183,7 @@ impl Network {
             );
             self.times[0] = start.elapsed();
         };
-        let outputs = self.plan.run(amplitude, fill, watch).filter(|_| is_finite);
+        let outputs = self.plan.run_watched(0, None, amplitude, fill, watch).ok().filter(|_| is_finite);
 
         let (start, factor) = (Instant::now(), (f64::from(self.factors[1]) * scale) as f32);
         for (pass, image) in self.images.chunks_mut(pixels).enumerate() {
@@ -240,7 +246,7 @@ impl Network {
     }
 
     pub fn stages(&self) -> &[StageSummary] {
-        &self.plan.summaries
+        self.plan.summaries(0)
     }
 
     pub fn instruction_set(&self) -> InstructionSet {
@@ -250,7 +256,7 @@ impl Network {
     /// The name of each stage and its time in the last run.
     pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         let (before, after) = ([("network input", self.times[0])], [("network output", self.times[1])]);
-        before.into_iter().chain(self.plan.stage_times()).chain(after)
+        before.into_iter().chain(self.plan.stage_times(0)).chain(after)
     }
 }
 

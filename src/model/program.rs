@@ -1,16 +1,17 @@
-//! A network as a list of steps for our kernels, and the fusion of neighbouring steps.
+//! A network as a list of steps for our kernels.
+
+mod derive;
+mod fuse;
 
 use super::onnx::{Constant, Stock};
-use crate::kernels::{
-    ConvolutionShape, DenseShape, Finish, LocalPhase, Operand, Operation, Pointwise, Storage, WeightKind,
-};
+pub(super) use super::stage::LocalPhase;
+use crate::kernels::{ConvolutionShape, DenseShape, Finish, Fusion, Pointwise, Storage, WeightKind};
+pub(super) use derive::Extent;
 
 /// The network's input is value 0, and every step makes another.
 pub(super) type Value = usize;
 
-/// tract keeps four inputs without allocating, and the plan adds one for order.
-const MAX_INPUTS: usize = 3;
-
+#[derive(Clone)]
 pub(super) struct Program {
     pub steps: Vec<Step>,
     /// The elements of each value in one pass.
@@ -24,10 +25,11 @@ pub(super) struct Output {
     pub value: Value,
     /// Without the batch.
     pub shape: Vec<usize>,
-    /// Where each element lies in the value.
+    /// Where each element lies in the value. Empty after [`Program::resized`], whose outputs have their channels last.
     pub indices: Vec<u32>,
 }
 
+#[derive(Clone)]
 pub(super) struct Step {
     /// The first node that it stands for.
     pub label: String,
@@ -36,6 +38,7 @@ pub(super) struct Step {
     pub work: Work,
 }
 
+#[derive(Clone)]
 pub(super) enum Work {
     Linear(Box<Linear>),
     Pointwise(Pointwise),
@@ -47,6 +50,7 @@ pub(super) enum Work {
     Stock(Stock, Vec<Vec<usize>>),
 }
 
+#[derive(Clone)]
 pub(super) struct Linear {
     pub shape: LinearShape,
     pub input: Storage,
@@ -56,8 +60,21 @@ pub(super) struct Linear {
     pub output: Storage,
     /// Where the graph has it, for the quantizer.
     pub site: Site,
+    pub edits: Edits,
 }
 
+/// How a convolution has come to differ from its node.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Edits {
+    /// Its addend, if it has one, is the step's second input.
+    pub fusion: Fusion,
+    /// The node's filters in the order in which the layer and its `finish` have them, if that is another.
+    pub filters: Option<Vec<usize>>,
+    /// The node's input channels that the layer reads, if those are not all.
+    pub channels: Option<Vec<usize>>,
+}
+
+#[derive(Clone)]
 pub(super) struct Site {
     /// The name of the node's output.
     pub node: String,
@@ -67,7 +84,7 @@ pub(super) struct Site {
     pub axis: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum LinearShape {
     Dense(DenseShape),
     Convolution(ConvolutionShape),
@@ -83,27 +100,16 @@ impl Step {
     }
 }
 
-impl Program {
-    /// Drops the steps that no output needs, and folds each pointwise step into the one that feeds only it.
-    pub fn fuse(&mut self) {
-        let mut readers = vec![0; self.lengths.len()];
-        self.outputs.iter().for_each(|output| readers[output.value] += 1);
-        for step in self.steps.iter().rev() {
-            if readers[step.output] > 0 {
-                step.inputs.iter().for_each(|&input| readers[input] += 1);
-            }
-        }
-        for mut step in std::mem::take(&mut self.steps).into_iter().filter(|step| readers[step.output] > 0) {
-            let feeder = self.steps.iter().position(|earlier| earlier.output == step.inputs[0]);
-            if let (Some(feeder), 1) = (feeder, readers[step.inputs[0]])
-                && absorb(&mut self.steps[feeder], &mut step)
-            {
-                step = Step { output: step.output, ..self.steps.remove(feeder) };
-            }
-            self.steps.push(step);
-        }
+impl Linear {
+    /// Whether one packed layer can serve both.
+    pub fn is_same_layer(&self, other: &Self) -> bool {
+        (&self.site.node, self.shape, self.input, self.output)
+            == (&other.site.node, other.shape, other.input, other.output)
+            && (&self.finish, &self.edits) == (&other.finish, &other.edits)
     }
+}
 
+impl Program {
     /// The probes are fixed, so a dense layer that reads the network's input needs to multiply them only once.
     pub fn mark_fixed_offsets(&mut self) {
         for step in self.steps.iter_mut().filter(|step| step.inputs == [0]) {
@@ -114,61 +120,4 @@ impl Program {
             }
         }
     }
-}
-
-/// Moves what it can of `next` into `feeder`. Returns whether that was everything.
-fn absorb(feeder: &mut Step, next: &mut Step) -> bool {
-    let stored = feeder.encoding();
-    let Work::Pointwise(chain) = &mut next.work else { return false };
-    if chain.source.gather.is_some() || chain.source.encoding != stored {
-        return false;
-    }
-    match &mut feeder.work {
-        Work::Pointwise(first) if feeder.inputs.len() + next.inputs.len() - 1 <= MAX_INPUTS => {
-            if let Storage::Bytes(grid) = stored {
-                first.operations.push(Operation::Round(grid));
-            }
-            for mut operation in chain.operations.drain(..) {
-                if let Operation::Add(Operand { input, .. }) | Operation::Turn(Operand { input, .. }, _) =
-                    &mut operation
-                {
-                    *input += feeder.inputs.len() - 1;
-                }
-                first.operations.push(operation);
-            }
-            feeder.inputs.extend(&next.inputs[1..]);
-            first.output = chain.output;
-            true
-        }
-        Work::Linear(linear) if stored == Storage::Floats => {
-            let folded = chain.operations.iter().take_while(|operation| fold(&mut linear.finish, operation)).count();
-            chain.operations.drain(..folded);
-            if chain.operations.is_empty() {
-                linear.output = chain.output;
-            }
-            chain.operations.is_empty()
-        }
-        _ => false,
-    }
-}
-
-/// Returns whether `finish` now includes `operation`.
-fn fold(finish: &mut Finish, operation: &Operation) -> bool {
-    let is_affine = finish.low == f32::NEG_INFINITY && finish.high == f32::INFINITY;
-    let by_channel = |constants: &[f32]| is_affine && finish.bias.len().is_multiple_of(constants.len());
-    match operation {
-        Operation::Offset(offsets) if by_channel(offsets) => {
-            finish.bias.iter_mut().zip(offsets.iter().cycle()).for_each(|(bias, offset)| *bias += offset);
-        }
-        Operation::Scale(factors) if by_channel(factors) => {
-            for values in [&mut finish.scale, &mut finish.bias] {
-                values.iter_mut().zip(factors.iter().cycle()).for_each(|(value, factor)| *value *= factor);
-            }
-        }
-        &Operation::Clamp(low, high) => {
-            (finish.low, finish.high) = (finish.low.max(low).min(high), finish.high.max(low).min(high));
-        }
-        _ => return false,
-    }
-    true
 }

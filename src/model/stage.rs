@@ -1,16 +1,24 @@
-//! One step of a program, planned for an instruction set and a number of passes.
+//! One step of a program, made ready for an instruction set and a number of passes.
+
+mod phase;
 
 use serde::Serialize;
 use tract_onnx::pb::tensor_proto::DataType;
 
 use super::{
     error::Result,
-    onnx::{Constant, Onnx, Stock, tensor_of},
-    program::{LinearShape, Work},
+    onnx::{Onnx, Stock, tensor_of},
+    plan::RunError,
+    program::{Linear, LinearShape, Work},
 };
-use crate::kernels::{
-    self, Arithmetic, Kernels, Layer, LocalPhase, Passes, Pointwise, Threads, WeightKind, plan_convolution, plan_dense,
+use crate::{
+    kernels::{
+        self, Arithmetic, Call, ConvolutionShape, Kernels, Layer, Passes, Pointwise, WeightKind, plan_convolution,
+        plan_dense,
+    },
+    memory::Memory,
 };
+pub(super) use phase::LocalPhase;
 
 /// One operator of the plan, and what it costs in a slice: the clean pass and the perturbed ones.
 #[derive(Clone, Debug, Serialize)]
@@ -32,9 +40,20 @@ pub struct StageSummary {
     pub weight_bytes: usize,
 }
 
-pub(super) enum Stage {
-    /// With its weights until they are packed, and whether those are integers.
-    Layer(Box<dyn Layer>, Option<(Constant, bool)>),
+/// It never changes, so programs and plans share it.
+pub(super) struct Stage {
+    task: Task,
+    pub summary: StageSummary,
+    pub scratch_bytes: usize,
+    pub common_bytes: usize,
+    /// The planned size of a convolution's input.
+    pub image: Option<[usize; 2]>,
+    /// Whether a layer adds the second input to its results.
+    pub has_addend: bool,
+}
+
+enum Task {
+    Layer(Box<dyn Layer>),
     Pointwise(Pointwise),
     Mean,
     DynamicRounding,
@@ -42,102 +61,137 @@ pub(super) enum Stage {
     Stock(Stock, Vec<Vec<usize>>),
 }
 
+/// What a stage is made for.
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    pub kernels: Kernels,
+    pub passes: Passes,
+}
+
 impl Stage {
-    pub fn plan(work: Work, node: String, length: usize, kernels: Kernels, passes: Passes) -> (Self, StageSummary) {
-        let mut summary = StageSummary {
-            name: "",
-            node,
-            shape: format!("{length} values"),
-            method: "f32".into(),
-            multiply_adds: 0,
-            multiply_adds_done: 0,
-            weight_bytes: 0,
+    /// `length` is that of the output in one pass. Weights are read only if `memory` is real.
+    pub fn new(
+        work: &Work,
+        node: &str,
+        length: usize,
+        target: Target,
+        onnx: &Onnx,
+        memory: &mut Memory,
+    ) -> Result<Self> {
+        let plain = |name, task| Self {
+            task,
+            summary: StageSummary {
+                name,
+                node: node.into(),
+                shape: format!("{length} values"),
+                method: "f32".into(),
+                multiply_adds: 0,
+                multiply_adds_done: 0,
+                weight_bytes: 0,
+            },
+            scratch_bytes: 0,
+            common_bytes: 0,
+            image: None,
+            has_addend: matches!(work, Work::Linear(linear) if linear.edits.fusion.addend.is_some()),
         };
-        let (name, stage) = match work {
+        Ok(match work {
             Work::Linear(linear) => {
-                let (input, weights, finish, output) = (linear.input, linear.kind, &linear.finish, linear.output);
-                let arithmetic = Arithmetic { kernels, passes, input, weights, finish, output };
-                let (name, layer) = match linear.shape {
+                let (name, shape, depth, image) = match linear.shape {
                     LinearShape::Dense(shape) => {
-                        summary.shape = format!("{} to {}", shape.depth, shape.columns);
-                        ("dense", plan_dense(shape, &arithmetic))
+                        ("dense", format!("{} to {}", shape.depth, shape.columns), shape.depth, None)
                     }
-                    LinearShape::Convolution(shape) => {
-                        let [height, width] = shape.kernel;
-                        summary.shape = format!("{height}x{width}, {} to {}", shape.channels, shape.filters);
-                        ("convolution", plan_convolution(shape, &arithmetic))
+                    LinearShape::Convolution(ConvolutionShape {
+                        input,
+                        kernel: [height, width],
+                        channels,
+                        filters,
+                        ..
+                    }) => {
+                        let shape = format!("{height}x{width}, {channels} to {filters}");
+                        ("convolution", shape, height * width * channels, Some(input))
                     }
                 };
-                let uses_of_each_weight = (passes.count * length / finish.bias.len()) as u64;
-                summary.multiply_adds = uses_of_each_weight * linear.weights.len() as u64;
-                (summary.method, summary.multiply_adds_done) = (layer.method(), layer.multiply_adds());
-                summary.weight_bytes = layer.weight_bytes();
-                (name, Self::Layer(layer, Some((linear.weights, weights != WeightKind::Float))))
+                let before = memory.bytes();
+                let layer = layer_of(linear, target, onnx, memory)?;
+                let (cost, stage) = (layer.cost(), plain(name, Task::Layer(layer)));
+                let summary = StageSummary {
+                    shape,
+                    method: cost.method,
+                    multiply_adds: (target.passes.count * length) as u64 * depth as u64,
+                    multiply_adds_done: cost.multiply_adds,
+                    weight_bytes: memory.bytes() - before,
+                    ..stage.summary
+                };
+                Self { summary, scratch_bytes: cost.scratch_bytes, common_bytes: cost.common_bytes, image, ..stage }
             }
-            Work::Pointwise(pointwise) => ("pointwise", Self::Pointwise(pointwise)),
-            Work::Mean => ("mean", Self::Mean),
-            Work::DynamicRounding => ("dynamic rounding", Self::DynamicRounding),
-            Work::LocalPhase(phase) => ("local phase", Self::LocalPhase(phase)),
+            Work::Pointwise(pointwise) => {
+                memory.note(pointwise.bytes());
+                plain("pointwise", Task::Pointwise(pointwise.clone()))
+            }
+            Work::Mean => plain("mean", Task::Mean),
+            Work::DynamicRounding => plain("dynamic rounding", Task::DynamicRounding),
+            &Work::LocalPhase(phase) => {
+                Self { scratch_bytes: phase.scratch_bytes(), ..plain("local phase", Task::LocalPhase(phase)) }
+            }
             Work::Stock(stock, shapes) => {
-                summary.method = "stock tract, which allocates".into();
-                ("stock node", Self::Stock(stock, shapes))
+                let mut stage = plain("stock node", Task::Stock(stock.clone(), shapes.clone()));
+                stage.summary.method = "stock tract, which allocates".into();
+                stage
             }
-        };
-        (stage, StageSummary { name, ..summary })
+        })
     }
 
-    /// What it keeps besides weights.
-    pub fn buffer_bytes(&self) -> usize {
-        match self {
-            Self::Layer(layer, _) => layer.buffer_bytes() + size_of_val(&**layer),
-            Self::Pointwise(pointwise) => pointwise.bytes(),
-            _ => 0,
-        }
+    pub fn layer(&self) -> Option<&dyn Layer> {
+        if let Task::Layer(layer) = &self.task { Some(&**layer) } else { None }
     }
 
-    pub fn scratch_bytes(&self) -> usize {
-        match self {
-            Self::Layer(layer, _) => layer.scratch_bytes(),
-            Self::LocalPhase(phase) => phase.scratch_bytes(),
-            _ => 0,
-        }
-    }
-
-    pub fn load(&mut self, onnx: &Onnx) -> Result<()> {
-        if let Self::Layer(layer, weights) = self
-            && let Some((weights, are_integers)) = weights.take()
-        {
-            layer.load(&mut weights.reader(onnx, are_integers))?;
-        }
-        Ok(())
-    }
-
-    /// Only a stock node can fail.
-    pub fn run(
-        &mut self,
-        (kernels, threads, passes): (&Kernels, &mut Threads, usize),
-        inputs: &[&[u8]],
-        output: &mut [u8],
-    ) -> std::result::Result<(), String> {
-        match self {
-            Self::Layer(layer, _) => layer.run(threads, inputs[0], output),
-            Self::Pointwise(pointwise) => pointwise.run(kernels, threads, passes, inputs, output),
-            Self::Mean => kernels::mean(inputs[0], output),
-            Self::DynamicRounding => kernels::round_to_own_range(kernels, passes, inputs[0], output),
-            Self::LocalPhase(phase) => phase.run(kernels, threads, inputs[0], output),
-            Self::Stock(stock, shapes) => {
-                for (pass, output) in output.chunks_mut(output.len() / passes).enumerate() {
+    /// `inputs` are all of the step's, of which `call` has the first two.
+    pub fn run(&self, target: &Target, inputs: &[&[u8]], call: Call<'_>) -> std::result::Result<(), RunError> {
+        let passes = target.passes.count;
+        match &self.task {
+            Task::Layer(layer) => layer.run(call)?,
+            Task::Pointwise(pointwise) => pointwise.run(&target.kernels, call.threads, passes, inputs, call.output)?,
+            Task::Mean => kernels::mean(call.input, call.output),
+            Task::DynamicRounding => kernels::round_to_own_range(&target.kernels, passes, call.input, call.output),
+            Task::LocalPhase(phase) => phase.run(call.threads, call.input, call.output)?,
+            Task::Stock(stock, shapes) => {
+                for (pass, output) in call.output.chunks_mut(call.output.len() / passes).enumerate() {
                     // A file that fixes its batch gets copies of the one pass.
                     let batch_of = |(shape, input): (&Vec<usize>, &&[u8])| {
                         let sample = &input[pass * (input.len() / passes)..][..input.len() / passes];
                         let copies = shape.iter().product::<usize>() * size_of::<f32>() / sample.len();
                         tensor_of(DataType::Float, shape, &sample.repeat(copies))
                     };
-                    let result = stock.run(&shapes.iter().zip(inputs).map(batch_of).collect::<Vec<_>>())?;
-                    output.copy_from_slice(result.raw_data.get(..output.len()).ok_or("its output is too short")?);
+                    let batches: Vec<_> = shapes.iter().zip(inputs).map(batch_of).collect();
+                    let result = stock.run(&batches).map_err(|_| RunError::Failed)?;
+                    output.copy_from_slice(result.raw_data.get(..output.len()).ok_or(RunError::Failed)?);
                 }
             }
         }
         Ok(())
     }
+}
+
+fn layer_of(linear: &Linear, target: Target, onnx: &Onnx, memory: &mut Memory) -> Result<Box<dyn Layer>> {
+    let Linear { input, kind, ref finish, output, ref edits, .. } = *linear;
+    let arithmetic =
+        Arithmetic { kernels: target.kernels, passes: target.passes, input, weights: kind, finish, output };
+    let mut read = linear.weights.reader(onnx, kind != WeightKind::Float);
+    let shape = match linear.shape {
+        LinearShape::Dense(shape) => return Ok(plan_dense(shape, &arithmetic, &mut read, memory)?),
+        LinearShape::Convolution(shape) => shape,
+    };
+    let mut windows = Vec::new();
+    if memory.is_real() {
+        let taps = shape.kernel[0] * shape.kernel[1];
+        let channels = linear.weights.len() / (shape.filters * taps);
+        let in_file = ConvolutionShape { channels, ..shape }.read_windows(&mut read)?;
+        let pick = |chosen: &Option<Vec<usize>>, index: usize| chosen.as_ref().map_or(index, |chosen| chosen[index]);
+        windows.reserve_exact(shape.filters * shape.channels * taps);
+        for (filter, channel) in ndarray::indices((shape.filters, shape.channels)) {
+            let window = pick(&edits.filters, filter) * channels + pick(&edits.channels, channel);
+            windows.extend_from_slice(&in_file[window * taps..][..taps]);
+        }
+    }
+    Ok(plan_convolution(shape, edits.fusion, &arithmetic, &windows, memory))
 }

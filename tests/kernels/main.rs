@@ -3,6 +3,11 @@
 mod guard_pages;
 mod layers;
 mod products;
+mod threads;
+mod trial;
+mod winograd;
+
+use std::io::{Write, stderr};
 
 use automap_gate::{InstructionSet, kernels::Kernels};
 use rand_distr::{Distribution, Uniform};
@@ -29,8 +34,13 @@ fn the_processors_own_sets_are_found() {
     let (set, present) = (InstructionSet::Avx2, is_x86_feature_detected!("avx2"));
     #[cfg(target_arch = "aarch64")]
     let (set, present) = (InstructionSet::NeonDot, std::arch::is_aarch64_feature_detected!("dotprod"));
-    println!("testing {:?}", InstructionSet::available().collect::<Vec<_>>());
     assert_eq!(InstructionSet::available().any(|found| found == set), present);
+
+    // The test harness hides what `eprintln!` writes in a test that passes.
+    use InstructionSet::{Avx2, Avx512Vnni, Neon, NeonDot};
+    for set in [Avx2, Avx512Vnni, Neon, NeonDot].into_iter().filter(|&set| Kernels::new(set).is_none()) {
+        writeln!(stderr(), "SKIPPED: the {set} kernels, which this processor cannot run").unwrap();
+    }
 }
 
 #[test]

@@ -14,6 +14,9 @@ pub(super) struct TileGrid {
 
 impl TileGrid {
     pub fn new(shape: &ConvolutionShape, side: usize) -> Self {
+        if shape.stride != [1, 1] {
+            return Self { side, pitch: shape.output[1].next_multiple_of(side), width: shape.output[1] };
+        }
         let (input, width, left) = (shape.input[1], shape.output[1], shape.padding[1]);
         let with_right_padding = (width + shape.kernel[1] - 1).saturating_sub(left);
         let joined = with_right_padding.max(input + left).max(width).max(side);
@@ -32,5 +35,12 @@ impl TileGrid {
     /// The row and column of a tile's first output.
     pub fn corner(self, tile: usize) -> [usize; 2] {
         [tile * self.side / self.pitch * self.side, tile * self.side % self.pitch]
+    }
+
+    /// The pixel that lies at `column` of the row of tiles at `top`, counting on into the next row of tiles.
+    #[inline(always)]
+    pub fn pixel(self, top: usize, column: usize) -> Option<[usize; 2]> {
+        let [row, column] = if column < self.pitch { [top, column] } else { [top + self.side, column - self.pitch] };
+        (column < self.width).then_some([row, column])
     }
 }

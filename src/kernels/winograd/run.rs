@@ -1,31 +1,60 @@
 //! One band of a layer: transform a batch of tiles, multiply, and transform back.
 
-use fearless_simd::{f32x16, i16x16, i16x32, prelude::*};
+use fearless_simd::prelude::*;
 
 use super::{
-    BATCH, Common, RUN, RUN_WIDTH, STRIP, SUM_STRIDE, TileGrid, Tiling,
-    transforms::{transform_input, transform_output},
+    BATCH, RUN, RUN_WIDTH, TileGrid, Tiles,
+    tiling::{Domain, Tiling},
+    transforms::{Floats, transform_output},
 };
 use crate::kernels::{
-    ConvolutionShape, PANEL, Rows,
-    aligned::carve,
+    ConvolutionShape, PANEL, Rows, Storage,
+    aligned::{bytes_for, carve},
     convolution::Band,
-    epilogue::{QUAD, QUAD_BYTES},
-    values::{ROUNDER, Sum},
+    epilogue::QUAD,
+    layer::product_name,
+    values::Sum,
 };
 
-type Words = [i16; PANEL];
+/// The most filters summed together before the output transform.
+pub(super) const STRIP: usize = 4 * PANEL;
+/// Spare bytes after each product's values, which keep the products of one tile out of a single cache set.
+const SKEW: usize = 64;
+const SUM_STRIDE: usize = BATCH * STRIP + SKEW / size_of::<i32>();
+/// Stands for the place of a pixel that a tile covers but the image lacks. It lies beyond every band.
+const NOWHERE: usize = usize::MAX / 2;
 
-impl<const N: usize, const M: usize> Tiling<N, M> {
-    pub fn run_band(&self, layer: &Common, mut scratch: &mut [u8], band: Band<'_>) {
-        let ConvolutionShape { channels, filters, output, .. } = layer.shape;
-        let inputs: &mut [i16] = carve(&mut scratch, N * N * layer.input_stride());
-        let sums: &mut [i32] = carve(&mut scratch, N * N * SUM_STRIDE);
-        let half_done: &mut [Words] = carve(&mut scratch, N * RUN_WIDTH * channels / PANEL);
-        let finished: &mut [u8] = carve(&mut scratch, QUAD * QUAD_BYTES);
-        let rows = band.output.len() / (output[1] * filters * layer.epilogue.output.size());
-        let grid = TileGrid::new(&layer.shape, M);
-        let tiles = grid.tiles(rows);
+/// Tiles that follow one another in a band.
+pub(super) struct Run<'a> {
+    pub shape: &'a ConvolutionShape,
+    pub grid: TileGrid,
+    pub image: &'a [u8],
+    /// The row and column of the first tile's first output.
+    pub corner: [usize; 2],
+    pub tiles: usize,
+}
+
+impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
+    fn product_name(&self) -> String {
+        product_name::<A, A>()
+    }
+
+    fn multiply_adds(&self, shape: &ConvolutionShape, rows: usize) -> u64 {
+        TileGrid::new(shape, M).tiles(rows) as u64 * (N * N * self.depth * self.columns) as u64
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        bytes_for::<A>(N * N * self.input_stride())
+            + bytes_for::<A::Sum>(N * N * SUM_STRIDE)
+            + bytes_for::<A>(self.half_done_length())
+    }
+
+    fn run_band(&self, mut scratch: &mut [u8], band: Band<'_>) {
+        let inputs: &mut [A] = carve(&mut scratch, N * N * self.input_stride());
+        let sums: &mut [A::Sum] = carve(&mut scratch, N * N * SUM_STRIDE);
+        let half_done: &mut [A] = carve(&mut scratch, self.half_done_length());
+        let (shape, grid) = (&band.shape, TileGrid::new(&band.shape, M));
+        let tiles = grid.tiles(band.rows);
         let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
 
         for first in (0..tiles).step_by(batch) {
@@ -34,201 +63,145 @@ impl<const N: usize, const M: usize> Tiling<N, M> {
             let mut tile = 0;
             while tile < count {
                 let [row, column] = corners[tile];
-                let run = RUN.min(count - tile).min(if grid.is_joined() { RUN } else { (grid.pitch - column) / M });
-                let half_done = &mut half_done.as_chunks_mut().0[..(run * M + N - M) * channels / PANEL];
-                let (corner, products) = ([band.first_row + row, column], inputs[tile * channels..].as_chunks_mut().0);
-                dispatch!(layer.level, simd => {
-                    Self::transform_run(simd, layer, grid, band.input, corner, half_done);
-                    self.transform_rows(simd, layer, half_done, run, products);
-                });
-                tile += run;
+                let tiles = RUN.min(count - tile).min(if grid.is_joined() { RUN } else { (grid.pitch - column) / M });
+                let run = Run { shape, grid, image: band.input, corner: [band.first_row + row, column], tiles };
+                dispatch!(self.level, simd => A::transform(simd, self, run, half_done, &mut inputs[tile * self.depth..]));
+                tile += tiles;
             }
-            for strip in (0..layer.columns).step_by(STRIP) {
-                let width = STRIP.min(layer.columns - strip);
-                for product in 0..N * N {
-                    let column = strip * N * N + product * width;
-                    let weights = &self.weights[column * channels..][..width * channels];
-                    let rows = Rows::plain(&inputs[product * layer.input_stride()..], count, channels, channels);
-                    layer.kernel.multiply_studied(
-                        &rows,
-                        weights,
-                        &self.terms[column..][..width],
-                        &mut sums[product * SUM_STRIDE..],
-                    );
-                }
+            for strip in (0..self.columns).step_by(STRIP) {
+                self.multiply(inputs, count, strip, sums);
                 let output = &mut *band.output;
-                dispatch!(layer.level, simd => {
-                    for (tile, &corner) in corners[..count].iter().enumerate() {
-                        for offset in (0..width).step_by(PANEL) {
-                            let (sums, panel) = (&sums[tile * width + offset..], (strip + offset) / PANEL);
-                            self.finish_tile(simd, layer, sums, panel, finished);
-                            Self::place(layer, grid, finished, panel, corner, output);
-                        }
-                    }
-                });
-            }
-        }
-    }
-
-    /// Transforms the columns under a run of tiles, whose first output is at `corner`. Neighbours overlap, and share
-    /// this half of the work. `half_done` is by column, then group of channels.
-    #[inline(always)]
-    fn transform_run<S: Simd>(
-        simd: S,
-        layer: &Common,
-        grid: TileGrid,
-        image: &[u8],
-        mut corner: [usize; 2],
-        mut half_done: &mut [[Words; N]],
-    ) {
-        let (left, groups) = (layer.shape.padding[1], layer.shape.channels / PANEL);
-        while !half_done.is_empty() {
-            let in_row = if grid.is_joined() { (grid.pitch + left - corner[1]) * groups } else { usize::MAX };
-            let part;
-            (part, half_done) = half_done.split_at_mut(in_row.min(half_done.len()));
-            Self::transform_columns(simd, layer, image, corner, part);
-            corner = [corner[0] + M, left];
-        }
-    }
-
-    /// The part of a run that lies in one row of tiles.
-    #[inline(always)]
-    fn transform_columns<S: Simd>(
-        simd: S,
-        layer: &Common,
-        image: &[u8],
-        corner: [usize; 2],
-        half_done: &mut [[Words; N]],
-    ) {
-        let ConvolutionShape { input, padding, channels, .. } = layer.shape;
-        let groups = channels / PANEL;
-        let before = padding[1].saturating_sub(corner[1]);
-        let first = (corner[1] + before).saturating_sub(padding[1]).min(input[1]);
-        let (left, rest) = half_done.split_at_mut(half_done.len().min(before * groups));
-        let (middle, right) = rest.split_at_mut(rest.len().min((input[1] - first) * groups));
-        left.fill([[0; PANEL]; N]);
-        right.fill([[0; PANEL]; N]);
-        let mut sources: [&[[u8; PANEL]]; N] = [&[]; N];
-        for (down, source) in sources.iter_mut().enumerate() {
-            let row = (corner[0] + down).checked_sub(padding[0]).filter(|&row| row < input[0]);
-            let bytes = row.map_or(&layer.padding[..], |row| &image[(row * input[1] + first) * channels..]);
-            *source = &bytes.as_chunks().0[..middle.len()];
-        }
-        // A constant has only the product at the point 1.
-        let zero = i16x16::splat(simd, transform_input([i32::from(layer.padding[0]); N])[1] as i16);
-        for (at, target) in middle.iter_mut().enumerate() {
-            let mut column = [zero; N];
-            for (value, source) in column.iter_mut().zip(sources) {
-                *value = i16x16::from_fn(simd, |lane| source[at][lane].into());
-            }
-            column = transform_input(column);
-            column[1] -= zero;
-            target.iter_mut().zip(column).for_each(|(target, value)| value.store_array(target));
-        }
-    }
-
-    /// Finishes the transform of a run of tiles. `products` starts with the first tile's first product.
-    #[inline(always)]
-    fn transform_rows<S: Simd>(
-        &self,
-        simd: S,
-        layer: &Common,
-        half_done: &[[Words; N]],
-        tiles: usize,
-        products: &mut [Words],
-    ) {
-        let (groups, stride) = (layer.shape.channels / PANEL, layer.input_stride() / PANEL);
-        for tile in 0..tiles {
-            for group in 0..groups {
-                let mut sources = [&half_done[0]; N];
-                for (across, source) in sources.iter_mut().enumerate() {
-                    *source = &half_done[(tile * M + across) * groups + group];
-                }
-                let mut at = tile * groups + group;
-                for (down, &gains) in self.input_gains.iter().enumerate() {
-                    let mut values = [i16x16::splat(simd, 0); N];
-                    for (value, source) in values.iter_mut().zip(sources) {
-                        *value = i16x16::load_array_ref(simd, &source[down]);
-                    }
-                    for value in if N == 6 { transform_input(values) } else { rounded(simd, values, gains) } {
-                        value.store_array(&mut products[at]);
-                        at += stride;
-                    }
-                }
-            }
-        }
-    }
-
-    /// Turns one panel of a tile's sums into output pixels.
-    #[inline(always)]
-    fn finish_tile<S: Simd>(&self, simd: S, layer: &Common, sums: &[i32], panel: usize, finished: &mut [u8]) {
-        let (sums, gains) = (&sums[..(N * N - 1) * SUM_STRIDE + PANEL], &self.output_gains[panel * N * N..][..N * N]);
-        let blank = f32x16::splat(simd, 0.0);
-        let mut half_done = [[blank; M]; N];
-        for (across, half_done) in half_done.iter_mut().enumerate() {
-            let [mut column, mut factors] = [[blank; N]; 2];
-            for down in 0..N {
-                column[down] = i32::load(simd, &sums[(down * N + across) * SUM_STRIDE..][..PANEL]);
-                factors[down] = f32x16::load_array_ref(simd, &gains[down * N + across]);
-            }
-            *half_done = transform_output(column, Some(factors));
-        }
-        let mut quads = [[blank; QUAD]; QUAD];
-        #[expect(clippy::needless_range_loop, reason = "each index serves two arrays")]
-        for down in 0..M {
-            let row: [_; M] = transform_output::<S, N, M>(std::array::from_fn(|across| half_done[across][down]), None);
-            for across in 0..M {
-                quads.as_flattened_mut()[down * M + across] = layer.epilogue.scaled(row[across], panel);
-            }
-        }
-        if M * M == QUAD { layer.epilogue.store([quads[0]], finished) } else { layer.epilogue.store(quads, finished) }
-    }
-
-    /// Copies one finished panel of a tile to those of its pixels that exist.
-    #[inline(always)]
-    fn place(layer: &Common, grid: TileGrid, finished: &[u8], panel: usize, [top, left]: [usize; 2], band: &mut [u8]) {
-        let (panel_bytes, width) = (layer.epilogue.panel_bytes(), layer.shape.output[1]);
-        let pixel_bytes = layer.shape.filters * layer.epilogue.output.size();
-        let start = |top: usize, left: usize| (top * width + left) * pixel_bytes + panel * panel_bytes;
-        let length = panel_bytes.min(pixel_bytes - panel * panel_bytes);
-        if left + M <= width && (length, panel_bytes) == (PANEL, PANEL) {
-            for (down, line) in finished.as_chunks::<PANEL>().0.as_chunks::<M>().0[..M].iter().enumerate() {
-                let start = start(top, left) + down * width * pixel_bytes;
-                let Some(row) = band.get_mut(start..start + (M - 1) * pixel_bytes + PANEL) else { break };
-                for (across, pixel) in line.iter().enumerate() {
-                    row[across * pixel_bytes..][..PANEL].copy_from_slice(pixel);
-                }
-            }
-            return;
-        }
-        for (across, column) in (left..left + M).enumerate() {
-            let (top, column) = if column < grid.pitch { (top, column) } else { (top + M, column - grid.pitch) };
-            for down in (0..M).filter(|_| column < width) {
-                let (start, source) = (start(top + down, column), &finished[(down * M + across) * panel_bytes..]);
-                let Some(target) = band.get_mut(start..start + length) else { break };
-                // A length that the compiler knows needs no call.
-                match target.as_mut_array::<PANEL>() {
-                    Some(target) => target.copy_from_slice(&source[..PANEL]),
-                    None => target.copy_from_slice(&source[..length]),
-                }
+                dispatch!(self.level, simd => self.finish(simd, shape, grid, (strip, sums), &corners[..count], output));
             }
         }
     }
 }
 
-/// The input transform in floats, scaled back into 16 bits.
+impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
+    /// From the transformed inputs of one product to those of the next.
+    #[inline(always)]
+    pub fn input_stride(&self) -> usize {
+        BATCH * self.depth + SKEW / size_of::<A>()
+    }
+
+    fn half_done_length(&self) -> usize {
+        N * (RUN_WIDTH * self.depth + 2 * PANEL)
+    }
+
+    /// Sums every product of `count` tiles, for the filters from `strip` on.
+    fn multiply(&self, inputs: &[A], count: usize, strip: usize, sums: &mut [A::Sum]) {
+        let (depth, width) = (self.depth, STRIP.min(self.columns - strip));
+        for product in 0..N * N {
+            let column = strip * N * N + product * width;
+            let rows = Rows::plain(&inputs[product * self.input_stride()..], count, depth, depth);
+            let (weights, terms) = (&self.weights[column * depth..][..width * depth], &self.terms[column..][..width]);
+            self.kernel.multiply_studied(&rows, weights, terms, &mut sums[product * SUM_STRIDE..]);
+        }
+    }
+
+    /// Turns the sums of a strip of filters into pixels of the band, for the tiles at `corners`.
+    #[inline(always)]
+    fn finish<S: Simd>(
+        &self,
+        simd: S,
+        shape: &ConvolutionShape,
+        grid: TileGrid,
+        (strip, sums): (usize, &[A::Sum]),
+        corners: &[[usize; 2]],
+        band: &mut [u8],
+    ) {
+        let (lanes, size, width) = (S::f32s::LEN, self.rounding.output.size(), STRIP.min(self.columns - strip));
+        // A pixel of the convolution puts this many filters in each line of the stored output.
+        let line = shape.filters / self.fusion.lines();
+        let (line_bytes, row_bytes) = (shape.output[1] * line * size, shape.output[1] * shape.filters * size);
+        let mut finished = [0; QUAD * QUAD * size_of::<[f32; PANEL]>()];
+        for (tile, &[top, left]) in corners.iter().enumerate() {
+            let starts: [usize; M] = std::array::from_fn(|across| {
+                grid.pixel(top, left + across).map_or(NOWHERE, |[row, column]| row * row_bytes + column * line * size)
+            });
+            let mut first = strip;
+            while first < shape.filters.min(strip + width) {
+                self.finish_tile(simd, &sums[tile * width + first - strip..], first, &mut finished);
+                let (mut filter, end) = (first, shape.filters.min(first + lanes));
+                while filter < end {
+                    let (offset, count) = match filter.checked_sub(line) {
+                        None => (filter * size, line.min(end) - filter),
+                        Some(in_second_line) => (line_bytes + in_second_line * size, end - filter),
+                    };
+                    let (source, starts) = (&finished[(filter - first) * size..], starts.map(|start| start + offset));
+                    // A length that the compiler knows needs no call.
+                    match (size, count) {
+                        (1, _) if count == lanes => place(source, lanes, lanes, starts, row_bytes, band),
+                        (4, 4) => place(source, 4 * lanes, 16, starts, row_bytes, band),
+                        _ => place(source, size * lanes, size * count, starts, row_bytes, band),
+                    }
+                    filter += count;
+                }
+                first = end;
+            }
+        }
+    }
+
+    /// Turns one vector of a tile's sums, for the filters from `first` on, into its stored pixels in reading order.
+    #[inline(always)]
+    fn finish_tile<S: Simd>(&self, simd: S, sums: &[A::Sum], first: usize, finished: &mut [u8]) {
+        let (lanes, blank) = (S::f32s::LEN, Floats(S::f32s::splat(simd, 0.0), simd));
+        let sums = &sums[..(N * N - 1) * SUM_STRIDE + lanes];
+        let gains = &self.output_gains[first / PANEL * N * N * PANEL + first % PANEL..][..(N * N - 1) * PANEL + lanes];
+        let mut half_done = [[blank; M]; N];
+        for (across, half_done) in half_done.iter_mut().enumerate() {
+            let [mut column, mut factors] = [[blank; N]; 2];
+            for down in 0..N {
+                column[down].0 = A::Sum::load(simd, &sums[(down * N + across) * SUM_STRIDE..]);
+                factors[down].0 = f32::load(simd, &gains[(down * N + across) * PANEL..]);
+            }
+            *half_done = transform_output(column, Some(factors));
+        }
+        let bias = f32::load(simd, &self.bias[first..]);
+        let mut quads = [[blank.0; QUAD]; QUAD];
+        for down in 0..M {
+            let mut row = [blank; N];
+            for (values, half_done) in row.iter_mut().zip(&half_done) {
+                *values = half_done[down];
+            }
+            // Every output takes the product at the point 1 as it is, so the bias is added only there.
+            row[1].0 += bias;
+            let row: [_; M] = transform_output(row, None);
+            for (across, values) in row.into_iter().enumerate() {
+                quads.as_flattened_mut()[down * M + across] = values.0;
+            }
+        }
+        if let Storage::Bytes(grid) = self.rounding.output {
+            for (index, &quad) in quads[..M * M / QUAD].iter().enumerate() {
+                let target = &mut finished[index * QUAD * lanes..][..QUAD * lanes];
+                self.rounding.to_bytes(simd, quad, grid.zero).store_slice(target);
+            }
+        } else {
+            for (index, &values) in quads.as_flattened()[..M * M].iter().enumerate() {
+                self.rounding.to_floats(simd, values).store_slice(&mut finished[index * 4 * lanes..][..4 * lanes]);
+            }
+        }
+    }
+}
+
+/// Copies `length` bytes of each of a tile's pixels, which lie `pitch` apart, to those that the band has. `starts` are
+/// the places of the tile's first row.
 #[inline(always)]
-fn rounded<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: [f32; N]) -> [i16x16<S>; N] {
-    let mut floats = [f32x16::splat(simd, 0.0); N];
-    for (floats, words) in floats.iter_mut().zip(row) {
-        let (low, high) = words.widen();
-        *floats = low.combine(high).to_float();
+fn place<const M: usize>(
+    tile: &[u8],
+    pitch: usize,
+    length: usize,
+    starts: [usize; M],
+    row_bytes: usize,
+    band: &mut [u8],
+) {
+    let (tile, last) = (&tile[..(M * M - 1) * pitch + length], band.len() - length);
+    for down in 0..M {
+        for (across, start) in starts.into_iter().enumerate() {
+            let start = start + down * row_bytes;
+            if start <= last {
+                band[start..][..length].copy_from_slice(&tile[(down * M + across) * pitch..][..length]);
+            }
+        }
     }
-    floats = transform_input(floats);
-    for at in (0..N).step_by(2) {
-        let first: i16x32<S> = floats[at].mul_add(gains[at], ROUNDER).bitcast();
-        let second: i16x32<S> = floats[at + 1].mul_add(gains[at + 1], ROUNDER).bitcast();
-        (row[at], row[at + 1]) = first.unzip_low(second).split();
-    }
-    row
 }

@@ -1,87 +1,145 @@
 //! A layer's weights, transformed for one size of tile, and the gains that keep every product within its bits.
 
+use fearless_simd::{Level, Simd};
+
 use super::{
-    Common, STRIP,
+    RUN_WIDTH,
+    run::{Run, STRIP},
     transforms::{points, powers, transform_input},
 };
-use crate::kernels::{
-    PANEL,
-    aligned::Aligned,
-    values::{Factor, clamp},
+use crate::{
+    kernels::{
+        Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, Kernels, PANEL, Storage,
+        epilogue::Rounding,
+        values::{Factor, Sum},
+    },
+    memory::Memory,
 };
 
-/// No tile of 6 takes bytes further. Weights get the rest of 16 bits.
-const INPUT_LIMIT: f32 = 17_340.0;
+/// The type in which a tiling multiplies.
+pub(super) trait Domain: Factor {
+    type Sum: Sum;
+    /// The largest transformed input.
+    const INPUT_LIMIT: f32;
+
+    fn kernel(kernels: &Kernels) -> Kernel<Self, Self, Self::Sum>;
+
+    /// What to multiply one filter's weights of one product by, if that product's inputs reach this far.
+    fn weight_gain(weights: &[f32], input_reach: f32) -> f32;
+
+    /// Transforms the inputs of a run of tiles. `products` starts with the first tile's first product, and
+    /// `half_done` is scratch memory.
+    fn transform<S: Simd, const N: usize, const M: usize>(
+        simd: S,
+        tiling: &Tiling<Self, N, M>,
+        run: Run<'_>,
+        half_done: &mut [Self],
+        products: &mut [Self],
+    );
+}
 
 /// Tiles of `N` by `N` inputs and `M` by `M` outputs.
-pub(super) struct Tiling<const N: usize, const M: usize> {
+pub(super) struct Tiling<A: Domain, const N: usize, const M: usize> {
+    pub level: Level,
+    pub kernel: Kernel<A, A, A::Sum>,
+    pub rounding: Rounding,
+    pub fusion: Fusion,
+    /// The terms of each sum: the channels, times the pixels of a stride.
+    pub depth: usize,
+    /// The filters, in whole panels.
+    pub columns: usize,
     /// By strip, then product, then panel.
-    pub weights: Aligned<i16>,
+    pub weights: Aligned<A>,
     /// In the same order: what the kernel knows of each column of them.
-    pub terms: Aligned<i32>,
+    pub terms: Aligned<A::Sum>,
     /// For each product: what brings its inputs into 16 bits.
     pub input_gains: [[f32; N]; N],
-    /// By panel, product and filter: what undoes the gains of the inputs and weights. One gain for all filters would
+    /// By panel, product and filter: what takes the sums to steps of the output. One gain for all filters would
     /// coarsen those with a few large weights, which in a trained network carry the image.
-    pub output_gains: Aligned<[f32; PANEL]>,
+    pub output_gains: Aligned<f32>,
+    pub bias: Vec<f32>,
+    /// For bytes: a run's width of the input's zero point.
+    pub padding: Vec<u8>,
 }
 
-impl<const N: usize, const M: usize> Default for Tiling<N, M> {
-    fn default() -> Self {
-        let (weights, terms, output_gains) = Default::default();
-        Self { weights, terms, input_gains: [[1.0; N]; N], output_gains }
-    }
-}
-
-impl<const N: usize, const M: usize> Tiling<N, M> {
-    pub fn new(layer: &Common, windows: &[f32]) -> Self {
-        let (channels, taps) = (layer.shape.channels, N - M + 1);
+impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
+    pub fn new(
+        (shape, fusion, arithmetic, windows): (ConvolutionShape, Fusion, &Arithmetic<'_>, &[f32]),
+        memory: &mut Memory,
+    ) -> Self {
+        let depth = shape.channels * shape.stride[0] * shape.stride[1];
+        let columns = shape.filters.next_multiple_of(PANEL);
+        let zero = if let Storage::Bytes(input) = arithmetic.input { Some(input.zero) } else { None };
         let mut tiling = Self {
-            weights: Aligned::zeroed(N * N * channels * layer.columns),
-            terms: Aligned::zeroed(N * N * layer.columns),
+            level: arithmetic.kernels.level,
+            kernel: A::kernel(&arithmetic.kernels),
+            rounding: Rounding::new(arithmetic),
+            fusion,
+            depth,
+            columns,
+            weights: Aligned::zeroed(N * N * depth * columns, memory),
+            terms: Aligned::zeroed(N * N * columns, memory),
             input_gains: [[1.0; N]; N],
-            output_gains: Aligned::zeroed(N * N * layer.columns / PANEL),
+            output_gains: Aligned::zeroed(N * N * columns, memory),
+            bias: memory.collect(columns, |filter| arithmetic.bias_of(filter % shape.filters)),
+            padding: zero.map_or(Vec::new(), |zero| memory.collect(RUN_WIDTH * depth, |_| zero)),
         };
+        if memory.is_real() {
+            tiling.pack(&shape, arithmetic, windows, zero.unwrap_or(0));
+        }
+        tiling
+    }
+
+    fn pack(&mut self, shape: &ConvolutionShape, arithmetic: &Arithmetic<'_>, windows: &[f32], zero: u8) {
+        let (depth, taps, points) = (self.depth, N - M + 1, points::<N>());
         let by_input: [[i32; N]; N] =
             std::array::from_fn(|input| transform_input(std::array::from_fn(|index| i32::from(index == input))));
         let rows: [[i32; N]; N] = std::array::from_fn(|row| by_input.map(|column| column[row]));
-        let points = points::<N>();
         let norms: [f32; N] =
             std::array::from_fn(|row| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32);
         let mut reaches = Vec::new();
         for (down, across) in (0..N).flat_map(|down| (0..N).map(move |across| (down, across))) {
-            let coefficients = rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b));
-            let reach = input_reach(coefficients, layer.padding[0]);
-            tiling.input_gains[down][across] = (INPUT_LIMIT / reach).min(1.0);
-            reaches.push((reach * tiling.input_gains[down][across]).ceil());
+            let reach = input_reach(rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b)), zero);
+            self.input_gains[down][across] = (A::INPUT_LIMIT / reach).min(1.0);
+            reaches.push((reach * self.input_gains[down][across]).ceil());
         }
 
         // One filter at a time, with a plane of channels for each tap, so that the sums vectorize.
-        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![0.0; count * channels]);
+        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![0.0; count * depth]);
         let point_powers = points.map(|point| powers(point, taps).map(|power| power as f32).collect::<Vec<_>>());
-        let offsets: Vec<_> = (0..channels).map(|channel| layer.kernel.position(channels, channel, 0)).collect();
-        for (filter, windows) in windows.chunks(channels * taps * taps).enumerate() {
-            for (channel, window) in windows.chunks(taps * taps).enumerate() {
-                planes[channel..].iter_mut().step_by(channels).zip(window).for_each(|(tap, &weight)| *tap = weight);
-            }
+        let places = places_in_planes(shape, taps);
+        let offsets: Vec<_> = (0..depth).map(|term| self.kernel.position(depth, term, 0)).collect();
+        for (filter, windows) in windows.chunks(planes.len()).enumerate() {
+            places.iter().zip(windows).for_each(|(&place, &weight)| planes[place] = weight);
             let strip = filter - filter % STRIP;
-            let first = strip * N * N * channels + layer.kernel.position(channels, 0, filter - strip);
+            let first = strip * N * N * depth + self.kernel.position(depth, 0, filter - strip);
             for down in 0..N {
                 weigh(&planes, &point_powers[down], &mut half_done);
                 for (across, powers) in point_powers.iter().enumerate() {
                     weigh(&half_done, powers, &mut weights);
                     let product = down * N + across;
-                    let gain = weight_gain(&weights, reaches[product]);
-                    tiling.output_gains[filter / PANEL * N * N + product][filter % PANEL] =
-                        (tiling.input_gains[down][across] * gain * norms[down] * norms[across]).recip();
-                    let packed = &mut tiling.weights[first + product * STRIP.min(layer.columns - strip) * channels..];
-                    offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = i16::from_float(weight * gain));
+                    let gain = A::weight_gain(&weights, reaches[product]);
+                    self.output_gains[(filter / PANEL * N * N + product) * PANEL + filter % PANEL] = arithmetic
+                        .scale_of(filter)
+                        / (self.input_gains[down][across] * gain * norms[down] * norms[across]);
+                    let packed = &mut self.weights[first + product * STRIP.min(self.columns - strip) * depth..];
+                    offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = A::from_float(weight * gain));
                 }
             }
         }
-        layer.kernel.study(&tiling.weights[..N * N * channels * layer.columns], &mut tiling.terms);
-        tiling
+        self.kernel.study(&self.weights[..N * N * depth * self.columns], &mut self.terms);
     }
+}
+
+/// Where each weight of a filter goes: by tap, then row and column within the stride, then channel.
+fn places_in_planes(shape: &ConvolutionShape, taps: usize) -> Vec<usize> {
+    let ConvolutionShape { kernel, stride, channels, .. } = *shape;
+    let place = |(channel, y, x): (usize, usize, usize)| {
+        let (tap, within) = (y / stride[0] * taps + x / stride[1], y % stride[0] * stride[1] + x % stride[1]);
+        (tap * stride[0] * stride[1] + within) * channels + channel
+    };
+    let area = kernel[0] * kernel[1];
+    (0..channels * area).map(|index| place((index / area, index % area / kernel[1], index % kernel[1]))).collect()
 }
 
 /// Overwrites `sum` with the sum of `planes`, each times its factor.
@@ -97,17 +155,4 @@ fn input_reach(coefficients: impl Iterator<Item = i32> + Clone, zero: u8) -> f32
     let (low, high) = (-i32::from(zero), 255 - i32::from(zero));
     let reach = |sign: i32| coefficients.clone().map(|c| (sign * c * low).max(sign * c * high)).sum::<i32>();
     reach(1).max(reach(-1)) as f32
-}
-
-/// The gain, at most 1, that keeps each weight of a filter plus an input within 16 bits, and their sum within 32.
-fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
-    let (mut largest, mut total) = ([0.0_f32; 4], [0.0_f32; 4]);
-    for weights in weights.as_chunks::<4>().0 {
-        largest = std::array::from_fn(|lane| clamp(weights[lane].abs(), largest[lane], f32::INFINITY));
-        total = std::array::from_fn(|lane| total[lane] + weights[lane].abs());
-    }
-    let (largest, total) = (largest.into_iter().fold(0.0, f32::max), total.iter().sum::<f32>());
-    // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
-    let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
-    ((32766.0 - input_reach) / largest).min(room / total).min(1.0)
 }

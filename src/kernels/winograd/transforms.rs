@@ -5,7 +5,7 @@
 
 use std::ops::{Add, Sub};
 
-use fearless_simd::{f32x16, i16x16, prelude::*};
+use fearless_simd::{i16x16, prelude::*};
 
 /// As fractions; the last is infinity.
 pub(super) fn points<const N: usize>() -> [(i32, i32); N] {
@@ -40,17 +40,41 @@ impl<S: Simd> Lanes for i16x16<S> {
     }
 }
 
-impl<S: Simd> Lanes for f32x16<S> {
+/// A vector of floats of any width, with the token of its instruction set.
+#[derive(Clone, Copy)]
+pub(super) struct Floats<V, S>(pub V, pub S);
+
+impl<S: Simd, V: SimdFloat<S, Element = f32>> Add for Floats<V, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0, self.1)
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S, Element = f32>> Sub for Floats<V, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0, self.1)
+    }
+}
+
+impl<S: Simd, V: SimdFloat<S, Element = f32>> Lanes for Floats<V, S> {
     #[inline(always)]
     fn times(self, factor: i16) -> Self {
-        self * f32::from(factor)
+        Self(self.0 * f32::from(factor), self.1)
     }
 
     #[inline(always)]
     fn plus(self, factor: i16, other: Self) -> Self {
-        other.mul_add(f32::from(factor), self)
+        Self(other.0.mul_add(f32::from(factor), self.0), self.1)
     }
 }
+
+type Native<S> = Floats<<S as Simd>::f32s, S>;
 
 /// Row `i` is the polynomial with a root at every point but the `i`th.
 #[inline(always)]
@@ -78,9 +102,9 @@ pub(super) fn transform_input<V: Lanes, const N: usize>(inputs: [V; N]) -> [V; N
 /// Output `o` weighs each product, times its factor if it has one, by the `o`th of its point's [`powers`].
 #[inline(always)]
 pub(super) fn transform_output<S: Simd, const N: usize, const M: usize>(
-    products: [f32x16<S>; N],
-    factors: Option<[f32x16<S>; N]>,
-) -> [f32x16<S>; M] {
+    products: [Native<S>; N],
+    factors: Option<[Native<S>; N]>,
+) -> [Native<S>; M] {
     let (ones, twos) = (sum_and_difference(products, factors, 1), sum_and_difference(products, factors, 3));
     let mut result = [ones[0]; M];
     for (power, output) in result.iter_mut().enumerate() {
@@ -91,7 +115,7 @@ pub(super) fn transform_output<S: Simd, const N: usize, const M: usize>(
     }
     for (output, end) in [(0, 0), (M - 1, N - 1)] {
         result[output] = match factors {
-            Some(factors) => products[end].mul_add(factors[end], result[output]),
+            Some(factors) => Floats(products[end].0.mul_add(factors[end].0, result[output].0), ones[0].1),
             None => products[end] + result[output],
         };
     }
@@ -101,12 +125,12 @@ pub(super) fn transform_output<S: Simd, const N: usize, const M: usize>(
 /// Of the products at a point and at its negative, which follows it.
 #[inline(always)]
 fn sum_and_difference<S: Simd, const N: usize>(
-    products: [f32x16<S>; N],
-    factors: Option<[f32x16<S>; N]>,
+    products: [Native<S>; N],
+    factors: Option<[Native<S>; N]>,
     point: usize,
-) -> [f32x16<S>; 2] {
+) -> [Native<S>; 2] {
     let (first, second) = (products[point], products[point + 1]);
     let Some(factors) = factors else { return [first + second, first - second] };
-    let second = second * factors[point + 1];
-    [first.mul_add(factors[point], second), first.mul_sub(factors[point], second)]
+    let (factor, second) = (factors[point].0, second.0 * factors[point + 1].0);
+    [Floats(first.0.mul_add(factor, second), first.1), Floats(first.0.mul_sub(factor, second), first.1)]
 }

@@ -143,7 +143,16 @@ impl Lowering<'_> {
         let value = self.stored_as(input, order.clone(), input.encoding)?;
         let output = self.new_value(output_shape, order, Storage::Floats)?;
         let site = Site { node: node.output[0].clone(), weight_input, axis };
-        let linear = Linear { shape, input: input.encoding, weights, kind, finish, output: Storage::Floats, site };
+        let linear = Linear {
+            shape,
+            input: input.encoding,
+            weights,
+            kind,
+            finish,
+            output: Storage::Floats,
+            site,
+            edits: Default::default(),
+        };
         Ok(Some(self.push(vec![value], Work::Linear(Box::new(linear)), output)))
     }
 }

@@ -8,11 +8,11 @@ use super::{
     view::{Order, View, arranged, broadcast},
 };
 use crate::{
-    kernels::{LocalPhase, Operand, Operation, Pointwise, Quantization, Storage},
+    kernels::{Operand, Operation, Pointwise, Quantization, Storage},
     model::{
         error::Result,
         onnx::{Constant, Grid, Node},
-        program::Work,
+        program::{LocalPhase, Work},
     },
 };
 

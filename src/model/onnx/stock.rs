@@ -29,6 +29,7 @@ pub(in crate::model) enum StockInput<'a> {
     Varying(DataType, &'a [usize]),
 }
 
+#[derive(Clone)]
 pub(in crate::model) struct Stock {
     plan: Arc<TypedSimplePlan>,
     pub output_shape: Vec<usize>,

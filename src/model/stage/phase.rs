@@ -1,10 +1,10 @@
-//! The local phase of a complex image, which the default model takes out before its convolutions.
+//! The local phase of a complex image, which models of format 1 take out before its convolutions.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::{
-    Kernels, Threads,
-    aligned::{bytes_for, carve},
+use crate::{
+    kernels::{Panicked, Threads, bytes_for, carve},
+    lanes::widest,
 };
 
 /// Pixels on each side of the middle one.
@@ -16,7 +16,7 @@ const BAND_ROWS: usize = 16;
 
 /// `s / sqrt(|s|^2 + 0.001)`, where `s` is the mean of the 5x5 pixels around each, with zeros outside the image.
 #[derive(Clone, Copy, Debug)]
-pub struct LocalPhase {
+pub(in crate::model) struct LocalPhase {
     /// Of one pass.
     pub rows: usize,
     /// Complex pixels in a row.
@@ -34,7 +34,7 @@ impl LocalPhase {
     }
 
     /// Both tensors hold floats, one pass after another.
-    pub fn run(self, kernels: &Kernels, threads: &mut Threads, input: &[u8], output: &mut [u8]) {
+    pub fn run(self, threads: &mut Threads, input: &[u8], output: &mut [u8]) -> Result<(), Panicked> {
         let width = 2 * self.columns;
         let passes =
             cast_slice(input).chunks(self.rows * width).zip(cast_slice_mut(output).chunks_mut(self.rows * width));
@@ -48,22 +48,25 @@ impl LocalPhase {
             let (sums, zeros) = carve(&mut scratch, 2 * self.padded_width()).split_at_mut(self.padded_width());
             sums.fill(0.0);
             zeros.fill(0.0);
-            dispatch!(kernels.level, _ => {
-                for (row, output) in (first_row..).zip(output.chunks_mut(width)) {
-                    let near = |down: usize| {
-                        let row = (row + down).checked_sub(REACH).filter(|&row| row < self.rows);
-                        row.map_or(&*zeros, |row| &image[row * width..])
-                    };
-                    add_five(std::array::from_fn(near), &mut sums[2 * REACH..][..width]);
-                    add_five(std::array::from_fn(|across| &sums[2 * across..]), output);
-                }
-                let softening = SOFTENING * SIDE.pow(4) as f32;
-                for [re, im] in output.as_chunks_mut().0 {
-                    let gain = (*re * *re + *im * *im + softening).sqrt().recip();
-                    (*re, *im) = (*re * gain, *im * gain);
-                }
-            });
-        });
+            widest(
+                #[inline(always)]
+                || {
+                    for (row, output) in (first_row..).zip(output.chunks_mut(width)) {
+                        let near = |down: usize| {
+                            let row = (row + down).checked_sub(REACH).filter(|&row| row < self.rows);
+                            row.map_or(&*zeros, |row| &image[row * width..])
+                        };
+                        add_five(std::array::from_fn(near), &mut sums[2 * REACH..][..width]);
+                        add_five(std::array::from_fn(|across| &sums[2 * across..]), output);
+                    }
+                    let softening = SOFTENING * SIDE.pow(4) as f32;
+                    for [re, im] in output.as_chunks_mut().0 {
+                        let gain = (*re * *re + *im * *im + softening).sqrt().recip();
+                        (*re, *im) = (*re * gain, *im * gain);
+                    }
+                },
+            );
+        })
     }
 }
 
