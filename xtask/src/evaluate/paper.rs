@@ -1,13 +1,36 @@
-//! The experiment of Bhutto et al.: what to run before it can be evaluated, and the figures that they give.
+//! The experiment of Bhutto et al., on dense AUTOMAPs that were trained from random weights.
 
 use std::path::{Path, PathBuf, absolute};
 
+use automap_gate::{Complex32, Model};
+use ndarray::Axis;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use serde::Serialize;
 use xshell::{Shell, cmd};
 
-use super::scans::{Method, scan_files};
+use super::{
+    detection::Detection,
+    page::{Figure, Page},
+    ranking::Ranking,
+    rows::{Measure, Row, Runner},
+    scans::{self, Scan},
+    statistics::mean,
+};
 
-/// Trains, imports and calibrates the dense 64 x 64 model. Returns it, and the folders of brains and of limbs.
-pub fn prepare(images: &Path, python: &Path, output: &Path) -> anyhow::Result<[PathBuf; 3]> {
+pub const PROBE_SIZES: [f32; 2] = [0.05, 0.2];
+/// The recipe's folders of unfamiliar scans, and what they hold.
+const LIMBS: [(&str, &str); 2] = [("filling-limbs", "limbs that fill the image"), ("limbs", "limbs as large as heads")];
+
+const SETTING: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) tested 5,000 brain images against 5,000 \
+    knees. It gives AUCs of 0.868 for the Lipschitz value, 0.9997 for the variance of outputs, 0.873 for an ensemble \
+    and 0.870 for dropout. Here the network is 32 x 32 and runs in int8, and the baselines run in float. The images \
+    are magnitudes with a peak of 1, and errors are mean absolute errors. Brackets hold 95% intervals from resampling \
+    subjects.";
+
+/// Trains the networks unless that has been done, and quantizes the first. Returns the folder of the experiment.
+pub fn prepare(images: &Path, python: &Path, output: &Path) -> anyhow::Result<(PathBuf, Model)> {
     let (images, work) = (absolute(images)?, absolute(output.join("experiment"))?);
     let python = if python.components().count() > 1 { absolute(python)? } else { python.into() };
     let shell = Shell::new()?;
@@ -21,38 +44,93 @@ pub fn prepare(images: &Path, python: &Path, output: &Path) -> anyhow::Result<[P
         cmd!(shell, "{python} -m models.recipe experiment {images} {trained}").run()?;
         std::fs::rename(trained, &work)?;
     }
-    let [float, samples, imported, model] =
-        ["dense64.onnx", "dense64.samples.npy", "imported.onnx", "calibrated.onnx"].map(|name| work.join(name));
-    let (cargo, scans) = (env!("CARGO"), scan_files(&work.join("calibration"))?);
-    let command = || cmd!(shell, "{cargo} run --quiet --release --bin automap-gate --");
-    let layout = ["--matrix", "64x64", "--scale", "peak", "--run-twice"];
-    command()
-        .arg("import")
-        .arg(float)
-        .args(layout)
-        .arg("--quantize")
-        .arg(samples)
-        .arg("--output")
-        .arg(&imported)
+    let [float, samples, int8] = ["automap.onnx", "automap.samples.npy", "int8.onnx"].map(|name| work.join(name));
+    let cargo = env!("CARGO");
+    cmd!(shell, "{cargo} run --quiet --release --bin automap-gate -- import {float} --matrix 32x32 --scale peak")
+        .args([Path::new("--quantize"), &samples, Path::new("--output"), &int8])
         .run()?;
-    command().args(["calibrate", "--model"]).arg(imported).arg("--output").arg(&model).args(scans).quiet().run()?;
-    Ok([model, work.join("brain"), work.join("limb")])
+    Ok((work, Model::open(int8)?))
 }
 
-/// The paper's AUC for knees against brains.
-pub fn published_auc(method: Method) -> Option<f64> {
-    match method {
-        Method::Lipschitz => Some(0.8684),
-        Method::Variance => Some(0.9997),
-        Method::Ensemble => Some(0.8725),
-        Method::Dropout => Some(0.8697),
-        _ => None,
+#[derive(Serialize)]
+pub struct Paper {
+    /// Over the whole image, for heads and for each kind of limb.
+    mean_errors: Vec<(&'static str, Option<f64>)>,
+    trials: Vec<Trial>,
+    #[serde(skip)]
+    figures: Vec<Figure>,
+}
+
+/// The figures for one probe size.
+#[derive(Serialize)]
+struct Trial {
+    probe_size: f32,
+    heads: Ranking,
+    limbs: Vec<(&'static str, Detection)>,
+}
+
+impl Paper {
+    pub fn new(model: &Model, folder: &Path, probe_sizes: &[f32]) -> anyhow::Result<Self> {
+        let heads = scans::read(&folder.join("heads"))?;
+        let limbs = LIMBS.iter().map(|&(subfolder, name)| Ok((name, scans::read(&folder.join(subfolder))?)));
+        let limbs = limbs.collect::<anyhow::Result<Vec<_>>>()?;
+        let trials = probe_sizes.iter().map(|&size| Trial::new(model, size, &heads, &limbs));
+        let mut paper = Self { trials: trials.collect::<Result<_, _>>()?, mean_errors: vec![], figures: vec![] };
+
+        let runner = Runner::new(model, None);
+        for (name, scans) in [("heads", heads)].into_iter().chain(limbs) {
+            let errors = runner.rows(&scans)?.into_iter().map(|row| row.errors[&Measure::WholeImage]);
+            paper.mean_errors.push((name, mean(errors)));
+            let example = &scans[scans.len() / 2];
+            let images = runner.run(example)?.images;
+            let [image, truth] = [&images, &example.truth].map(|planes| planes.index_axis(Axis(0), 0));
+            paper.figures.push(Figure::new(format!("One of the {name}"), [], image, truth));
+        }
+        Ok(paper)
+    }
+
+    pub fn write(&self, page: &mut Page) -> anyhow::Result<()> {
+        page.paragraph(SETTING);
+        let row =
+            |(name, error): &(&str, Option<f64>)| vec![name.to_string(), format!("{:.4}", error.unwrap_or(f64::NAN))];
+        page.table("Mean error", &["", "Over the whole image"], self.mean_errors.iter().map(row));
+        self.figures.iter().try_for_each(|figure| page.figure(figure))?;
+        for Trial { probe_size, heads, limbs } in &self.trials {
+            heads.write(page)?;
+            for (name, detection) in limbs {
+                detection.write(
+                    page,
+                    &format!("Heads against {name}, with probes of size {probe_size}"),
+                    &heads.rows,
+                )?;
+            }
+        }
+        Ok(())
     }
 }
 
-pub const DIFFERENCES: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) tested 5,000 brain images of \
-    the Human Connectome Project against 5,000 fastMRI knees, and its journal version is reported to give a Spearman \
-    correlation of 0.85 between the Lipschitz value and the error. Here the network is 64 x 64, runs in int8, and \
-    was trained for minutes from the Fourier matrix, as were the members of the ensemble, which makes them more \
-    alike than networks trained from random weights. The unfamiliar images are limbs and pelvises, many of them \
-    cropped close.";
+impl Trial {
+    fn new(model: &Model, size: f32, heads: &[Scan], limbs: &[(&'static str, Vec<Scan>)]) -> anyhow::Result<Self> {
+        let runner = Runner::new(model, Some(size));
+        let rows = with_perturbed_errors(&runner, heads, size)?;
+        let limbs = limbs.iter().map(|(name, scans)| Ok((*name, Detection::new(&rows, runner.rows(scans)?)?)));
+        let limbs = limbs.collect::<anyhow::Result<_>>()?;
+        Ok(Self { probe_size: size, heads: Ranking::new(rows, Some(size), Measure::PerturbedPass)?, limbs })
+    }
+}
+
+/// The paper ranks errors at each level of added noise. This noise is as large as a probe, but is none of the probes.
+fn with_perturbed_errors(runner: &Runner, scans: &[Scan], size: f32) -> anyhow::Result<Vec<Row>> {
+    let mut generator = Xoshiro256PlusPlus::seed_from_u64(0);
+    let mut noise = || Complex32::new(generator.sample(StandardNormal), generator.sample(StandardNormal));
+    let perturb = |scan: &Scan| {
+        let part_power = mean(scan.kspace.iter().map(Complex32::norm_sqr)).unwrap_or(0.0) as f32 / 2.0;
+        scan.with_kspace(scan.kspace.mapv(|sample| sample + noise() * size * part_power.sqrt()))
+    };
+    let perturbed: Vec<_> = scans.iter().map(perturb).collect();
+    let mut rows = runner.rows(scans)?;
+    for (row, perturbed) in rows.iter_mut().zip(runner.rows(&perturbed)?) {
+        row.errors.insert(Measure::PerturbedPass, perturbed.errors[&Measure::WholeImage]);
+    }
+    Ok(rows)
+}

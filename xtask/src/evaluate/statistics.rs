@@ -1,4 +1,4 @@
-//! Rank statistics, and their intervals from resampling subjects.
+//! Means and rank statistics, and intervals from resampling subjects.
 
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -24,11 +24,22 @@ impl Estimate {
         };
         let mut values: Vec<f64> = (0..RESAMPLES).map(|_| statistic(sets.map(&mut draw))).collect();
         values.retain(|value| value.is_finite());
-        values.sort_by(f64::total_cmp);
-        let [low, high] =
-            [0.025, 0.975].map(|share| *values.get((share * values.len() as f64) as usize).unwrap_or(&f64::NAN));
+        let [low, high] = [0.025, 0.975].map(|share| quantile(values.iter().copied(), share).unwrap_or(f64::NAN));
         Self { value: statistic(sets.map(<[_]>::concat)), low, high }
     }
+}
+
+/// `None` if there are no values.
+pub fn mean(values: impl IntoIterator<Item = impl Into<f64>>) -> Option<f64> {
+    let (sum, count) = values.into_iter().fold((0.0, 0), |(sum, count), value| (sum + value.into(), count + 1));
+    (count > 0).then(|| sum / f64::from(count))
+}
+
+/// The value that this share of the others lies below, to the nearest rank.
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    let rank = (values.len().checked_sub(1)? as f64 * share).round() as usize;
+    Some(*values.select_nth_unstable_by(rank, f64::total_cmp).1)
 }
 
 /// From 1 up; equal values share their mean rank.
