@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--matrix", type=_matrix, default="32x32", help="rows by columns")
     command = add("masked", "train a small model for twofold undersampling", steps=3000)
     command.add_argument("--matrix", type=_matrix, default="24x20", help="rows by columns")
-    command = add("experiment", "train and simulate for the paper's experiment", "brain-t1-train.npy", steps=1375)
+    command = add("experiment", "train and simulate for the paper's experiment", "brain-t1-train.npy", steps=2000)
     command.add_argument("--brain", default="brain-*-test.npy", help="files of test subjects")
     command.add_argument("--limb", default="limb-test.npy", help="files of unfamiliar anatomy")
     command = add("simulate", "write scans with their truth, one file a subject", "*-calibration.npy", slices=6)

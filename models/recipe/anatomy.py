@@ -48,7 +48,7 @@ def cut(rng: Generator, stack: np.ndarray, *, varied: bool) -> np.ndarray:
     image = slab.mean(0)
     if axis:
         image = _fade_into_square(image)
-    return _mirror(rng, image) if varied else image
+    return mirror(rng, image) if varied else image
 
 
 def cut_planes(rng: Generator, stack: np.ndarray, planes: int, thickness: int, *, varied: bool) -> np.ndarray:
@@ -61,7 +61,7 @@ def cut_planes(rng: Generator, stack: np.ndarray, planes: int, thickness: int, *
     if varied and rng.random() < 0.35:
         slab = _recontrast(rng, slab)
     images = slab.reshape(planes, thickness, *slab.shape[1:]).mean(1)
-    return _mirror(rng, images) if varied else images
+    return mirror(rng, images) if varied else images
 
 
 def turn(rng: Generator, image: np.ndarray) -> np.ndarray:
@@ -74,7 +74,7 @@ def turn(rng: Generator, image: np.ndarray) -> np.ndarray:
     return functional.grid_sample(source, grid, "bicubic", align_corners=False).numpy().reshape(image.shape)
 
 
-def _mirror(rng: Generator, image: np.ndarray) -> np.ndarray:
+def mirror(rng: Generator, image: np.ndarray) -> np.ndarray:
     """One of the eight ways to lay a square down."""
     mirrored = np.flip(image, -2) if rng.random() < 0.5 else image
     return np.ascontiguousarray(np.rot90(mirrored, rng.integers(4), (-2, -1)))

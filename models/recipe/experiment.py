@@ -16,14 +16,17 @@ from torch.nn import functional
 
 from . import scans, training
 from .acquisition import Scan, to_image, to_kspace
-from .anatomy import ANATOMY
+from .anatomy import ANATOMY, mirror, turn
 from .automap import CHANNELS, Automap
 
 log = logging.getLogger(__name__)
 SHAPE = (32, 32)
 # Each sample of k-space is multiplied by one plus this much Gaussian noise.
 NOISE = 0.01
-BATCH = 32
+BATCH = 16
+# Each training slice is taken this often, at another angle, zoom and position. Without that the dense layers learn
+# only the pixels that upright heads cover, and give noise for anything else.
+TURNS = 3
 DENSE_RATE = 3e-4
 CONVOLUTION_RATE = 1e-3
 # One member of the ensemble is trained with dropout and serves both baselines, which saves training a fifth.
@@ -42,7 +45,8 @@ def run(
 ) -> None:
     """Train the ensemble on `stacks`, export its first network, and write the scans that test it."""
     output.mkdir()
-    images = np.array([_shrink(image) for stack in stacks for image in stack if image.any()])
+    slices = [image.astype(np.float32) for stack in stacks for image in stack if image.any()]
+    images = np.array([_shrink(turn(rng, image).clip(min=0)) for image in slices * TURNS])
     networks = [_train(rng, images, steps, dropout) for dropout in DROPOUT_OF_MEMBERS]
     model = output / "automap.onnx"
     training.export(networks[0], 2 * SHAPE[0] * SHAPE[1], model)
@@ -56,8 +60,8 @@ def run(
     for name, subjects in groups.items():
         acquired = [[_acquire(rng, _shrink(image)) for image in subject] for subject in subjects]
         scans.write(acquired, output / name)
-        for index, slices in enumerate(acquired):
-            np.save(output / name / f"{scans.subject_name(index)}.baselines.npy", _baselines(networks, slices))
+        for index, subject in enumerate(acquired):
+            np.save(output / name / f"{scans.subject_name(index)}.baselines.npy", _baselines(networks, subject))
 
 
 def _spread(stack: np.ndarray) -> list[np.ndarray]:
@@ -93,7 +97,7 @@ def _train(rng: Generator, images: np.ndarray, steps: int, dropout: float) -> Au
     optimizer = torch.optim.Adam([{"params": group, "lr": rate} for group, rate in groups], fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 3 * (1 - step / steps)))
     for step in range(1, steps + 1):
-        batch = _acquire(rng, rng.choice(images, BATCH))
+        batch = _acquire(rng, np.array([mirror(rng, image) for image in rng.choice(images, BATCH)]))
         loss = functional.mse_loss(network(_input(batch.noisy))[:, 0], torch.from_numpy(batch.truth))
         optimizer.zero_grad()
         torch.autograd.backward(loss)
