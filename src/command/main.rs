@@ -39,7 +39,7 @@ enum Command {
     Demo(demo::Arguments),
     /// Reconstructs a file of k-space, gating each slice
     Recon(recon::Arguments),
-    /// Reconstructs scans that arrive as an MRD v1 (ISMRMRD) stream
+    /// Reconstructs scans that arrive as an MRD (ISMRMRD) stream
     Serve(serve::Arguments),
     /// Turns an ONNX AUTOMAP into a model file, quantizing it if asked
     Import(import::Arguments),

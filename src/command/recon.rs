@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write as _, mem, path::PathBuf};
 use anyhow::{Context, ensure};
 use automap_gate::{
     Path,
-    formats::{AxisName, ImageFile, Outputs, ScanFile, report},
+    formats::{AxisName, FieldOfView, FileError, ImageFile, Outputs, ReadOptions, ScanFile, report},
     scan::Slice,
 };
 use ndarray::Array2;
@@ -14,9 +14,10 @@ use crate::{LostSlices, options::EngineOptions, progress};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Centred k-space: NumPy .npy, BART .cfl, or HDF5 from ISMRMRD, fastMRI or M4Raw
+    /// Centred k-space: NumPy .npy or .npz, MATLAB .mat as from MaRGE, BART .cfl, HDF5 as from ISMRMRD, fastMRI or
+    /// M4Raw, or an MRD stream of version 1 or 2
     input: PathBuf,
-    /// The magnitude images: .npy, .cfl, .nii, .nii.gz, or a .png sheet
+    /// The magnitude images: .npy, .cfl, .nii, .nii.gz, a .png sheet, or .dcm for a folder with a DICOM series
     #[arg(long, short, value_name = "IMAGES")]
     output: PathBuf,
     /// The verdict and scores of each slice, as JSON
@@ -25,30 +26,54 @@ pub struct Arguments {
     /// The deviation that noise leaves in each pixel, in any format of --output
     #[arg(long, value_name = "MAPS")]
     uncertainty: Option<PathBuf>,
-    /// The axes of a bare array, from: repetition, echo, slice, average, partition, coil, row, column
-    /// [default: row,column or slice,row,column]
-    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = "Scan")]
-    axes: Vec<AxisName>,
+    #[command(flatten)]
+    reading: InputOptions,
     #[command(flatten)]
     engine: EngineOptions,
 }
 
+/// What a file of k-space may not say about itself.
+#[derive(clap::Args)]
+pub struct InputOptions {
+    /// The axes of a bare array, from: repetition, echo, slice, average, partition, coil, row, column
+    /// [default: row,column or slice,row,column]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = "Scan")]
+    axes: Vec<AxisName>,
+    /// The array, variable or group to read, in a file that holds several
+    #[arg(long, value_name = "NAME", help_heading = "Scan")]
+    dataset: Option<String>,
+    /// The extent of a bare array's images in millimetres: down the rows, across the columns, and through all planes
+    #[arg(long, value_name = "HEIGHTxWIDTH[xDEPTH]", help_heading = "Scan")]
+    field_of_view: Option<FieldOfView>,
+}
+
+impl InputOptions {
+    pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
+        let mut options = ReadOptions::default();
+        (options.axes, options.dataset, options.field_of_view) =
+            (self.axes.clone(), self.dataset.clone(), self.field_of_view);
+        ScanFile::open_with(path, &options)
+    }
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let reconstructor = arguments.engine.reconstructor(arguments.uncertainty.is_some())?;
-    let ScanFile { layout, volumes } = ScanFile::open(&arguments.input, &arguments.axes)?;
-    let image_file = ImageFile::new(&arguments.output, &layout)?;
-    let map_file = arguments.uncertainty.as_ref().map(|path| ImageFile::new(path, &layout)).transpose()?;
+    let ScanFile { arrangement, volumes, .. } = arguments.reading.open(&arguments.input)?;
+    let image_file = ImageFile::new(&arguments.output, &arrangement)?;
+    let map_file = arguments.uncertainty.as_ref().map(|path| ImageFile::new(path, &arrangement)).transpose()?;
     let mut outputs = Outputs::new(
         map_file.iter().chain([&image_file]).flat_map(ImageFile::targets).chain(arguments.report.clone()),
         ScanFile::sources(&arguments.input).into_iter().chain(arguments.engine.model.clone()),
     )?;
 
     let (mut slices, mut images, mut maps) = (Vec::new(), Vec::new(), Vec::new());
-    images.try_reserve_exact(layout.pixels()).context("no room for the images")?;
-    maps.try_reserve_exact(map_file.as_ref().map_or(0, |_| layout.pixels())).context("no room for the maps")?;
-    let bar = progress(layout.slices());
+    slices.try_reserve_exact(arrangement.slices()).context("not enough memory for the verdicts")?;
+    images.try_reserve_exact(arrangement.pixels()).context("not enough memory for the images")?;
+    maps.try_reserve_exact(map_file.as_ref().map_or(0, |_| arrangement.pixels()))
+        .context("not enough memory for the maps")?;
+    let bar = progress(arrangement.slices());
     for volume in volumes {
-        for slice in reconstructor.slices(volume)? {
+        for slice in reconstructor.slices(volume?)? {
             let mut slice = slice?;
             append(&mut images, mem::take(&mut slice.image));
             append(&mut maps, slice.uncertainty.take().unwrap_or_default());
@@ -58,12 +83,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     bar.finish_and_clear();
 
-    image_file.stage(&mut outputs, &images, &slices)?;
+    let model = reconstructor.model().hash();
+    image_file.stage(&mut outputs, &images, &slices, model)?;
     if let Some(file) = map_file {
-        file.stage(&mut outputs, &maps, &slices)?;
+        file.for_uncertainty().stage(&mut outputs, &maps, &slices, model)?;
     }
     if let Some(path) = &arguments.report {
-        outputs.stage(path, |writer| report::write(writer, reconstructor.model().hash(), &layout, &slices))?;
+        outputs.stage(path, |writer| report::write(writer, model, &arrangement, &slices))?;
     }
     outputs.commit()?;
     say!("{}", summary(&slices));

@@ -2,30 +2,24 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 
 use super::{
-    Arrangement, AxisName, FileError, FormatError, Outputs, ScanFile,
+    Arrangement, AxisName, FileError, FormatError, Outputs, ReadOptions, ScanFile, array,
     error::{in_file, invalid},
+    numbers::ComplexType,
 };
-use crate::{Complex32, scan::limits};
+use crate::{
+    Complex32,
+    scan::{Framing, limits},
+};
 
 const DIMENSIONS: usize = 16;
 const MAX_HEADER_BYTES: u64 = 1 << 16;
-const MEANINGS: [(usize, AxisName); 8] = [
-    (0, AxisName::Column),
-    (1, AxisName::Row),
-    (2, AxisName::Partition),
-    (3, AxisName::Coil),
-    (5, AxisName::Echo),
-    (10, AxisName::Repetition),
-    (13, AxisName::Slice),
-    (14, AxisName::Average),
-];
 
 pub(super) struct Pair {
     header: PathBuf,
@@ -55,16 +49,23 @@ impl Pair {
         vec![self.header, self.data]
     }
 
-    /// `axes` replaces BART's meanings, for the dimensions that are longer than 1.
-    pub fn read(&self, axes: &[AxisName]) -> Result<ScanFile, FileError> {
-        let (shape, axes) = in_file(&self.header, || {
-            let sizes = sizes(&io::read_to_string(File::open(&self.header)?.take(MAX_HEADER_BYTES))?)?;
-            if axes.is_empty() {
-                by_meaning(&sizes)
-            } else {
-                Ok((sizes.into_iter().filter(|&size| size != 1).collect(), axes.to_vec()))
-            }
+    /// Given axes replace BART's meanings, for the dimensions that are longer than 1.
+    pub fn read(&self, options: &ReadOptions) -> Result<ScanFile, FileError> {
+        let sizes = in_file(&self.header, || {
+            let mut header = Vec::new();
+            File::open(&self.header)?.take(MAX_HEADER_BYTES).read_to_end(&mut header)?;
+            sizes(&String::from_utf8_lossy(&header))
         })?;
+        // BART keeps one plane of a 3D scan in the two dimensions that it had there.
+        let grid = match sizes[..] {
+            [1, (2..), (2..), ..] if options.axes.is_empty() => [1, 2, 0],
+            [(2..), 1, (2..), ..] if options.axes.is_empty() => [0, 2, 1],
+            _ => [0, 1, 2],
+        };
+        let (shape, axes) = match options.axes[..] {
+            [] => in_file(&self.header, || by_meaning(&sizes, grid))?,
+            _ => (sizes.into_iter().filter(|&size| size != 1).collect(), Vec::new()),
+        };
         in_file(&self.data, || {
             let mut file = File::open(&self.data)?;
             let (count, present) = (limits::samples(&shape)?, file.metadata()?.len());
@@ -74,16 +75,33 @@ impl Pair {
                     "the sizes in the header need {needed} bytes, and the file has {present}"
                 )));
             }
-            let mut values = limits::filled(count, Complex32::ZERO)?;
-            file.read_exact(bytemuck::cast_slice_mut(&mut values))?;
-            ScanFile::from_array(ArrayD::from_shape_vec(IxDyn(&shape).f(), values).map_err(invalid)?, &axes)
+            let values = ComplexType::NATIVE.read(&mut file, count)?;
+            let kspace = ArrayD::from_shape_vec(IxDyn(&shape).f(), values).map_err(invalid)?;
+            let mut scan = array::scan(kspace, options, &axes, Framing::whole)?;
+            scan.arrangement.bart_dimensions = grid;
+            Ok(scan)
         })
     }
 
-    pub fn stage(&self, outputs: &mut Outputs, layout: &Arrangement, pixels: &[f32]) -> Result<(), FileError> {
-        let kept = MEANINGS.iter().filter(|(_, name)| ![AxisName::Coil, AxisName::Average].contains(name));
-        let (dimensions, axes): (Vec<_>, Vec<_>) = kept.copied().unzip();
-        let array = layout.arrange(pixels, &axes);
+    /// Whether the pair holds k-space. Magnitude images have no imaginary parts and no negative values.
+    pub fn holds_raw_data(&self) -> Result<bool, FormatError> {
+        let mut file = File::open(&self.data)?;
+        let mut left = file.metadata()?.len() as usize / size_of::<Complex32>();
+        while left > 0 {
+            let values = ComplexType::NATIVE.read(&mut file, left.min(1 << 16))?;
+            if values.iter().any(|value| value.im != 0.0 || value.re < 0.0) {
+                return Ok(true);
+            }
+            left -= values.len();
+        }
+        Ok(false)
+    }
+
+    pub fn stage(&self, outputs: &mut Outputs, arrangement: &Arrangement, pixels: &[f32]) -> Result<(), FileError> {
+        let mut kept = meanings(arrangement.bart_dimensions);
+        kept.retain(|(_, name)| ![AxisName::Coil, AxisName::Average].contains(name));
+        let (dimensions, axes): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
+        let array = arrangement.with_axes(pixels, &axes);
         let mut sizes = [1; DIMENSIONS];
         dimensions.iter().zip(array.shape()).for_each(|(&dimension, &size)| sizes[dimension] = size);
         outputs.stage(&self.header, |writer| {
@@ -112,12 +130,21 @@ fn sizes(header: &str) -> Result<Vec<usize>, FormatError> {
     Ok(sizes)
 }
 
+/// What each dimension means, from the fastest. `grid` gives those of the columns, the rows and the partitions.
+fn meanings(grid: [usize; 3]) -> Vec<(usize, AxisName)> {
+    use AxisName::{Average, Coil, Column, Echo, Partition, Repetition, Row, Slice};
+    let mut meanings: Vec<_> = grid.into_iter().zip([Column, Row, Partition]).collect();
+    meanings.extend([(3, Coil), (5, Echo), (10, Repetition), (13, Slice), (14, Average)]);
+    meanings.sort_by_key(|&(dimension, _)| dimension);
+    meanings
+}
+
 /// The shape and the names of the axes, from the fastest. Rows and columns are always among them.
-fn by_meaning(sizes: &[usize]) -> Result<(Vec<usize>, Vec<AxisName>), FormatError> {
+fn by_meaning(sizes: &[usize], grid: [usize; 3]) -> Result<(Vec<usize>, Vec<AxisName>), FormatError> {
     let size = |dimension: usize| sizes.get(dimension).copied().unwrap_or(1);
-    let used = (0..sizes.len().max(2)).filter(|&dimension| dimension < 2 || size(dimension) > 1);
-    used.map(|dimension| match MEANINGS.iter().find(|&&(known, _)| known == dimension) {
-        Some(&(_, name)) => Ok((size(dimension), name)),
+    let used = (0..sizes.len().max(2)).filter(|&dimension| grid[..2].contains(&dimension) || size(dimension) > 1);
+    used.map(|dimension| match meanings(grid).into_iter().find(|&(known, _)| known == dimension) {
+        Some((_, name)) => Ok((size(dimension), name)),
         None => {
             Err(invalid(format!("dimension {dimension} has no meaning here: name those longer than 1 with --axes")))
         }

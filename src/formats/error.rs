@@ -40,3 +40,8 @@ pub(super) fn in_file<T>(path: &Path, work: impl FnOnce() -> Result<T, FormatErr
 pub(super) fn invalid(cause: impl ToString) -> FormatError {
     FormatError::Invalid(cause.to_string())
 }
+
+/// Says in plain words that a file ended early.
+pub(super) fn cut_short(error: io::Error) -> FormatError {
+    if error.kind() == io::ErrorKind::UnexpectedEof { invalid("the file is cut short") } else { error.into() }
+}

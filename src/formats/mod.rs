@@ -1,21 +1,35 @@
 //! Files and streams, in and out.
 
+mod arrangement;
+mod array;
+mod axes;
 mod cfl;
+mod container;
+mod dicom;
 mod error;
 mod hdf5;
 mod images;
 mod input;
-mod layout;
+mod marge;
+mod matlab;
 pub mod mrd;
 mod nifti;
 pub mod npy;
+mod npz;
+mod numbers;
 mod output;
 mod picture;
+mod readouts;
+mod repeats;
 pub mod report;
+mod scale;
+mod third_axis;
+mod xml;
 
+pub use arrangement::Arrangement;
+pub use axes::AxisName;
 pub use error::{FileError, FormatError};
 pub use images::ImageFile;
-pub use input::ScanFile;
-pub use layout::{Arrangement, AxisName};
+pub use input::{FieldOfView, ReadOptions, ScanFile};
 pub use output::Outputs;
 pub use picture::Picture;

@@ -1,88 +1,110 @@
 //! NIfTI-1 volumes, placed where the scan says that they lie.
+//!
+//! The header is laid out here because the `nifti` crate writes only to a path of its own, and not to a staged file.
 
-use std::{fs, io::Write};
+use std::io::Write;
 
-use ndarray::ArrayView;
-use nifti::{NiftiHeader, writer::WriterOptions};
+use bytemuck::{bytes_of, cast_slice};
+use flate2::{Compression, write::GzEncoder};
 
-use super::{Arrangement, FormatError, error::invalid, layout::dot};
+use super::{Arrangement, FormatError, arrangement::dot, error::invalid, images::Series, report};
 use crate::scan::limits;
 
+/// The header, and the four zeros that say that no extension follows.
 const HEADER_BYTES: usize = 352;
+const FLOAT32: i16 = 16;
 const MILLIMETRES: u8 = 2;
 const SCANNER_COORDINATES: i16 = 1;
+/// The room for text in `descrip` and in `aux_file`, before their final NUL.
+const TEXT_BYTES: [usize; 2] = [79, 23];
 /// How far a slice may lie from where even spacing would put it, in millimetres.
 const TOLERANCE: f32 = 0.05;
 
-/// Columns, rows, slices and frames, where a frame is a repetition or an echo.
-fn shape(layout: &Arrangement) -> [usize; 4] {
-    let [repetitions, echoes, slices, planes, rows, columns] = layout.shape();
-    [columns, rows, slices * planes, repetitions * echoes]
+/// The size of the voxels, and where they lie.
+pub(super) struct Placement {
+    /// Along columns, rows and slices; 1 where it is unknown.
+    voxel: [f32; 3],
+    /// The rows of the matrix from voxels to RAS millimetres, unless the scan does not state its orientation.
+    to_world: Option<[[f32; 4]; 3]>,
 }
 
-/// A header with the scan's geometry. Orientation that the scan does not state is left unknown.
-pub(super) fn header(layout: &Arrangement) -> Result<NiftiHeader, FormatError> {
-    let [columns, rows, slices, frames] = shape(layout);
-    limits::check("slices or frames in a NIfTI file", slices.max(frames), i16::MAX as usize)?;
-    let [thickness, height, width] = layout.framing.spacing.map(|size| if size > 0.0 { size } else { 1.0 });
-    let mut header = NiftiHeader {
-        pixdim: [1.0, width, height, thickness, 1.0, 1.0, 1.0, 1.0],
-        xyzt_units: if layout.framing.spacing[2] > 0.0 { MILLIMETRES } else { 0 },
-        qform_code: 0,
-        sform_code: 0,
-        ..NiftiHeader::default()
-    };
-    let poses: Vec<_> = (0..layout.slices()).map_while(|image| Some(layout.place(image)?.1)).collect();
-    let is_stated =
-        header.xyzt_units == MILLIMETRES && !poses.is_empty() && poses.iter().all(|pose| pose.is_aligned_with(pose));
-    if !is_stated || (slices > 1 && poses.iter().all(|pose| pose.position == poses[0].position)) {
-        log::warn!("the scan does not say where its slices lie, so the NIfTI file has no orientation");
-        return Ok(header);
-    }
+impl Placement {
+    /// Fails if NIfTI cannot hold the scan.
+    pub fn of(arrangement: &Arrangement) -> Result<Self, FormatError> {
+        let [_, _, slices, frames] = shape(arrangement);
+        limits::check("slices or frames in a NIfTI file", slices.max(frames), i16::MAX as usize)?;
+        let [_, height, width] = arrangement.framing.spacing;
+        let [width, height, thickness] =
+            [width, height, arrangement.slice_step].map(|size| if size > 0.0 { size } else { 1.0 });
+        let Some(poses) = arrangement.poses() else {
+            log::warn!("the scan does not say where its slices lie, so the NIfTI file has no orientation");
+            return Ok(Self { voxel: [width, height, thickness], to_world: None });
+        };
 
-    let (first, last) = (poses[0], poses[slices - 1]);
-    let step = [0, 1, 2].map(|i| match slices {
-        1 => thickness * first.normal[i],
-        _ => (last.position[i] - first.position[i]) / (slices - 1) as f32,
-    });
-    header.pixdim[3] = dot(step, step).sqrt();
-    let is_even = poses.iter().zip((0..slices).cycle()).all(|(pose, slice)| {
-        let is_near = |i: usize| (first.position[i] + slice as f32 * step[i] - pose.position[i]).abs() < TOLERANCE;
-        pose.is_aligned_with(&first) && (0..3).all(is_near)
-    });
-    if !is_even || header.pixdim[3] == 0.0 {
-        return Err(invalid(
-            "NIfTI needs parallel, evenly spaced slices: write .npy, whose report gives each position",
-        ));
+        let (first, last) = (poses[0], poses[slices - 1]);
+        let step = [0, 1, 2].map(|i| match slices {
+            1 => thickness * first.normal[i],
+            _ => (last.position[i] - first.position[i]) / (slices - 1) as f32,
+        });
+        let is_even = poses.iter().zip((0..slices).cycle()).all(|(pose, slice)| {
+            let is_near = |i: usize| (first.position[i] + slice as f32 * step[i] - pose.position[i]).abs() < TOLERANCE;
+            pose.is_aligned_with(&first) && (0..3).all(is_near)
+        });
+        if !is_even || step == [0.0; 3] {
+            return Err(invalid("NIfTI needs parallel, evenly spaced slices: write .dcm, or .npy with a report"));
+        }
+        // The scan's axes are LPS, and NIfTI's are RAS.
+        let corner = first.corner(&arrangement.framing);
+        let to_world = [(0, -1.0), (1, -1.0), (2, 1.0)].map(|(i, sign)| {
+            [width * first.read[i], height * first.phase[i], step[i], corner[i]].map(|value| sign * value)
+        });
+        Ok(Self { voxel: [width, height, dot(step, step).sqrt()], to_world: Some(to_world) })
     }
-    // The scan's position is that of pixel N/2, in LPS. NIfTI wants that of the first pixel, in RAS.
-    [header.srow_x, header.srow_y, header.srow_z] = [(0, -1.0), (1, -1.0), (2, 1.0)].map(|(i, sign)| {
-        let (across, down) = (width * first.read[i], height * first.phase[i]);
-        let origin = first.position[i] - (columns / 2) as f32 * across - (rows / 2) as f32 * down;
-        [across, down, step[i], origin].map(|value| sign * value)
-    });
-    header.sform_code = SCANNER_COORDINATES;
-    Ok(header)
+}
+
+/// Columns, rows, slices and frames, where a frame is a repetition or an echo.
+fn shape(arrangement: &Arrangement) -> [usize; 4] {
+    let [repetitions, echoes, _, _, rows, columns] = arrangement.shape();
+    [columns, rows, arrangement.depth(), repetitions * echoes]
 }
 
 pub(super) fn write(
     writer: &mut dyn Write,
-    header: &NiftiHeader,
+    placement: &Placement,
     is_compressed: bool,
-    layout: &Arrangement,
-    pixels: &[f32],
+    series: &Series<'_>,
 ) -> Result<(), FormatError> {
-    let mut shape = shape(layout).to_vec();
-    shape.truncate(if shape[3] > 1 { 4 } else { 3 });
-    shape.reverse();
-    let volume = ArrayView::from_shape(shape, pixels).map_err(invalid)?;
-    // The library writes only to a path of its own choosing, and does not notice a full disk on its last write.
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join(if is_compressed { "volume.nii.gz" } else { "volume.nii" });
-    WriterOptions::new(&path).reference_header(header).write_nifti(&volume.t()).map_err(invalid)?;
-    let bytes = fs::read(path)?;
-    if !is_compressed && bytes.len() != HEADER_BYTES + size_of_val(pixels) {
-        return Err(invalid("the folder for temporary files is full"));
+    let header = header(placement, series);
+    let put = |writer: &mut dyn Write| {
+        [&header, cast_slice(series.pixels)].iter().try_for_each(|bytes| writer.write_all(bytes))
+    };
+    if !is_compressed {
+        return Ok(put(writer)?);
     }
-    Ok(writer.write_all(&bytes)?)
+    // Floats hardly compress, so trying harder would only take longer.
+    let mut encoder = GzEncoder::new(writer, Compression::fast());
+    Ok(put(&mut encoder).and_then(|()| encoder.try_finish())?)
+}
+
+fn header(placement: &Placement, series: &Series<'_>) -> [u8; HEADER_BYTES] {
+    let [columns, rows, slices, frames] = shape(series.arrangement).map(|length| length as i16);
+    let [width, height, depth] = placement.voxel;
+    let prefix = if series.is_uncertainty { "automap-gate uncertainty: " } else { "automap-gate: " };
+    let verdict = prefix.to_owned() + &report::overview(series.slices, TEXT_BYTES[0] - prefix.len());
+    let mut header = [0; HEADER_BYTES];
+    let mut put = |offset: usize, bytes: &[u8]| header[offset..][..bytes.len()].copy_from_slice(bytes);
+    put(0, bytes_of(&348_i32)); // sizeof_hdr
+    put(40, bytes_of(&[if frames > 1 { 4 } else { 3 }, columns, rows, slices, frames, 1, 1, 1])); // dim
+    put(70, bytes_of(&[FLOAT32, 32])); // datatype, bitpix
+    put(76, bytes_of(&[1.0, width, height, depth, 1.0, 1.0, 1.0, 1.0])); // pixdim
+    put(108, bytes_of(&[HEADER_BYTES as f32, 1.0])); // vox_offset, scl_slope
+    put(123, &[if series.arrangement.has_pixel_size() { MILLIMETRES } else { 0 }]); // xyzt_units
+    put(148, &verdict.as_bytes()[..verdict.len().min(TEXT_BYTES[0])]); // descrip
+    put(228, &series.model.as_bytes()[..series.model.len().min(TEXT_BYTES[1])]); // aux_file
+    if let Some(to_world) = &placement.to_world {
+        put(254, bytes_of(&SCANNER_COORDINATES)); // sform_code
+        put(280, bytes_of(to_world)); // srow_x, srow_y, srow_z
+    }
+    put(344, b"n+1"); // magic
+    header
 }

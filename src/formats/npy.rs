@@ -7,16 +7,20 @@ use std::{
 };
 
 use ndarray::{Array3, ArrayD, ArrayView, Axis, Dimension, IxDyn, ShapeBuilder};
-use npyz::{AutoSerialize, DType, Deserialize, NpyFile, Order, WriteOptions, WriterBuilder};
-use num_complex::{Complex32, Complex64};
+use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 
 use super::{
     FileError, FormatError,
+    container::complex_shape,
     error::{in_file, invalid},
+    numbers::{ComplexType, NumberKind, NumberType},
 };
-use crate::scan::limits;
+use crate::{Complex32, scan::limits};
 
-/// Reads `complex64` or `complex128` k-space as (slices, rows, columns). A single slice may lack the first axis.
+/// A real array is searched for a negative value, which no image has, as far as this many values.
+const SEARCHED_VALUES: usize = 1 << 20;
+
+/// Reads complex k-space as (slices, rows, columns). A single slice may lack the first axis.
 pub fn read_kspace(path: impl AsRef<Path>) -> Result<Array3<Complex32>, FileError> {
     in_file(path.as_ref(), || {
         let mut array = read_complex(path.as_ref())?;
@@ -24,6 +28,7 @@ pub fn read_kspace(path: impl AsRef<Path>) -> Result<Array3<Complex32>, FileErro
         if array.ndim() == 2 {
             array.insert_axis_inplace(Axis(0));
         }
+        let array = if array.is_standard_layout() { array } else { limits::copy(&array)? };
         array
             .into_dimensionality()
             .map_err(|_| invalid(format!("expected (rows, columns) or (slices, rows, columns), found {shape:?}")))
@@ -33,19 +38,13 @@ pub fn read_kspace(path: impl AsRef<Path>) -> Result<Array3<Complex32>, FileErro
 /// Reads an array of floats, integers or booleans, the last as 0 and 1.
 pub fn read_real(path: impl AsRef<Path>) -> Result<ArrayD<f32>, FileError> {
     in_file(path.as_ref(), || {
-        let source = Source::open(path.as_ref())?;
-        match &source.element[1..] {
-            "f4" => source.convert(|value: f32| value),
-            "f8" => source.convert(|value: f64| value as f32),
-            "b1" => source.convert(|value: bool| f32::from(value)),
-            "u1" => source.convert(|value: u8| f32::from(value)),
-            "i1" => source.convert(|value: i8| f32::from(value)),
-            "u2" => source.convert(|value: u16| f32::from(value)),
-            "i2" => source.convert(|value: i16| f32::from(value)),
-            "i4" => source.convert(|value: i32| value as f32),
-            "i8" => source.convert(|value: i64| value as f32),
-            _ => Err(invalid(format!("expected real numbers or booleans, found the type {}", source.element))),
-        }
+        let (header, mut reader) = open(path.as_ref())?;
+        let Some(Element::Real(number)) = header.element else {
+            return Err(invalid(format!("expected real numbers or booleans, found the type {}", header.type_name)));
+        };
+        let array =
+            header.shaped(&header.shape, number.read_real_parts(&mut reader, limits::samples(&header.shape)?)?)?;
+        Ok(limits::collect(array.raw_dim(), array.iter().map(|value| value.re))?)
     })
 }
 
@@ -56,66 +55,147 @@ pub fn write<T: AutoSerialize + bytemuck::Pod, D: Dimension>(
 ) -> io::Result<()> {
     let shape: Vec<_> = array.shape().iter().map(|&length| length as u64).collect();
     WriteOptions::new_header_only().dtype(T::default_dtype()).shape(&shape).writer(&mut *writer).write_header_only()?;
-    let array = array.as_standard_layout();
-    writer.write_all(bytemuck::cast_slice(array.as_slice().expect("the layout is standard")))
-}
-
-pub(super) fn read_complex(path: &Path) -> Result<ArrayD<Complex32>, FormatError> {
-    let source = Source::open(path)?;
-    match source.element.as_str() {
-        "<c8" => source.copy(),
-        ">c8" => source.convert(|value: Complex32| value),
-        "<c16" | ">c16" => source.convert(|value: Complex64| Complex32::new(value.re as f32, value.im as f32)),
-        other => Err(invalid(format!("k-space must be complex64 or complex128, but the array has the type {other}"))),
+    match array.as_slice() {
+        Some(values) => writer.write_all(bytemuck::cast_slice(values)),
+        None => array.rows().into_iter().try_for_each(|row| writer.write_all(bytemuck::cast_slice(&row.to_vec()))),
     }
 }
 
-/// A file whose header has been checked against the limits and against its length.
-struct Source {
-    file: NpyFile<BufReader<File>>,
-    element: String,
-    shape: Vec<usize>,
+/// The array of a file, in the file's own order.
+pub(super) fn read_complex(path: &Path) -> Result<ArrayD<Complex32>, FormatError> {
+    let (header, mut reader) = open(path)?;
+    let array = header.read_complex(&mut reader)?;
+    let mut rest = Vec::new();
+    reader.take(6).read_to_end(&mut rest)?;
+    if rest == b"\x93NUMPY" {
+        return Err(invalid(
+            "the file holds several arrays, one after another: save each to a file of its own, \
+             or all to a .npz and choose one with --dataset",
+        ));
+    }
+    Ok(array)
 }
 
-impl Source {
-    fn open(path: &Path) -> Result<Self, FormatError> {
-        let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
+/// Whether the file holds k-space, as opposed to magnitude images.
+pub(super) fn holds_raw_data(path: &Path) -> Result<bool, FormatError> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let header = Header::read(&mut reader)?;
+    Ok(match (header.element, header.complex_shape()) {
+        (Some(Element::Real(number)), Some(shape)) => {
+            let values = number.read_real_parts(&mut reader, limits::samples(shape)?.min(SEARCHED_VALUES))?;
+            values.iter().any(|value| value.re < 0.0)
+        }
+        (_, shape) => shape.is_some(),
+    })
+}
+
+/// The header of a file, checked against the limits and against the file's length, and a reader at its values.
+fn open(path: &Path) -> Result<(Header, BufReader<File>), FormatError> {
+    let mut reader = BufReader::with_capacity(1 << 12, File::open(path)?);
+    let header = Header::read(&mut reader)?;
+    let element_bytes = header.element.map_or(0, Element::bytes);
+    let needed = (limits::samples(header.complex_shape().unwrap_or(&header.shape))? * element_bytes) as u64;
+    let present = reader.get_ref().metadata()?.len().saturating_sub(reader.stream_position()?);
+    if present < needed {
+        let shape = &header.shape;
+        return Err(invalid(format!("the file is cut short: {shape:?} needs {needed} bytes, and it has {present}")));
+    }
+    Ok((header, reader))
+}
+
+pub(super) struct Header {
+    /// `None` for text, objects and anything else that is not a number.
+    element: Option<Element>,
+    type_name: String,
+    shape: Vec<usize>,
+    is_column_major: bool,
+}
+
+impl Header {
+    pub fn read(reader: &mut impl BufRead) -> Result<Self, FormatError> {
         // The library reserves as much as a header says that it needs, which from version 2 on may be 4 GB.
-        if let [b'\x93', _, _, _, _, _, 2..=255, _, a, b, c, d, ..] = *reader.fill_buf()? {
+        let mut start = Vec::new();
+        reader.take(12).read_to_end(&mut start)?;
+        if let [_, _, _, _, _, _, 2..=255, _, a, b, c, d] = start[..] {
             limits::check("bytes in a NumPy header", u32::from_le_bytes([a, b, c, d]) as usize, u16::MAX.into())?;
         }
-        let header = npyz::NpyHeader::from_reader(&mut reader)
+        let header = NpyHeader::from_reader(start.chain(reader))
             .map_err(|cause| invalid(format!("not a NumPy .npy file: {cause}")))?;
-        let DType::Plain(element) = header.dtype() else { return Err(invalid("the array holds records, not numbers")) };
-        let shape: Vec<_> = header.shape().iter().map(|&length| length as usize).collect();
-        let needed = limits::samples(&shape)?.saturating_mul(element.num_bytes().unwrap_or(0)) as u64;
-        let present = reader.get_ref().metadata()?.len().saturating_sub(reader.stream_position()?);
-        if present < needed {
-            return Err(invalid(format!(
-                "the file is cut short: {shape:?} needs {needed} bytes, and it has {present}"
-            )));
-        }
-        Ok(Self { file: NpyFile::with_header(header, reader), element: element.to_string(), shape })
+        Ok(Self {
+            element: Element::of(&header.dtype()),
+            type_name: format!("{:.64}", header.dtype().descr()),
+            shape: header.shape().iter().map(|&length| length as usize).collect(),
+            is_column_major: header.order() == Order::Fortran,
+        })
     }
 
-    fn copy(self) -> Result<ArrayD<Complex32>, FormatError> {
-        let order = self.file.order();
-        let mut values = limits::filled(self.shape.iter().product(), Complex32::ZERO)?;
-        self.file.into_inner().read_exact(bytemuck::cast_slice_mut(&mut values))?;
-        row_major(values, &self.shape, order)
+    /// `None` if the array is not one of complex samples.
+    pub fn complex_shape(&self) -> Option<&[usize]> {
+        complex_shape(&self.shape, matches!(self.element?, Element::Complex(_)))
     }
 
-    fn convert<S: Deserialize, T: Clone + Default>(self, cast: impl Fn(S) -> T) -> Result<ArrayD<T>, FormatError> {
-        let order = self.file.order();
-        let mut values = limits::filled(self.shape.iter().product(), T::default())?;
-        for (value, stored) in values.iter_mut().zip(self.file.data().map_err(invalid)?) {
-            *value = cast(stored?);
-        }
-        row_major(values, &self.shape, order)
+    pub fn read_complex(&self, reader: &mut impl Read) -> Result<ArrayD<Complex32>, FormatError> {
+        let (element, shape) = self.element.zip(self.complex_shape()).ok_or_else(|| {
+            invalid(format!(
+                "k-space must be complex64 or complex128, or have the real and imaginary parts on its last axis, but \
+                 the array has the type {} and the shape {:?}",
+                self.type_name, self.shape
+            ))
+        })?;
+        let count = limits::samples(shape)?;
+        let values = match element {
+            Element::Complex(complex) => complex.read(reader, count)?,
+            Element::Real(part) if self.is_column_major => {
+                let mut values = part.read_real_parts(reader, count)?;
+                part.read_imaginary_parts(reader, &mut values).map(|()| values)?
+            }
+            Element::Real(part) => ComplexType::pair(part).read(reader, count)?,
+        };
+        self.shaped(shape, values)
+    }
+
+    fn shaped(&self, shape: &[usize], values: Vec<Complex32>) -> Result<ArrayD<Complex32>, FormatError> {
+        ArrayD::from_shape_vec(IxDyn(shape).set_f(self.is_column_major), values).map_err(invalid)
     }
 }
 
-fn row_major<T: Clone>(values: Vec<T>, shape: &[usize], order: Order) -> Result<ArrayD<T>, FormatError> {
-    let array = ArrayD::from_shape_vec(IxDyn(shape).set_f(order == Order::Fortran), values).map_err(invalid)?;
-    Ok(if array.is_standard_layout() { array } else { array.as_standard_layout().into_owned() })
+#[derive(Clone, Copy, PartialEq)]
+enum Element {
+    Real(NumberType),
+    Complex(ComplexType),
+}
+
+impl Element {
+    fn of(dtype: &DType) -> Option<Self> {
+        match dtype {
+            DType::Plain(plain) => {
+                let number = |kind, bytes| NumberType::new(kind, bytes, plain.endianness() == Endianness::Big);
+                let bytes = plain.num_bytes()?;
+                match plain.type_char() {
+                    TypeChar::Complex => number(NumberKind::Float, bytes / 2).map(ComplexType::pair).map(Self::Complex),
+                    TypeChar::Float => number(NumberKind::Float, bytes).map(Self::Real),
+                    TypeChar::Int => number(NumberKind::Signed, bytes).map(Self::Real),
+                    TypeChar::Uint | TypeChar::Bool => number(NumberKind::Unsigned, bytes).map(Self::Real),
+                    _ => None,
+                }
+            }
+            // This is how a complex array from HDF5 comes out of h5py, unless its fields are called `r` and `i`.
+            DType::Record(fields) => {
+                let [first, second] = &fields[..] else { return None };
+                let [real, imaginary] = ComplexType::FIELD_NAMES;
+                let is_pair =
+                    real.contains(&&*first.name) && imaginary.contains(&&*second.name) && first.dtype == second.dtype;
+                let Self::Real(part) = Self::of(&first.dtype).filter(|_| is_pair)? else { return None };
+                Some(Self::Complex(ComplexType::pair(part)))
+            }
+            DType::Array(..) => None,
+        }
+    }
+
+    fn bytes(self) -> usize {
+        match self {
+            Self::Real(number) => number.bytes,
+            Self::Complex(complex) => complex.bytes,
+        }
+    }
 }

@@ -13,7 +13,12 @@ use embedded_graphics::{
 use ndarray::{Array2, ArrayView2};
 
 use super::{FormatError, error::invalid};
-use crate::{Path, scan::Slice};
+use crate::{
+    Path,
+    scan::{Slice, limits},
+};
+
+const BACKGROUND: [u8; 3] = [24, 24, 28];
 
 /// A picture to draw on. Places are (top, left) in pixels, and what falls outside is dropped.
 pub struct Picture(Canvas);
@@ -27,9 +32,17 @@ impl Picture {
     /// The colour of ordinary text.
     pub const PLAIN: [u8; 3] = [220, 220, 220];
 
+    /// The value for white is found from about this many pixels.
+    const RANKED_PIXELS: usize = 1 << 18;
+
     /// A dark picture of this height and width.
     pub fn new(height: usize, width: usize) -> Self {
-        Self(Canvas(Array2::from_elem((height, width), [24, 24, 28])))
+        Self(Canvas(Array2::from_elem((height, width), BACKGROUND)))
+    }
+
+    /// As [`Picture::new`], for a size that a scan decides and that memory may not hold.
+    pub(super) fn try_new(height: usize, width: usize) -> Result<Self, FormatError> {
+        Ok(Self(Canvas(limits::collect(ndarray::Ix2(height, width), std::iter::repeat(BACKGROUND))?)))
     }
 
     /// Green for the network's image, amber for a referred or flagged slice, and red for a lost one.
@@ -43,7 +56,8 @@ impl Picture {
 
     /// The value to show as white. One spike must not darken a whole scan, so the brightest pixels saturate.
     pub fn white_of(pixels: &[f32]) -> f32 {
-        let mut lit: Vec<_> = pixels.iter().copied().filter(|&pixel| pixel > 0.0).collect();
+        let step = (pixels.len() / Self::RANKED_PIXELS) | 1;
+        let mut lit: Vec<_> = pixels.iter().step_by(step).copied().filter(|&pixel| pixel > 0.0).collect();
         let rank = lit.len() - lit.len() / 500;
         rank.checked_sub(1).map_or(1.0, |rank| *lit.select_nth_unstable_by(rank, f32::total_cmp).1)
     }
@@ -72,7 +86,9 @@ impl Picture {
         let mut encoder = png::Encoder::new(writer, width, height);
         encoder.set_color(png::ColorType::Rgb);
         let mut png = encoder.write_header().map_err(invalid)?;
-        png.write_image_data(self.0.0.as_slice().expect("the layout is standard").as_flattened()).map_err(invalid)?;
+        let mut rows = png.stream_writer().map_err(invalid)?;
+        rows.write_all(self.0.0.as_slice().expect("the layout is standard").as_flattened())?;
+        rows.finish().map_err(invalid)?;
         png.finish().map_err(invalid)
     }
 }

@@ -1,15 +1,12 @@
 //! Verdicts as JSON, and in a few words.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Arrangement, FormatError, error::invalid};
-use crate::{
-    Flags, Scores,
-    scan::{Counters, Slice},
-};
+use super::{Arrangement, FormatError, error::invalid, readouts::Counters};
+use crate::{Flags, Path, Scores, scan::Slice};
 
 #[derive(Serialize)]
 struct Entry<'a> {
@@ -57,17 +54,22 @@ impl<'a> Entry<'a> {
 }
 
 /// Writes `{"model": hash, "slices": [...]}`, with an entry for each slice, in order.
-pub fn write(writer: &mut dyn Write, model: &str, layout: &Arrangement, slices: &[Slice]) -> Result<(), FormatError> {
+pub fn write(
+    writer: &mut dyn Write,
+    model: &str,
+    arrangement: &Arrangement,
+    slices: &[Slice],
+) -> Result<(), FormatError> {
     #[derive(Serialize)]
     struct Report<'a> {
         model: &'a str,
         slices: Vec<Entry<'a>>,
     }
-    let place = |index| layout.place(index).map(|(counters, pose)| Place { counters, position_mm: pose.position });
+    let place = |index| arrangement.place(index).map(|(counters, pose)| Place { counters, position_mm: pose.position });
     let slices = slices.iter().enumerate().map(|(index, slice)| Entry::new(slice, place(index))).collect();
-    let mut text = serde_json::to_vec_pretty(&Report { model, slices }).map_err(invalid)?;
-    text.push(b'\n');
-    Ok(writer.write_all(&text)?)
+    let mut writer = BufWriter::new(writer);
+    serde_json::to_writer_pretty(&mut writer, &Report { model, slices }).map_err(invalid)?;
+    Ok(writeln!(writer).and_then(|()| writer.flush())?)
 }
 
 /// The path, the reason and the flags, such as `ifft (lipschitz), flagged spike`.
@@ -79,6 +81,42 @@ pub fn caption(slice: &Slice) -> String {
     let reason = verdict.reason.map(|reason| format!(" ({})", reason.name()));
     let flags: String = verdict.flags.iter().map(|flag| format!(", flagged {}", flag.name())).collect();
     format!("{}{}{flags}", verdict.path.name(), reason.unwrap_or_default())
+}
+
+/// Which planes, counted from 1, took which path, and which are marked, such as `network 1-18; ifft 19,20; flagged 4`.
+/// If that takes more than `room` bytes, only their numbers are given.
+pub(super) fn overview(slices: &[Slice], room: usize) -> String {
+    type Test = fn(&Result<crate::Verdict, crate::SliceError>) -> bool;
+    let kinds: [(&str, Test); 4] = [
+        ("network", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Network)),
+        ("ifft", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Ifft)),
+        ("lost", |verdict| verdict.is_err()),
+        ("flagged", |verdict| verdict.as_ref().is_ok_and(|verdict| !verdict.flags.is_empty())),
+    ];
+    let (mut lists, mut counts) = (Vec::new(), Vec::new());
+    for (name, is_so) in kinds {
+        let planes: Vec<_> = (1..=slices.len()).filter(|plane| is_so(&slices[plane - 1].verdict)).collect();
+        let runs = planes.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        if !planes.is_empty() {
+            lists.push(format!("{name} {}", runs.collect::<Vec<_>>().join(",")));
+            counts.push(format!("{} {name}", planes.len()));
+        }
+    }
+    Some(lists.join("; ")).filter(|text| text.len() <= room).unwrap_or_else(|| counts.join(", "))
+}
+
+/// DICOM's ImageType. Its fourth value says whether a network made any of these planes.
+pub(super) fn image_type(slices: &[Slice]) -> [&'static str; 4] {
+    let paths = || slices.iter().filter_map(|slice| Some(slice.verdict.as_ref().ok()?.path));
+    let made_by = match paths().next() {
+        None => "LOST",
+        Some(_) if paths().any(|path| path == Path::Network) => "NETWORK",
+        Some(_) => "IFFT",
+    };
+    ["ORIGINAL", "PRIMARY", "OTHER", made_by]
 }
 
 /// The fields of a slice's entry in the report.

@@ -1,5 +1,9 @@
 //! The largest scan that is taken. Each limit is checked before memory is reserved.
 
+#![cfg_attr(not(feature = "formats"), allow(dead_code, reason = "some of it serves only the readers of files"))]
+
+use ndarray::{Array, ArrayRef, Dimension};
+
 use super::ScanError;
 use crate::Matrix;
 
@@ -28,10 +32,39 @@ pub(crate) fn grid(matrix: [usize; 3]) -> Result<usize, ScanError> {
     samples(&matrix)
 }
 
-/// As `vec!`, but a box with too little memory gives an error and not an abort.
-pub(crate) fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, ScanError> {
+/// Makes room for `more` elements. Here and below, too little memory gives an error and not an abort.
+pub(crate) fn grow<T>(values: &mut Vec<T>, more: usize) -> Result<(), ScanError> {
+    values.try_reserve_exact(more).map_err(|_| ScanError::Memory(more.saturating_mul(size_of::<T>())))
+}
+
+/// An empty vector with room for `length` elements.
+pub(crate) fn room<T>(length: usize) -> Result<Vec<T>, ScanError> {
     let mut values = Vec::new();
-    values.try_reserve_exact(length).map_err(|_| ScanError::Memory(length.saturating_mul(size_of::<T>())))?;
+    grow(&mut values, length).map(|()| values)
+}
+
+/// As `vec!`.
+pub(crate) fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, ScanError> {
+    let mut values = room(length)?;
     values.resize(length, value);
     Ok(values)
+}
+
+/// An array of the first elements of `values`, which must have enough.
+pub(crate) fn collect<T, D: Dimension>(shape: D, values: impl Iterator<Item = T>) -> Result<Array<T, D>, ScanError> {
+    let mut elements = room(shape.size())?;
+    elements.extend(values.take(shape.size()));
+    Ok(Array::from_shape_vec(shape, elements).expect("there are enough values"))
+}
+
+/// A copy in row-major order.
+pub(crate) fn copy<T: Copy, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Array<T, D>, ScanError> {
+    let mut elements = room(array.len())?;
+    for row in array.rows() {
+        match row.as_slice() {
+            Some(row) => elements.extend_from_slice(row),
+            None => elements.extend((0..row.len()).map(|index| row[index])),
+        }
+    }
+    Ok(Array::from_shape_vec(array.raw_dim(), elements).expect("the rows make up the array"))
 }

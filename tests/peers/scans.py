@@ -1,12 +1,15 @@
 """Scans written by other people's software. Run this file to write tests/fixtures/scans again."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import ismrmrd
+import mrd
 import numpy as np
+import scipy.io
 from ismrmrd import xsd
 from numpy.typing import NDArray
 
@@ -70,14 +73,61 @@ def write_markers(path: Path, heights: tuple[float, ...], read: Triple = (1, 0, 
 def write_fastmri(path: Path) -> Array:
     """Gives the reference images. Rows are the readout, oversampled twice."""
     kspace = noise(2, 3, 14, 6)
-    reference: Array = np.linalg.norm(transform(kspace), axis=1)[:, 4:11, 1:6].astype(np.float32)
+    reference: Array = np.linalg.norm(transform(kspace), axis=1)[:, 3:10, :5].astype(np.float32)
     with h5py.File(path, "w") as file:
         file.create_dataset("kspace", data=kspace, compression="gzip")
         file["ismrmrd_header"] = xsd.ToXML(header((14, 6, 1), (7, 5, 1))).encode()
     return reference
 
 
+def write_marge(path: Path, kspace: Array, *, is_compressed: bool = False, **more: Any) -> None:
+    """As MaRGE saves a RARE scan, with voxels of 2 x 3 x 5 mm along the readout, the lines and the partitions."""
+    partitions, rows, columns = kspace.shape
+    content = {
+        "seqName": "RARE",
+        "nPoints": np.array([columns, rows, partitions], np.int32),
+        "axesOrientation": [2, 0, 1],
+        "fov": [0.3 * rows, 0.5 * partitions, 0.2 * columns],
+        "image3D": transform(kspace, (0, 1, 2)),
+        "kSpace3D": kspace.astype(np.complex128),
+    }
+    scipy.io.savemat(path, content | more, do_compression=is_compressed)
+
+
+def mrd2(kspace: Array, subject: Any = None) -> bytes:
+    """As MaRGE sends the same scan to a reconstruction, with its sizes along the magnet's axes."""
+    partitions, rows, columns = kspace.shape
+    space = mrd.EncodingSpaceType(
+        matrix_size=mrd.MatrixSizeType(x=rows, y=partitions, z=columns),
+        field_of_view_mm=mrd.FieldOfViewMm(x=3 * rows, y=5 * partitions, z=2 * columns),
+    )
+    axes = mrd.UserParameterStringType(name="axesOrientation", value="2,0,1")
+    header = mrd.Header(
+        subject_information=subject,
+        encoding=[mrd.EncodingType(encoded_space=space, recon_space=space)],
+        user_parameters=mrd.UserParametersType(user_parameter_string=[axes]),
+    )
+    items: list[Any] = [mrd.StreamItem.WaveformUint32(mrd.WaveformUint32(data=np.ones((2, 3), np.uint32)))]
+    for partition, row in np.ndindex(partitions, rows):
+        counters = mrd.EncodingCounters(kspace_encode_step_1=row, kspace_encode_step_2=partition, slice=partition)
+        trajectory = np.zeros((7, columns), np.float32)
+        trajectory[:3] = np.broadcast_arrays(row, partition, np.arange(columns))
+        head = mrd.AcquisitionHeader(idx=counters)
+        samples = kspace[None, partition, row].astype(np.complex64)
+        items.append(mrd.StreamItem.Acquisition(mrd.Acquisition(head=head, data=samples, trajectory=trajectory)))
+    stream = io.BytesIO()
+    with mrd.BinaryMrdWriter(stream) as writer:
+        writer.write_header(header)
+        writer.write_data(items)
+    return stream.getvalue()
+
+
 if __name__ == "__main__":
     folder = ROOT / "tests/fixtures/scans"
     write_markers(folder / "ismrmrd.h5", (0, 10, 5, 15))
     np.save(folder / "fastmri-rss.npy", write_fastmri(folder / "fastmri.h5"))
+    volume = noise(4, 5, 6)
+    np.save(folder / "volume-images.npy", abs(transform(volume, (0, 1, 2))).astype(np.float32))
+    np.savez_compressed(folder / "arrays.npz", echo_time=3.0, signal=volume, image=transform(volume))
+    write_marge(folder / "marge.mat", volume)
+    (folder / "marge.mrd").write_bytes(mrd2(volume))

@@ -1,88 +1,15 @@
 //! `recon` as a user runs it.
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::{Command, Output},
-};
+use std::{fs, process::Command};
 
-use automap_gate::{Complex32, formats::npy};
-use ndarray::{Array3, ArrayD, ArrayRef, Axis, Dimension, array, s};
+use automap_gate::Complex32;
+use ndarray::{Array3, ArrayRef, Axis, Dimension, array, s};
 use nifti::{IntoNdArray, NiftiObject, ReaderOptions};
-use serde_json::Value;
 
-use crate::support::{COMMAND, assert_close, assert_mentions, dft, noise, plain};
-
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("scans d'été ").tempdir().unwrap())
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        fs::write(self.path(name), bytes).unwrap();
-    }
-
-    fn save<D: Dimension>(&self, name: &str, kspace: &ArrayRef<Complex32, D>) {
-        npy::write(&mut fs::File::create(self.path(name)).unwrap(), kspace.view()).unwrap();
-    }
-
-    fn copy_fixture(&self, name: &str) {
-        fs::copy(format!("tests/fixtures/scans/{name}"), self.path(name)).unwrap();
-    }
-
-    fn load(&self, name: &str) -> ArrayD<f32> {
-        npy::read_real(self.path(name)).unwrap()
-    }
-
-    fn report(&self) -> Vec<Value> {
-        serde_json::from_slice::<Value>(&fs::read(self.path("r.json")).unwrap()).unwrap()["slices"]
-            .as_array()
-            .unwrap()
-            .clone()
-    }
-
-    /// `setup` is shell code, for `ulimit`.
-    fn run_after(&self, setup: &str, arguments: &str) -> Output {
-        let script = format!("{setup}\nexec \"$0\" recon {arguments}");
-        Command::new("sh").args(["-c", &script, COMMAND]).current_dir(self.0.path()).output().unwrap()
-    }
-
-    #[track_caller]
-    fn recon(&self, arguments: &str) -> String {
-        let output = self.run_after("", arguments);
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    fn contents(&self) -> Vec<(PathBuf, Vec<u8>)> {
-        let paths = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
-        let mut files: Vec<_> = paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect();
-        files.sort();
-        files
-    }
-
-    /// Under caps of 1 GB and 10 s: status 1, one line that names the cause, and no file touched.
-    #[track_caller]
-    fn assert_refuses(&self, setup: &str, arguments: &str, words: &[&str]) {
-        let before = self.contents();
-        let output = self.run_after(&format!("ulimit -v 1000000; ulimit -t 10; {setup}"), arguments);
-        let message = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(1) && message.lines().count() == 1, "{arguments}: {output:?}");
-        assert_mentions(message, words);
-        assert!(self.contents() == before, "{arguments} changed the folder");
-    }
-}
-
-fn npy_bytes(element: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': '{element}', 'fortran_order': {fortran_order}, 'shape': {shape}, }}");
-    [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:<117}\n").as_bytes(), data].concat()
-}
+use crate::{
+    folder::{Folder, npy_bytes},
+    support::{COMMAND, assert_close, assert_mentions, dft, noise, plain},
+};
 
 /// The first axis changes fastest.
 fn column_major<D: Dimension>(kspace: &ArrayRef<Complex32, D>) -> Vec<u8> {
@@ -182,6 +109,8 @@ fn ismrmrd_slices_are_sorted_and_placed_in_nifti() {
     wanted.slice_mut(s![5, 2, ..]).assign(&array![1.0, 2.0, 3.0, 4.0]);
     assert_close(&file.into_volume().into_ndarray::<f32>().unwrap(), &wanted);
     assert_eq!(folder.report()[1]["counters"]["slice"], 2);
+    assert!(header.descrip.starts_with(b"automap-gate: ifft 1-4\0"));
+    assert!(header.aux_file.starts_with(automap_gate::Model::embedded().unwrap().hash().as_bytes()[..23]));
 }
 
 #[test]
@@ -231,8 +160,10 @@ fn bad_input_is_refused_quickly_with_its_cause() {
         ("k.npy", zeros("(129, 1, 1)", 129), "--axes coil,row,column", &["limit of 128"]),
         ("k.npy", npy_bytes("<f4", "False", "(1, 1)", &[0; 4]), "", &["complex64", "<f4"]),
         ("k.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "", &["NumPy"]),
-        ("two\nlines.mat", b"MATLAB 5.0 MAT-file".to_vec(), "", &["loadmat"]),
-        ("k.mrd", b"yardl\x01".to_vec(), "", &["mrd_to_ismrmrd"]),
+        ("two\nlines.mat", b"MATLAB 5.0 MAT-file".to_vec(), "", &["cut short"]),
+        ("k.mrd", b"yardl\x02\0\0\0".to_vec(), "", &["unknown version"]),
+        ("k.npy", [zeros("(2, 2)", 4), zeros("(2, 2)", 4)].concat(), "", &["several arrays"]),
+        ("k.npz", b"PK\x03\x04".to_vec(), "", &[".npz"]),
         ("k.h5", b"\x89HDF\r\n\x1a\n".to_vec(), "", &["HDF5"]),
         ("k.hdr", b"# Dimensions\n2 2 1 1 2".to_vec(), "", &["dimension 4", "--axes"]),
         ("k.hdr", b"# Dimensions\n2 2".to_vec(), "", &["32 bytes", "64"]),

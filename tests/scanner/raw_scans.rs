@@ -11,17 +11,11 @@ use ndarray::{Array1, Array2, Array3, Axis, array, s, stack};
 
 use crate::support::{
     Replies, assert_close, assert_mentions, coil_lines, dft, flag, forcing, header, header_xml, limit, line, lines,
-    noise, plain, play, play_to,
+    noise, partitions, plain, play, play_to,
 };
 
 fn root_sum_of_squares(images: &[Array2<f32>]) -> Array2<f32> {
     images.iter().fold(Array2::zeros(images[0].dim()), |sum, image| sum + image * image).sqrt()
-}
-
-fn partitions(kspace: &Array3<Complex32>, which: impl Iterator<Item = usize>) -> Vec<Message> {
-    which
-        .flat_map(|at| lines(&kspace.index_axis(Axis(0), at), |header| header.kspace_encode_step_2 = at as u16))
-        .collect()
 }
 
 #[test]
@@ -94,7 +88,8 @@ fn interleaved_slices_echoes_and_repetitions_each_go_out_when_complete() {
         replies.push(reply);
         Ok(())
     };
-    mrd::serve(&forcing(Some(Path::Ifft), ScanSettings::default()), usize::MAX, receive, send).unwrap();
+    mrd::serve(&forcing(Some(Path::Ifft), ScanSettings::default()), &mrd::ServeOptions::default(), receive, send)
+        .unwrap();
     assert_eq!(times, Vec::from_iter(18..=26));
     let replies = Replies::new(replies);
     for (index, image) in replies.images.iter().enumerate() {
@@ -221,7 +216,7 @@ fn announced_lines_that_never_come_are_flagged_unless_they_lie_at_the_edges() {
     assert_eq!(flags_of(12, 20, |partition, row| sent(radius(partition, row) <= 1.0)), "");
     assert_eq!(flags_of(1, 20, |_, row| sent(row < 13)), "lost_lines");
     assert_eq!(flags_of(12, 20, |_, row| sent(row < 13)), "lost_lines");
-    assert_eq!(flags_of(12, 20, |partition, row| sent(partition < 9 || row == 0)), "lost_lines");
+    assert_eq!(flags_of(12, 20, |partition, row| sent(partition < 9 || [partition, row] == [9, 0])), "lost_lines");
     assert_eq!(flags_of(12, 20, |partition, row| sent(partition > 0 || row != 10)), "lost_lines");
 }
 
@@ -413,38 +408,16 @@ fn scans_that_contradict_themselves_or_a_limit_are_refused_by_name() {
         (usual(), vec![usual()], &["second header"]),
         (header([8, 4096, 1], ""), vec![], &["4096", "2048"]),
         (header([2048, 2048, 2048], ""), vec![], &["samples", "268435456"]),
-        (edited("cartesian", "spiral"), vec![], &["spiral", "Cartesian"]),
+        (edited("cartesian", "epi"), vec![], &["epi", "Cartesian"]),
+        (edited("cartesian", "spiral"), lines(&kspace, |_| ()), &["spiral", "Cartesian"]),
         (edited("encoding>", "other>"), vec![], &["no `encoding`"]),
         (edited("<x>8", "<x>-8"), vec![], &["matrixSize", "-8"]),
         (edited("<x>8", "<x>0"), vec![], &["empty"]),
-        (edited("SECRET", "<SECRET>"), vec![], &["well-formed"]),
+        (edited("</ismrmrdHeader>", ""), vec![], &["well-formed"]),
         (lines(&kspace, |_| ()).remove(0), vec![], &["before the header"]),
     ] {
         let replies = play(header, readouts);
         assert_mentions(&replies.texts[0], words);
         assert!(replies.images.is_empty() && !replies.texts[0].contains("SECRET"), "{words:?}");
-    }
-}
-
-#[test]
-fn headers_are_read_as_real_writers_leave_them() {
-    let kspace = noise((5, 6), 20);
-    let unfilled = limit("kspace_encoding_step_1", 0, 0, 0);
-    let xml = header_xml([6, 5, 1], [6, 5, 1], None, &unfilled);
-    for xml in [
-        format!("\u{feff}{}", xml.replace("><", ">\r\n <").replace(">6<", "> 6 <")).into_bytes(),
-        xml.replace('<', "<ns0:")
-            .replace("<ns0:/", "</ns0:")
-            .replace("<ns0:?", "<?")
-            .replace("xmlns", "xmlns:ns0")
-            .into(),
-        xml.replace("<z>1</z>", "<z/>").into(),
-        xml.replace("SECRET", &format!("{}{}", "<a>".repeat(50_000), "</a>".repeat(50_000))).into(),
-        xml.replace("SECRET", "M~ller").bytes().map(|byte| if byte == b'~' { 0xfc } else { byte }).collect(),
-    ] {
-        assert_close(
-            &play(Message::Header(xml), lines(&kspace, |header| header.center_sample = 0)).pixels(0),
-            &plain(&kspace),
-        );
     }
 }

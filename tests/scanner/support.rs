@@ -43,6 +43,24 @@ pub fn plain<D: Dimension>(kspace: &ArrayRef<Complex32, D>) -> Array<f32, D> {
     dft(kspace, &[kspace.ndim() - 2, kspace.ndim() - 1], 1.0).mapv(|pixel| pixel.norm())
 }
 
+/// The k-space of a lopsided, lumpy object with a gentle phase, plus noise of this deviation.
+pub fn object(shape: [usize; 3], noise_sd: f32, seed: u64) -> Array3<Complex32> {
+    let image = Array3::from_shape_fn(shape, |(plane, row, column)| {
+        let [z, y, x] = [(plane, 0), (row, 1), (column, 2)]
+            .map(|(index, axis)| 2.0 * (index as f32 + 0.5) / shape[axis] as f32 - 1.0);
+        let inside = |centre: [f32; 3], radius: f32| {
+            f32::from((z - centre[0]).hypot(y - centre[1]).hypot(x - centre[2]) < radius)
+        };
+        Complex32::from_polar(inside([0.0; 3], 0.8) - 0.6 * inside([0.1, 0.3, -0.2], 0.35), 0.6 * x + 0.4 * y * y)
+    });
+    dft(&image, &[0, 1, 2], -1.0) + noise(shape, seed) * noise_sd
+}
+
+/// As [`object`], for one slice.
+pub fn slice_of_object(rows: usize, columns: usize, noise_sd: f32, seed: u64) -> Array2<Complex32> {
+    object([1, rows, columns], noise_sd, seed).index_axis_move(Axis(0), 0)
+}
+
 #[track_caller]
 pub fn assert_close<A: Dimension, B: Dimension>(found: &ArrayRef<f32, A>, wanted: &ArrayRef<f32, B>) {
     assert_eq!(found.shape(), wanted.shape());
@@ -96,7 +114,11 @@ pub fn readout(samples: ArrayView2<'_, Complex32>, line: usize, edit: impl FnOnc
         ..AcquisitionHeader::default()
     };
     edit(&mut header);
-    Message::Acquisition(Box::new(Acquisition { header, samples: samples.iter().copied().collect() }))
+    Message::Acquisition(Box::new(Acquisition {
+        header,
+        trajectory: Vec::new(),
+        samples: samples.iter().copied().collect(),
+    }))
 }
 
 pub fn line(samples: ArrayView1<'_, Complex32>, line: usize, edit: impl FnOnce(&mut AcquisitionHeader)) -> Message {
@@ -110,6 +132,13 @@ pub fn lines(kspace: &ArrayRef<Complex32, ndarray::Ix2>, edit: impl Fn(&mut Acqu
 /// `kspace` is shaped (channels, rows, columns).
 pub fn coil_lines(kspace: &Array3<Complex32>) -> Vec<Message> {
     kspace.axis_iter(Axis(1)).enumerate().map(|(row, samples)| readout(samples, row, |_| ())).collect()
+}
+
+/// The lines of these partitions of `kspace`, which is shaped (partitions, rows, columns).
+pub fn partitions(kspace: &Array3<Complex32>, which: impl Iterator<Item = usize>) -> Vec<Message> {
+    which
+        .flat_map(|at| lines(&kspace.index_axis(Axis(0), at), |header| header.kspace_encode_step_2 = at as u16))
+        .collect()
 }
 
 pub fn forcing(path: Option<Path>, scan: ScanSettings) -> Reconstructor {
@@ -153,7 +182,7 @@ pub fn play_to(reconstructor: &Reconstructor, header: Message, readouts: Vec<Mes
     let (mut script, mut replies) = ([header].into_iter().chain(readouts).chain([Message::Close]), Vec::new());
     let outcome = mrd::serve(
         reconstructor,
-        usize::MAX,
+        &mrd::ServeOptions::default(),
         || Ok(script.next()),
         |reply| {
             replies.push(reply);

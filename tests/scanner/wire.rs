@@ -60,7 +60,7 @@ fn bad_messages_are_refused_before_their_bodies_are_read() {
         (message(1008, 340, &[(8, 0x10)], &[]), &["compressed"]),
         (message(1008, 100, &[], &[]), &["middle of a message"]),
         (message(999, 0, &[], &[]), &["999"]),
-        (b"yardl\x01\0\0\0".to_vec(), &["MRD v2", "mrd_to_ismrmrd"]),
+        (b"yardl\x01\0\0\0".to_vec(), &["MRD v2", "serve --stdio"]),
     ] {
         assert_mentions(Message::read(&mut &bytes[..]).unwrap_err().to_string(), words);
     }

@@ -1,11 +1,14 @@
 //! A readout as MRD stores it, in files and streams.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
+use ndarray::{ArrayView2, s};
 
 use crate::{
     Complex32,
-    formats::{FormatError, error::invalid, layout::Pose},
-    scan::{Assembler, Counters, Readout},
+    formats::{FormatError, arrangement::Pose, error::invalid},
+    scan::ScanError,
 };
 
 /// The fixed part of a readout, with the names that the standard gives its fields.
@@ -61,6 +64,15 @@ const REVERSE: u64 = flag(22);
 const NOT_IMAGING: u64 = flag(23) | flag(24) | flag(26) | flag(27) | flag(28) | flag(29) | flag(30) | flag(31);
 const COMPRESSED: u64 = flag(53) | flag(54) | flag(55) | flag(56);
 
+/// What a readout is for, by its flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::formats) enum Purpose {
+    Image,
+    Noise,
+    /// With the flags that keep it out of the image.
+    Other(u64),
+}
+
 impl AcquisitionHeader {
     /// The number of samples that follow, on all channels together.
     pub(in crate::formats) fn samples(&self) -> Result<usize, FormatError> {
@@ -70,9 +82,13 @@ impl AcquisitionHeader {
         Ok(usize::from(self.number_of_samples) * usize::from(self.active_channels))
     }
 
-    pub(in crate::formats) fn counters(&self) -> Counters {
-        let Self { encoding_space_ref: encoding, repetition, phase, set, contrast: echo, slice, .. } = *self;
-        Counters { encoding, repetition, phase, set, echo, slice }
+    pub(in crate::formats) fn purpose(&self) -> Purpose {
+        let calibration = if self.flags & CALIBRATION_AND_IMAGING == 0 { CALIBRATION } else { 0 };
+        match self.flags & (NOT_IMAGING | calibration) {
+            _ if self.flags & NOISE != 0 => Purpose::Noise,
+            0 => Purpose::Image,
+            flags => Purpose::Other(flags),
+        }
     }
 
     pub(in crate::formats) fn pose(&self) -> Pose {
@@ -86,38 +102,62 @@ impl Default for AcquisitionHeader {
     }
 }
 
-/// One readout. A trajectory is skipped on reading, since some consoles send one with Cartesian data.
+/// One readout.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acquisition {
     /// Counters, flags and geometry.
     pub header: AcquisitionHeader,
+    /// All coordinates of the first sample, then of the second, and so on. It is used only to tell whether the
+    /// readouts lie on a grid, and may be empty.
+    pub trajectory: Vec<f32>,
     /// All samples of the first channel, then of the second, and so on.
     pub samples: Vec<Complex32>,
 }
 
 impl Acquisition {
-    /// Hands this readout over as a line of an image, as noise, or not at all, as its flags say.
-    pub(in crate::formats) fn feed(&self, assembler: &mut Assembler<AcquisitionHeader>) -> Result<(), FormatError> {
-        let header = &self.header;
-        let has = |flags: u64| header.flags & flags != 0;
-        let readout = Readout {
-            samples: &self.samples,
-            channels: header.active_channels.into(),
-            discard: [header.discard_pre.into(), header.discard_post.into()],
-            centre: header.center_sample.into(),
-            reversed: has(REVERSE),
-            dwell: header.sample_time_us,
-            counters: header.counters(),
-            pose: [header.position, header.read_dir, header.phase_dir],
-            line: header.kspace_encode_step_1.into(),
-            partition: header.kspace_encode_step_2.into(),
-            average: header.average.into(),
-        };
-        if has(NOISE) {
-            assembler.push_noise(&readout);
-        } else if !has(NOT_IMAGING) && (has(CALIBRATION_AND_IMAGING) || !has(CALIBRATION)) {
-            assembler.push(&readout, header)?;
+    /// Whether it ran from right to left.
+    pub(in crate::formats) fn is_reversed(&self) -> bool {
+        self.header.flags & REVERSE != 0
+    }
+
+    /// The indices, within a channel, of the samples that are not discarded.
+    pub(in crate::formats) fn kept(&self) -> Result<Range<usize>, ScanError> {
+        let AcquisitionHeader { active_channels, discard_pre, discard_post, .. } = self.header;
+        let (samples, channels) = (self.samples.len(), usize::from(active_channels));
+        let length = samples.checked_div(channels).unwrap_or(0);
+        let kept = discard_pre.into()..length.saturating_sub(discard_post.into());
+        if kept.is_empty() || length * channels != samples {
+            return Err(ScanError::Inconsistent(format!(
+                "a readout has {samples} samples on {channels} channels, and discards {discard_pre} and {discard_post} of each"
+            )));
         }
-        Ok(())
+        Ok(kept)
+    }
+
+    /// The samples that are not discarded, shaped (channels, samples).
+    pub(in crate::formats) fn kept_samples(&self) -> Result<ArrayView2<'_, Complex32>, ScanError> {
+        let (kept, channels) = (self.kept()?, usize::from(self.header.active_channels));
+        let all = ArrayView2::from_shape((channels, self.samples.len() / channels), &self.samples);
+        Ok(all.expect("each channel is whole").slice_move(s![.., kept]))
+    }
+
+    /// The column of the leftmost kept sample. The grid is periodic, so the rest may wrap round its right edge.
+    pub(in crate::formats) fn first_column(&self, columns: usize) -> Result<usize, ScanError> {
+        let (kept, centre, half) = (self.kept()?, usize::from(self.header.center_sample), columns / 2);
+        let fills_the_row = kept.len() == columns;
+        // The centre was never filled in, or was counted from the first kept sample.
+        if fills_the_row && (centre == 0 || (kept.start > 0 && centre == half)) {
+            return Ok(0);
+        }
+        if kept.len() <= columns && kept.contains(&centre) {
+            let (before, after) = (centre - kept.start, kept.end - 1 - centre);
+            if fills_the_row || before.max(after) <= half {
+                return Ok((columns + half - if self.is_reversed() { after } else { before }) % columns);
+            }
+        }
+        Err(ScanError::Inconsistent(format!(
+            "a readout of {} samples with its centre at {centre} does not fit the {columns} encoded columns of the header",
+            kept.len()
+        )))
     }
 }

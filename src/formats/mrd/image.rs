@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use super::AcquisitionHeader;
 use crate::{
-    formats::{FormatError, error::invalid, report},
-    scan::{Framing, Slice},
+    formats::{FormatError, error::invalid, report, scale::Scale},
+    scan::{Framing, Slice, limits},
 };
 
+pub(super) const UINT16: u16 = 1;
 pub(super) const FLOAT32: u16 = 5;
 const MAGNITUDE: u16 = 1;
 
@@ -48,14 +49,14 @@ pub struct ImageHeader {
     pub attribute_string_len: u32,
 }
 
-/// One image of `f32` pixels.
+/// One image.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     /// Size, counters and geometry.
     pub header: ImageHeader,
     /// An `ismrmrdMeta` document, or nothing.
     pub attribute_xml: String,
-    /// Row by row.
+    /// Row by row. They are whole numbers if the header says that they travel as 16 bits.
     pub pixels: Vec<f32>,
 }
 
@@ -79,31 +80,85 @@ impl Image {
         let attributes: Attributes = quick_xml::de::from_str(&self.attribute_xml).map_err(invalid)?;
         Ok(attributes.meta.into_iter().map(|attribute| (attribute.name, attribute.value)).collect())
     }
+}
 
-    /// The image of one plane of the volume whose first readout was `source`.
-    pub(super) fn new(slice: Slice, plane: usize, framing: &Framing, source: &AcquisitionHeader, model: &str) -> Self {
-        let mut fields = report::entry(&slice);
-        fields.insert("model".into(), model.into());
-        fields.insert("DataRole".into(), "Image".into());
-        fields.insert("ImageComments".into(), format!("automap-gate: {}", report::caption(&slice)).into());
-        let mut meta = Vec::new();
-        fields.into_iter().for_each(|(name, value)| flatten(name, value, &mut meta));
+/// Consecutive planes of one volume, which go out as one image.
+pub(super) struct Planes {
+    pub slices: Vec<Slice>,
+    pub first_plane: usize,
+    pub framing: Framing,
+    /// The volume's first readout.
+    pub source: AcquisitionHeader,
+    pub variant: u16,
+}
+
+impl Planes {
+    /// The image, in 16 bits if a scale is given.
+    pub fn into_image(self, model: &str, scale: Option<&Scale>) -> Result<Image, FormatError> {
+        let mut meta = self.verdicts();
+        let mut add = |name: &str, values: &[&str]| {
+            meta.push(Attribute { name: name.into(), value: values.iter().map(|&value| value.into()).collect() })
+        };
+        let caption = match &self.slices[..] {
+            [slice] => report::caption(slice),
+            slices => report::overview(slices, usize::MAX),
+        };
+        add("model", &[model]);
+        add("DataRole", &["Image"]);
+        add("ImageComments", &[&format!("automap-gate: {caption}")]);
+        // The reference converter to DICOM reads these two. It would spell a single comment out letter by letter.
+        add("ImageComment", &["automap-gate", &caption]);
+        add("ImageType", &report::image_type(&self.slices));
+        if self.variant > 0 {
+            add("variant", &[&self.variant.to_string()]);
+        }
+        scale.iter().flat_map(|scale| scale.attributes()).for_each(|(name, value)| add(name, &[&value]));
         let xml = quick_xml::se::to_string(&Attributes { meta }).expect("names and values are plain text");
         let attribute_xml = format!("<?xml version=\"1.0\"?>{xml}");
 
+        let mut pixels = limits::room(self.slices.iter().map(|slice| slice.image.len()).sum())?;
+        self.slices.iter().for_each(|slice| pixels.extend(&slice.image));
+        if let Some(scale) = scale {
+            pixels.iter_mut().for_each(|pixel| *pixel = scale.store(*pixel).into());
+        }
+        let data_type = if scale.is_some() { UINT16 } else { FLOAT32 };
+        let header = ImageHeader { data_type, attribute_string_len: attribute_xml.len() as u32, ..self.header() };
+        Ok(Image { header, attribute_xml, pixels })
+    }
+
+    /// The fields of the report. With several planes, each attribute has one value for each, which may be empty.
+    fn verdicts(&self) -> Vec<Attribute> {
+        let of_slice = |slice| {
+            let mut meta = Vec::new();
+            report::entry(slice).into_iter().for_each(|(name, value)| flatten(name, value, &mut meta));
+            meta
+        };
+        if let [slice] = &self.slices[..] {
+            return of_slice(slice);
+        }
+        let mut columns = BTreeMap::new();
+        for (plane, slice) in self.slices.iter().enumerate() {
+            for Attribute { name, value } in of_slice(slice) {
+                columns.entry(name).or_insert_with(|| vec![String::new(); self.slices.len()])[plane] = value.join(",");
+            }
+        }
+        columns.into_iter().map(|(name, value)| Attribute { name, value }).collect()
+    }
+
+    fn header(&self) -> ImageHeader {
+        let Self { framing, source, first_plane, .. } = self;
         let ([planes, rows, columns], [thickness, height, width]) = (framing.delivered, framing.spacing);
-        let header = ImageHeader {
+        let depth = self.slices.len();
+        ImageHeader {
             version: 1,
-            data_type: FLOAT32,
             image_type: MAGNITUDE,
             channels: 1,
-            matrix_size: [columns as u16, rows as u16, 1],
-            field_of_view: [columns as f32 * width, rows as f32 * height, thickness],
-            position: source.pose().moved(framing.plane_offset(plane)),
-            slice: (usize::from(source.slice) * planes + plane) as u16,
+            matrix_size: [columns, rows, depth].map(|length| length as u16),
+            field_of_view: [columns as f32 * width, rows as f32 * height, depth as f32 * thickness],
+            position: source.pose().moved(framing.plane_offset(first_plane + depth / 2)),
+            slice: (usize::from(source.slice) * (planes / depth) + first_plane) as u16,
             // Clients append the images of a series to one array, so each size needs its own.
             image_series_index: source.encoding_space_ref.wrapping_add(1),
-            attribute_string_len: attribute_xml.len() as u32,
             measurement_uid: source.measurement_uid,
             read_dir: source.read_dir,
             phase_dir: source.phase_dir,
@@ -116,8 +171,7 @@ impl Image {
             acquisition_time_stamp: source.acquisition_time_stamp,
             physiology_time_stamp: source.physiology_time_stamp,
             ..ImageHeader::zeroed()
-        };
-        Self { header, attribute_xml, pixels: slice.image.into_raw_vec_and_offset().0 }
+        }
     }
 }
 

@@ -4,14 +4,17 @@ use std::io::{self, BufRead, ErrorKind, Read, Write};
 
 use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
-use super::{Acquisition, AcquisitionHeader, Image, ImageHeader, VERSION_2_ADVICE, image::FLOAT32};
+use super::{
+    Acquisition, AcquisitionHeader, Image, ImageHeader,
+    image::{FLOAT32, UINT16},
+};
 use crate::{
     formats::{FormatError, error::invalid},
     scan::limits,
 };
 
 /// The most bytes that any counted part of a message may have: 32 MiB.
-pub const MAX_MESSAGE_BYTES: usize = 1 << 25;
+pub(super) const MAX_MESSAGE_BYTES: usize = 1 << 25;
 
 const CONFIG_FILE: u16 = 1;
 const CONFIG_TEXT: u16 = 2;
@@ -44,7 +47,7 @@ pub enum Message {
 impl Message {
     /// The next message, or `None` if the input ends between two.
     ///
-    /// Configurations, queries, waveforms, arrays and images of other types are passed over.
+    /// Configurations, queries, waveforms, arrays and images of types that the server does not send are passed over.
     pub fn read(reader: &mut impl BufRead) -> Result<Option<Self>, FormatError> {
         while !reader.fill_buf().map_err(explain)?.is_empty() {
             if let Some(message) = Self::read_one(reader)? {
@@ -54,7 +57,7 @@ impl Message {
         Ok(None)
     }
 
-    /// Writes the message. The counts in its header must be those of its content, and a readout has no trajectory.
+    /// Writes the message. The counts in its header must be those of its content.
     pub fn write(&self, writer: &mut impl Write) -> io::Result<()> {
         let mut put = |id: u16, parts: &[&[u8]]| {
             writer.write_all(&id.to_le_bytes())?;
@@ -64,15 +67,22 @@ impl Message {
             Self::Header(xml) => put(HEADER, &[bytes_of(&(xml.len() as u32)), xml]),
             Self::Text(text) => put(TEXT, &[bytes_of(&(text.len() as u32)), text.as_bytes()]),
             Self::Close => put(CLOSE, &[]),
-            Self::Acquisition(readout) => put(ACQUISITION, &[bytes_of(&readout.header), cast_slice(&readout.samples)]),
+            Self::Acquisition(readout) => put(
+                ACQUISITION,
+                &[bytes_of(&readout.header), cast_slice(&readout.trajectory), cast_slice(&readout.samples)],
+            ),
             Self::Image(image) => {
                 let xml = image.attribute_xml.as_bytes();
-                put(IMAGE, &[bytes_of(&image.header), bytes_of(&(xml.len() as u64)), xml, cast_slice(&image.pixels)])
+                let integers = (image.header.data_type == UINT16)
+                    .then(|| Vec::from_iter(image.pixels.iter().map(|&pixel| pixel as u16)));
+                let pixels = integers.as_deref().map_or(cast_slice(&image.pixels), cast_slice);
+                put(IMAGE, &[bytes_of(&image.header), bytes_of(&(xml.len() as u64)), xml, pixels])
             }
         }
     }
 
-    fn read_one(reader: &mut impl Read) -> Result<Option<Self>, FormatError> {
+    /// The next message, or `None` if it is one that is passed over.
+    pub(super) fn read_one(reader: &mut impl Read) -> Result<Option<Self>, FormatError> {
         let unwanted_bytes = match value(reader)? {
             CLOSE => return Ok(Some(Self::Close)),
             HEADER => return Ok(Some(Self::Header(text::<u32>(reader)?))),
@@ -80,18 +90,20 @@ impl Message {
             ACQUISITION => {
                 let header: AcquisitionHeader = value(reader)?;
                 let count = header.samples()? as u64;
-                skip(reader, u64::from(header.trajectory_dimensions) * u64::from(header.number_of_samples) * 4)?;
-                return Ok(Some(Self::Acquisition(Box::new(Acquisition { header, samples: values(reader, count)? }))));
+                let coordinates = u64::from(header.trajectory_dimensions) * u64::from(header.number_of_samples);
+                let (trajectory, samples) = (values(reader, coordinates)?, values(reader, count)?);
+                return Ok(Some(Self::Acquisition(Box::new(Acquisition { header, trajectory, samples }))));
             }
             IMAGE => {
                 let header: ImageHeader = value(reader)?;
                 let attribute_xml = String::from_utf8_lossy(&text::<u64>(reader)?).into_owned();
                 let count = header.matrix_size.map(u64::from).iter().product::<u64>() * u64::from(header.channels);
-                if header.data_type == FLOAT32 {
-                    let pixels = values(reader, count)?;
-                    return Ok(Some(Self::Image(Box::new(Image { header, attribute_xml, pixels }))));
-                }
-                count.saturating_mul(element_bytes(header.data_type)?)
+                let pixels = match header.data_type {
+                    FLOAT32 => values(reader, count)?,
+                    UINT16 => values::<u16>(reader, count)?.into_iter().map(f32::from).collect(),
+                    other => return skip(reader, count.saturating_mul(element_bytes(other)?)).map(|()| None),
+                };
+                return Ok(Some(Self::Image(Box::new(Image { header, attribute_xml, pixels }))));
             }
             CONFIG_FILE => 1024,
             CONFIG_TEXT => value::<u32>(reader)?.into(),
@@ -104,7 +116,7 @@ impl Message {
                 let [data_type, _version, rank] = value::<[u16; 3]>(reader)?;
                 values(reader, rank.into())?.into_iter().fold(element_bytes(data_type)?, u64::saturating_mul)
             }
-            VERSION_2 => return Err(invalid(VERSION_2_ADVICE)),
+            VERSION_2 => return Err(invalid("this is an MRD v2 stream, which only `serve --stdio` and `recon` take")),
             id => return Err(invalid(format!("{id} is not the id of an MRD v1 message"))),
         };
         skip(reader, unwanted_bytes).map(|()| None)
@@ -121,15 +133,15 @@ fn element_bytes(data_type: u16) -> Result<u64, FormatError> {
     }
 }
 
-fn value<T: Pod>(reader: &mut impl Read) -> Result<T, FormatError> {
+pub(super) fn value<T: Pod>(reader: &mut impl Read) -> Result<T, FormatError> {
     let mut value = T::zeroed();
     reader.read_exact(bytes_of_mut(&mut value)).map_err(explain)?;
     Ok(value)
 }
 
-fn values<T: Pod>(reader: &mut impl Read, count: u64) -> Result<Vec<T>, FormatError> {
+pub(super) fn values<T: Pod>(reader: &mut impl Read, count: u64) -> Result<Vec<T>, FormatError> {
     check_length(count.saturating_mul(size_of::<T>() as u64))?;
-    let mut values = vec![T::zeroed(); count as usize];
+    let mut values = limits::filled(count as usize, T::zeroed())?;
     reader.read_exact(cast_slice_mut(&mut values)).map_err(explain)?;
     Ok(values)
 }
@@ -150,7 +162,7 @@ fn check_length(bytes: u64) -> Result<usize, FormatError> {
     Ok(limits::check("bytes in one message", bytes.try_into().unwrap_or(usize::MAX), MAX_MESSAGE_BYTES)?)
 }
 
-fn explain(error: io::Error) -> FormatError {
+pub(super) fn explain(error: io::Error) -> FormatError {
     match error.kind() {
         ErrorKind::UnexpectedEof => invalid("the stream ended in the middle of a message"),
         ErrorKind::WouldBlock | ErrorKind::TimedOut => invalid("the stream stalled: nothing came within the timeout"),

@@ -1,18 +1,26 @@
-//! The MRD v1 stream, also known as ISMRMRD: its messages, and the server's side of the conversation.
+//! MRD streams, also known as ISMRMRD: the messages of version 1, and the server's side of the conversation.
 
-pub(super) mod acquisition;
-pub(super) mod header;
+mod acquisition;
+mod fields;
+mod header;
 mod image;
+mod listener;
 mod message;
+mod pipes;
 mod session;
+mod stream;
+mod v2;
 
+pub(super) use acquisition::Purpose;
 pub use acquisition::{Acquisition, AcquisitionHeader};
+pub(super) use fields::Field;
+pub(super) use header::{Header, wanted_space};
 pub use image::{Image, ImageHeader};
-pub use message::{MAX_MESSAGE_BYTES, Message};
-pub use session::{Tally, serve};
-
-pub(super) const VERSION_2_ADVICE: &str = "this is an MRD v2 stream, and only v1 is supported: \
-    convert it with `python -m mrd.tools.mrd_to_ismrmrd` from the package mrd-python, and send the result to `serve`";
+pub use listener::serve_tcp;
+pub use message::Message;
+pub use pipes::serve_pipes;
+pub use session::{ServeOptions, Tally, serve};
+pub(super) use stream::read;
 
 // Headers and samples are read and written as they lie in memory.
 const _: () = assert!(cfg!(target_endian = "little"));

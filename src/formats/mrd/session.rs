@@ -1,99 +1,215 @@
 //! The server's side of one scan.
 
-use std::io;
+use std::{io, mem, time::Duration};
 
-use super::{AcquisitionHeader, Image, Message, header};
+use super::{Header, Message, image::Planes};
 use crate::{
-    formats::{FormatError, error::invalid},
-    scan::{Assembler, Reconstructor, Volume},
+    formats::{
+        FormatError,
+        error::invalid,
+        readouts::{Assembled, Assembler},
+        scale::Scale,
+    },
+    scan::{Reconstructor, limits::MAX_SAMPLES},
 };
+
+/// How scans are answered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServeOptions {
+    /// The most samples that the unfinished slices of one scan may hold.
+    pub max_samples: usize,
+    /// Sends 16-bit images in place of floats. They wait for the end of the scan, so that all get one scale.
+    pub sixteen_bits: bool,
+    /// How long a client may neither send nor read.
+    pub timeout: Duration,
+}
+
+impl Default for ServeOptions {
+    fn default() -> Self {
+        Self { max_samples: MAX_SAMPLES, sixteen_bits: false, timeout: Duration::from_secs(120) }
+    }
+}
 
 /// What a scan came to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Tally {
-    /// Images sent.
+    /// Planes sent.
     pub images: usize,
     /// Those among them that are zero, because the slice could not be reconstructed.
     pub lost: usize,
 }
 
-/// Answers one scan, holding at most `max_samples` samples. Each image is sent as soon as its slice is complete.
+/// Answers one scan, whose messages the caller carries. Each image is sent as soon as its slice is complete.
 ///
-/// The last message sent is always [`Message::Close`], after an error text if the scan fails.
+/// If `receive` fails or ends before [`Message::Close`], the slices that had begun are sent too, flagged. The last
+/// message sent is always [`Message::Close`], after an error text if the scan fails.
 pub fn serve(
     reconstructor: &Reconstructor,
-    max_samples: usize,
+    options: &ServeOptions,
     receive: impl FnMut() -> Result<Option<Message>, FormatError>,
-    send: impl FnMut(Message) -> io::Result<()>,
+    mut send: impl FnMut(Message) -> io::Result<()>,
 ) -> Result<Tally, FormatError> {
-    let mut session = Session { reconstructor, send, tally: Tally::default() };
-    if let Err(error) = session.converse(max_samples, receive) {
-        // The client may be gone, and then the first error is the one to report.
-        let _ = session.say("ERROR", &error).and_then(|()| (session.send)(Message::Close));
-        return Err(error);
-    }
-    (session.send)(Message::Close)?;
-    Ok(session.tally)
+    Session::new(reconstructor, options).run(receive, &mut send)
 }
 
-struct Session<'a, Send> {
+pub(super) type Sink<'a> = dyn FnMut(Message) -> io::Result<()> + 'a;
+
+pub(super) struct Session<'a> {
     reconstructor: &'a Reconstructor,
-    send: Send,
+    options: &'a ServeOptions,
+    /// Whether a 3D scan goes out once, as one image.
+    pub sends_whole_volumes: bool,
+    /// `None` before the header.
+    assembler: Option<Assembler>,
+    /// Images that wait for their scale, and their pixels.
+    unscaled: (Vec<Planes>, usize),
+    images_sent: usize,
     tally: Tally,
 }
 
-impl<Send: FnMut(Message) -> io::Result<()>> Session<'_, Send> {
-    fn converse(
-        &mut self,
-        max_samples: usize,
-        mut receive: impl FnMut() -> Result<Option<Message>, FormatError>,
-    ) -> Result<(), FormatError> {
-        let mut assembler = loop {
-            match receive()? {
-                Some(Message::Header(xml)) => {
-                    let encodings = header::encodings(&xml)?;
-                    self.reconstructor.prepare(&encodings[0].framing)?;
-                    break Assembler::new(encodings, max_samples);
-                }
-                Some(Message::Acquisition(_)) => return Err(invalid("a readout came before the header")),
-                Some(Message::Text(_) | Message::Image(_)) => {}
-                Some(Message::Close) | None => return Ok(()),
-            }
-        };
-        loop {
-            match receive()?.ok_or_else(|| invalid("the stream ended without CLOSE, so the scan counts as aborted"))? {
-                Message::Acquisition(readout) => {
-                    readout.feed(&mut assembler)?;
-                    assembler.take_complete(readout.header.counters()).map_or(Ok(()), |done| self.deliver(done))?;
-                }
-                Message::Header(_) => return Err(invalid("a second header came: one connection carries one scan")),
-                Message::Text(_) | Message::Image(_) => {}
-                Message::Close => break,
-            }
+impl<'a> Session<'a> {
+    pub fn new(reconstructor: &'a Reconstructor, options: &'a ServeOptions) -> Self {
+        Self {
+            reconstructor,
+            options,
+            sends_whole_volumes: false,
+            assembler: None,
+            unscaled: (Vec::new(), 0),
+            images_sent: 0,
+            tally: Tally::default(),
         }
-        let shortfall = assembler.shortfall();
-        assembler.finish().try_for_each(|done| self.deliver(done))?;
-        Ok(shortfall.map_or(Ok(()), |missing| self.say("WARNING", missing))?)
     }
 
-    fn deliver(&mut self, (source, volume): (AcquisitionHeader, Volume)) -> Result<(), FormatError> {
-        let (framing, reconstructor) = (volume.framing, self.reconstructor);
-        for (plane, slice) in reconstructor.slices(volume)?.enumerate() {
-            let slice = slice?;
-            self.tally.images += 1;
-            if let Err(cause) = slice.verdict {
-                self.tally.lost += 1;
-                self.say("WARNING", format!("image {} is zero: {cause}", self.tally.images))?;
+    pub fn run(
+        mut self,
+        mut receive: impl FnMut() -> Result<Option<Message>, FormatError>,
+        send: &mut Sink<'_>,
+    ) -> Result<Tally, FormatError> {
+        loop {
+            if let Some(outcome) = self.take(receive(), send) {
+                return outcome;
             }
-            let mut image = Image::new(slice, plane, &framing, &source, reconstructor.model().hash());
-            image.header.image_index = self.tally.images as u16;
-            (self.send)(Message::Image(Box::new(image)))?;
+        }
+    }
+
+    /// Answers one message, or the end of the input, or its failure. Gives the outcome once the scan is over.
+    pub fn take(
+        &mut self,
+        received: Result<Option<Message>, FormatError>,
+        send: &mut Sink<'_>,
+    ) -> Option<Result<Tally, FormatError>> {
+        let outcome = match received {
+            Ok(Some(Message::Close)) => self.finish(false, send),
+            Ok(Some(message)) => Err(self.answer(message, send).err()?),
+            Ok(None) if self.assembler.is_none() => Ok(()),
+            // What goes wrong in delivering the rest must not hide why the scan broke off.
+            broken => {
+                let _ = self.finish(true, send);
+                Err(broken
+                    .err()
+                    .unwrap_or_else(|| invalid("the stream ended without CLOSE, so the scan counts as aborted")))
+            }
+        };
+        self.assembler = None;
+        let outcome = outcome.and(self.send_scaled(send));
+        if let Err(error) = &outcome {
+            // The client may be gone, and then the first error is the one to report.
+            let _ = say(send, "ERROR", error);
+        }
+        let closed = send(Message::Close);
+        Some(outcome.and(closed.map_err(Into::into)).map(|()| self.tally))
+    }
+
+    fn answer(&mut self, message: Message, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        match (message, &mut self.assembler) {
+            (Message::Header(_), Some(_)) => {
+                return Err(invalid("a second header came: one connection carries one scan"));
+            }
+            (Message::Header(xml), None) => {
+                let header = Header::parse(&xml)?;
+                header.encodings[0].iter().try_for_each(|encoding| self.reconstructor.prepare(&encoding.framing))?;
+                self.assembler = Some(Assembler::new(&header, self.options.max_samples));
+            }
+            (Message::Acquisition(_), None) => return Err(invalid("a readout came before the header")),
+            (Message::Acquisition(readout), Some(assembler)) => {
+                if let Some(counters) = assembler.push(&readout)?
+                    && !(self.sends_whole_volumes && assembler.has_partitions(counters))
+                    && let Some(assembled) = assembler.take_complete(counters)?
+                {
+                    self.deliver(assembled, send)?;
+                }
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    /// The form in which python-ismrmrd-server's clients expect a log line.
-    fn say(&mut self, severity: &str, text: impl std::fmt::Display) -> io::Result<()> {
-        (self.send)(Message::Text(format!("{severity:<8} {text}")))
+    fn finish(&mut self, broke_off: bool, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        let Some(assembler) = self.assembler.take() else { return Ok(()) };
+        let mut remainder = assembler.finish(broke_off)?;
+        let warnings = mem::take(&mut remainder.warnings);
+        remainder.into_volumes().try_for_each(|assembled| self.deliver(assembled?, send))?;
+        Ok(warnings.iter().try_for_each(|warning| say(send, "WARNING", warning))?)
     }
+
+    fn deliver(&mut self, assembled: Assembled, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        let Assembled { counters, source, volume, warning } = assembled;
+        warning.iter().try_for_each(|warning| say(send, "WARNING", warning))?;
+        let (framing, reconstructor) = (volume.framing, self.reconstructor);
+        let (depth, mut slices) = (if self.sends_whole_volumes { framing.delivered[0] } else { 1 }, Vec::new());
+        for (plane, slice) in reconstructor.slices(volume)?.enumerate() {
+            let slice = slice?;
+            self.tally.images += 1;
+            if let Err(cause) = &slice.verdict {
+                self.tally.lost += 1;
+                say(send, "WARNING", format!("image {} is zero: {cause}", self.tally.images))?;
+            }
+            slices.push(slice);
+            if slices.len() == depth {
+                let (slices, first_plane) = (mem::take(&mut slices), plane + 1 - depth);
+                self.send_or_hold(Planes { slices, first_plane, framing, source, variant: counters.variant }, send)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_or_hold(&mut self, planes: Planes, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        if !self.options.sixteen_bits {
+            return self.send_image(planes, None, send);
+        }
+        self.unscaled.1 += planes.slices.iter().map(|slice| slice.image.len()).sum::<usize>();
+        self.unscaled.0.push(planes);
+        // A pixel takes half the memory of a sample.
+        if self.unscaled.1 / 2 > self.options.max_samples {
+            say(
+                send,
+                "WARNING",
+                "the images so far fill the memory for one scan, so later ones get a scale of their own",
+            )?;
+            self.send_scaled(send)?;
+        }
+        Ok(())
+    }
+
+    fn send_scaled(&mut self, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        let (waiting, _) = mem::take(&mut self.unscaled);
+        let scale = Scale::of(
+            waiting.iter().flat_map(|planes| &planes.slices).filter_map(|slice| slice.image.as_slice_memory_order()),
+        );
+        waiting.into_iter().try_for_each(|planes| self.send_image(planes, Some(&scale), send))
+    }
+
+    fn send_image(&mut self, planes: Planes, scale: Option<&Scale>, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        let mut image = planes.into_image(self.reconstructor.model().hash(), scale)?;
+        self.images_sent += 1;
+        image.header.image_index = self.images_sent as u16;
+        Ok(send(Message::Image(Box::new(image)))?)
+    }
+}
+
+/// The form in which python-ismrmrd-server's clients expect a log line.
+fn say(send: &mut Sink<'_>, severity: &str, text: impl std::fmt::Display) -> io::Result<()> {
+    send(Message::Text(format!("{severity:<8} {text}")))
 }

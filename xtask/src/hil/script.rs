@@ -9,7 +9,7 @@ use automap_gate::{
         mrd::{self, Acquisition, AcquisitionHeader, Message},
         npy,
     },
-    scan::{Reconstructor, limits::MAX_SAMPLES},
+    scan::Reconstructor,
 };
 use ndarray::{ArrayView4, Axis};
 
@@ -65,7 +65,11 @@ impl Script {
                 ..AcquisitionHeader::default()
             };
             if line.iter().any(|&sample| sample != Complex32::ZERO) {
-                messages.push(Message::Acquisition(Box::new(Acquisition { header, samples: line.to_vec() })));
+                messages.push(Message::Acquisition(Box::new(Acquisition {
+                    header,
+                    trajectory: Vec::new(),
+                    samples: line.to_vec(),
+                })));
             }
         }
         messages.push(Message::Close);
@@ -83,7 +87,7 @@ impl Script {
             self.0.get(received.replace(received.get() + 1)).map_or(Ok(None), |bytes| Message::read(&mut &bytes[..]))
         };
         // A scan that fails is told by its replies.
-        let _ = mrd::serve(host, MAX_SAMPLES, receive, |reply| {
+        let _ = mrd::serve(host, &mrd::ServeOptions::default(), receive, |reply| {
             replies.push((received.get() - 1, reply));
             Ok(())
         });

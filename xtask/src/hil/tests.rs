@@ -24,7 +24,7 @@ fn play(settings: Settings, budget_ms: u32, tamper: fn(&mut Image)) -> (anyhow::
             }
             message.write(&mut &stream)
         };
-        mrd::serve(&device, 1 << 20, || Message::read(&mut input), send)
+        mrd::serve(&device, &mrd::ServeOptions::default(), || Message::read(&mut input), send)
     });
     let folder = tempfile::tempdir().unwrap();
     let (scenario, junit) = (folder.path().join("scenario.toml"), folder.path().join("junit.xml"));

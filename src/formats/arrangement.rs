@@ -1,0 +1,153 @@
+//! How the images of a scan are ordered, and where they lie.
+
+use std::sync::OnceLock;
+
+use ndarray::{ArrayView, ArrayViewD, Axis};
+
+use super::{AxisName, readouts::Counters, xml::Element};
+use crate::scan::Framing;
+
+/// The middle of a slice or slab and its directions, in millimetres and the patient's LPS axes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pose {
+    pub position: [f32; 3],
+    pub read: [f32; 3],
+    pub phase: [f32; 3],
+    pub normal: [f32; 3],
+}
+
+impl Pose {
+    pub fn new(position: [f32; 3], read: [f32; 3], phase: [f32; 3], normal: [f32; 3]) -> Self {
+        let cross = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| read[i] * phase[j] - read[j] * phase[i]);
+        Self { position, read, phase, normal: if normal == [0.0; 3] { cross } else { normal } }
+    }
+
+    /// The position, this far along the normal.
+    pub fn moved(&self, distance: f32) -> [f32; 3] {
+        [0, 1, 2].map(|i| self.position[i] + distance * self.normal[i])
+    }
+
+    /// The middle of the first pixel of an image with this framing. The position is that of pixel N/2.
+    pub fn corner(&self, framing: &Framing) -> [f32; 3] {
+        let [down, across] = [1, 2].map(|axis| (framing.delivered[axis] / 2) as f32 * framing.spacing[axis]);
+        [0, 1, 2].map(|i| self.position[i] - across * self.read[i] - down * self.phase[i])
+    }
+
+    /// Whether the directions are unit vectors at right angles, and not what a writer leaves when it knows none.
+    fn is_stated(&self) -> bool {
+        self.is_aligned_with(self)
+            && dot(self.read, self.phase).abs() < 1e-3
+            && self.position.iter().all(|x| x.is_finite())
+    }
+
+    /// Whether it lies elsewhere by more than rounding: half a millimetre, or about a degree.
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        [(self.position, other.position, 0.5), (self.read, other.read, 0.02), (self.phase, other.phase, 0.02)]
+            .iter()
+            .any(|(ours, theirs, tolerance)| (0..3).any(|i| (ours[i] - theirs[i]).abs() > *tolerance))
+    }
+
+    /// Whether both have the same directions, and those are unit vectors.
+    pub fn is_aligned_with(&self, other: &Self) -> bool {
+        [(self.read, other.read), (self.phase, other.phase), (self.normal, other.normal)]
+            .iter()
+            .all(|&(ours, theirs)| (dot(ours, theirs) - 1.0).abs() < 1e-3)
+    }
+}
+
+pub(super) fn dot(a: [f32; 3], b: [f32; 3]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// How the images of a scan, taken in the order of its volumes and planes, are arranged.
+#[derive(Clone, Debug)]
+pub struct Arrangement {
+    /// Repetitions, echoes and slices; their product is the number of volumes.
+    pub(super) counts: [usize; 3],
+    pub(super) framing: Framing,
+    /// The axes of a `.npy` of the images. Coils and averages among them are passed over.
+    pub(super) axes: Vec<AxisName>,
+    /// One for each volume, or none if the file does not say.
+    pub(super) places: Vec<(Counters, Pose)>,
+    /// The distance between the middles of images that have no place, in millimetres; zero if unknown.
+    pub(super) slice_step: f32,
+    /// The dimensions of a BART file that hold the columns, the rows and the partitions.
+    pub(super) bart_dimensions: [usize; 3],
+    /// The scan's ISMRMRD header, which may name the patient and the study.
+    pub(super) header: Element,
+    /// Identifies the study in all series that are written from this scan, if its header does not.
+    pub(super) study_number: OnceLock<u128>,
+}
+
+impl Arrangement {
+    pub(super) fn new(counts: [usize; 3], framing: Framing, axes: Vec<AxisName>) -> Self {
+        Self {
+            counts,
+            framing,
+            axes,
+            places: Vec::new(),
+            slice_step: framing.spacing[0],
+            bart_dimensions: [0, 1, 2],
+            header: Element::default(),
+            study_number: OnceLock::new(),
+        }
+    }
+
+    /// The number of images.
+    pub fn slices(&self) -> usize {
+        self.shape()[..4].iter().product()
+    }
+
+    /// The number of pixels in all images together.
+    pub fn pixels(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// The images, which lie one after another in `pixels`, with the axes of the input less its coils and averages.
+    ///
+    /// # Panics
+    /// If there are not [`Arrangement::pixels`] of them.
+    pub fn arrange<'a, T>(&self, pixels: &'a [T]) -> ArrayViewD<'a, T> {
+        self.with_axes(pixels, &self.axes)
+    }
+
+    /// The pixels with these axes, in this order. Axes that are left out must have length 1.
+    pub(super) fn with_axes<'a, T>(&self, pixels: &'a [T], axes: &[AxisName]) -> ArrayViewD<'a, T> {
+        let mut order: Vec<_> =
+            axes.iter().filter_map(|name| AxisName::OF_IMAGES.iter().position(|of| of == name)).collect();
+        let wanted = order.len();
+        order.extend((0..6).filter(|&axis| !axes.contains(&AxisName::OF_IMAGES[axis])));
+        let all = ArrayView::from_shape(self.shape(), pixels).expect("there is an image for each slice");
+        (wanted..6).fold(all.into_dyn().permuted_axes(order), |view, _| view.index_axis_move(Axis(wanted), 0))
+    }
+
+    /// Repetitions, echoes, slices, planes, rows and columns.
+    pub(super) fn shape(&self) -> [usize; 6] {
+        let ([repetitions, echoes, slices], [planes, rows, columns]) = (self.counts, self.framing.delivered);
+        [repetitions, echoes, slices, planes, rows, columns]
+    }
+
+    /// The number of images of one repetition and echo.
+    pub(super) fn depth(&self) -> usize {
+        self.counts[2] * self.framing.delivered[0]
+    }
+
+    /// The counters of an image, and the pose of its plane.
+    pub(super) fn place(&self, image: usize) -> Option<(Counters, Pose)> {
+        let planes = self.framing.delivered[0];
+        let &(counters, pose) = self.places.get(image / planes)?;
+        Some((counters, Pose { position: pose.moved(self.framing.plane_offset(image % planes)), ..pose }))
+    }
+
+    pub(super) fn has_pixel_size(&self) -> bool {
+        self.framing.spacing[1..].iter().all(|&size| size > 0.0)
+    }
+
+    /// The pose of every image, or `None` if the scan does not say where they lie.
+    pub(super) fn poses(&self) -> Option<Vec<Pose>> {
+        let poses: Vec<_> = (0..self.slices()).map(|image| Some(self.place(image)?.1)).collect::<Option<_>>()?;
+        let is_like_first = |pose: &Pose| pose.position == poses[0].position && pose.is_aligned_with(&poses[0]);
+        let is_placeholder = self.depth() > 1 && poses.iter().all(is_like_first);
+        (self.has_pixel_size() && poses.iter().all(Pose::is_stated) && !is_placeholder).then_some(poses)
+    }
+}

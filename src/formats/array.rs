@@ -1,0 +1,102 @@
+//! A bare array of k-space to the volumes of a scan.
+
+use std::mem;
+
+use ndarray::{Array4, ArrayD, ArrayView4, Axis, Ix5, s};
+
+use super::{
+    Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, repeats::Mean, third_axis::ThirdAxis,
+};
+use crate::{
+    Complex32,
+    scan::{
+        Framing, ScanError, Volume,
+        limits::{self, MAX_COILS, MAX_SLICES},
+    },
+};
+
+/// Images narrower than this are unlikely to be meant, if another axis of the array is at least twice as long.
+const NARROW_SIDE: usize = 8;
+
+/// `usual_axes` are those that the container implies, if any, and `framing` is given the grid of one volume.
+pub(super) fn scan(
+    mut array: ArrayD<Complex32>,
+    options: &ReadOptions,
+    usual_axes: &[AxisName],
+    framing: impl FnOnce([usize; 3]) -> Framing,
+) -> Result<ScanFile, FormatError> {
+    let shape = array.shape().to_vec();
+    limits::samples(&shape)?;
+    let is_guessed = options.axes.is_empty();
+    let axes = name_axes(&shape, if is_guessed { usual_axes } else { &options.axes })?;
+    let order = AxisName::ALL.map(|name| {
+        axes.iter().position(|&axis| axis == name).unwrap_or_else(|| {
+            array.insert_axis_inplace(Axis(array.ndim()));
+            array.ndim() - 1
+        })
+    });
+    let mut array = array.permuted_axes(&order[..]);
+    let &[repetitions, echoes, slices, _, partitions, coils, rows, columns] = array.shape() else {
+        unreachable!("each name has one axis")
+    };
+    let volumes = repetitions * echoes * slices;
+    limits::grid([partitions, rows, columns])?;
+    limits::check("coils", coils, MAX_COILS)?;
+    limits::check("slices", volumes * partitions, MAX_SLICES)?;
+
+    let side = rows.min(columns);
+    if side == 1 || (is_guessed && side < NARROW_SIDE && shape.iter().any(|&length| length >= 2 * NARROW_SIDE)) {
+        let names = axes.iter().map(AxisName::to_string).collect::<Vec<_>>().join(",");
+        log::warn!("read as {names}, this array gives images of {rows}x{columns}: if that is wrong, pass --axes");
+    }
+    let has_unnamed_partitions = is_guessed
+        && partitions == 1
+        && slices > 2
+        && (0..coils).any(|coil| ThirdAxis::of(array.slice(s![0, 0, .., 0, 0, coil, .., ..])) == ThirdAxis::Partitions);
+    if has_unnamed_partitions {
+        let names =
+            axes.iter().map(|&name| if name == AxisName::Slice { AxisName::Partition } else { name }.to_string());
+        log::warn!(
+            "the planes of this array are still k-space along the third axis, so they are not images and none is \
+             accepted: pass --axes {}",
+            names.collect::<Vec<_>>().join(",")
+        );
+    }
+
+    let mut framing = framing([partitions, rows, columns]);
+    if let Some(extent) = options.field_of_view {
+        let [_, rows, columns] = framing.delivered.map(|length| length as f32);
+        let thickness = extent.depth.map_or(framing.spacing[0], |depth| depth / (slices * partitions) as f32);
+        framing.spacing = [thickness, extent.height / rows, extent.width / columns];
+    }
+    let volume = move |index: usize| {
+        let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
+        let mut volume = volume_at(&mut array, indices, framing)?;
+        volume.is_unnamed_partition = has_unnamed_partitions;
+        Ok(volume)
+    };
+    let arrangement = Arrangement::new([repetitions, echoes, slices], framing, axes);
+    Ok(ScanFile { arrangement, volumes: Box::new((0..volumes).map(volume)) })
+}
+
+/// The mean of the averages at this repetition, echo and slice. `array` has the axes of [`AxisName::ALL`].
+fn volume_at(array: &mut ArrayD<Complex32>, indices: [usize; 3], framing: Framing) -> Result<Volume, ScanError> {
+    let [.., partitions, coils, rows, columns] = *array.shape() else { unreachable!("each name has one axis") };
+    let shape = [partitions, coils, rows, columns];
+    let mean = if array.is_standard_layout() && array.len() == shape.iter().product::<usize>() {
+        // An array that is one volume is handed over, so that a large 3D scan is not held twice.
+        let whole: Result<Array4<_>, _> = mem::take(array).into_shape_with_order(shape);
+        Mean::new(whole.expect("it has that many samples"))
+    } else {
+        let repeats = indices.into_iter().fold(array.view(), |view, index| view.index_axis_move(Axis(0), index));
+        let repeats = repeats.into_dimensionality::<Ix5>().expect("five axes are left");
+        let mut mean = Mean::new(limits::copy(&repeats.index_axis(Axis(0), 0))?);
+        repeats.outer_iter().skip(1).try_for_each(|repeat: ArrayView4<'_, Complex32>| {
+            let places = ndarray::indices((partitions, rows)).into_iter();
+            mean.add(places.map(|(partition, row)| ([partition, row], repeat.slice(s![partition, .., row, ..]))))
+        })?;
+        mean
+    };
+    mean.warning().inspect(|warning| log::warn!("{warning}"));
+    Ok(mean.into_volume(framing))
+}

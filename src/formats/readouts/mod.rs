@@ -1,0 +1,24 @@
+//! Readouts, in any order, to volumes of k-space. Files and streams share this code.
+//!
+//! Triples are in the order partition, row, column; the readout runs along a row.
+
+mod assembler;
+mod counters;
+mod encoding;
+mod group;
+mod noise;
+mod relabel;
+mod scan_file;
+mod trajectory;
+
+pub(super) use assembler::{Assembled, Assembler};
+pub(super) use counters::{Counters, NamedCounter};
+pub(super) use encoding::{Encoding, Span};
+pub(super) use noise::NoiseScan;
+pub(super) use scan_file::scan_file;
+
+use crate::scan::ScanError;
+
+fn inconsistent(cause: impl Into<String>) -> ScanError {
+    ScanError::Inconsistent(cause.into())
+}

@@ -1,0 +1,65 @@
+//! The volumes of a file of readouts, ordered by repetition, echo and position.
+
+use std::collections::BTreeSet;
+
+use super::{Assembler, Counters, group::Group};
+use crate::formats::{Arrangement, AxisName, FormatError, ScanFile, arrangement::dot, error::invalid, mrd::Header};
+
+/// Ends a scan whose readouts have all been pushed.
+pub(in crate::formats) fn scan_file(assembler: Assembler, header: Header) -> Result<ScanFile, FormatError> {
+    let mut remainder = assembler.finish(false)?;
+    let groups = &mut remainder.groups;
+    let (_, first) = groups.first().ok_or_else(|| invalid("the file holds no lines of an image"))?;
+    let (first, framing) = (first.source.pose(), first.encoding.framing);
+    if groups.iter().any(|(_, group)| group.encoding.framing != framing) {
+        return Err(invalid("the encodings give images of different sizes, which one file cannot hold: use `serve`"));
+    }
+    number_variants(groups);
+    groups.sort_by_key(|&(counters, _)| counters);
+    if groups.iter().all(|(_, group)| group.source.pose().is_aligned_with(&first)) {
+        let depth = |group: &Group| dot(group.source.position, first.normal);
+        groups.sort_by(|a, b| a.0.of_stack().cmp(&b.0.of_stack()).then(depth(&a.1).total_cmp(&depth(&b.1))));
+    }
+    let distinct =
+        |part: fn(Counters) -> Counters| groups.iter().map(|group| part(group.0)).collect::<BTreeSet<_>>().len();
+    let mut counts = [
+        distinct(|counters| Counters { echo: 0, slice: 0, ..counters }),
+        distinct(|Counters { echo, .. }| Counters { echo, ..Counters::default() }),
+        distinct(|Counters { slice, .. }| Counters { slice, ..Counters::default() }),
+    ];
+    if counts.iter().product::<usize>() != groups.len() {
+        log::warn!("some repetitions or echoes lack slices, so the images are written as one flat list");
+        counts = [1, 1, groups.len()];
+    }
+
+    let planes = framing.delivered[0];
+    let axes = [
+        (AxisName::Repetition, counts[0] > 1),
+        (AxisName::Echo, counts[1] > 1),
+        (AxisName::Slice, counts[2] > 1 || planes == 1),
+        (AxisName::Partition, planes > 1),
+        (AxisName::Row, true),
+        (AxisName::Column, true),
+    ];
+    let axes = axes.into_iter().filter_map(|(name, is_kept)| is_kept.then_some(name)).collect();
+    let places = groups.iter().map(|(counters, group)| (*counters, group.source.pose())).collect();
+    remainder.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    let volumes = remainder.into_volumes().map(|assembled| {
+        let assembled = assembled?;
+        assembled.warning.inspect(|warning| log::warn!("{warning}"));
+        Ok(assembled.volume)
+    });
+    let arrangement = Arrangement { places, header: header.root, ..Arrangement::new(counts, framing, axes) };
+    Ok(ScanFile { arrangement, volumes: Box::new(volumes) })
+}
+
+/// Variants were numbered as they came, which may differ from slice to slice. This numbers them by their user counters.
+fn number_variants(groups: &mut [(Counters, Group)]) {
+    let slice_of = |counters: &Counters| Counters { variant: 0, ..*counters };
+    groups.sort_by_key(|(counters, group)| (slice_of(counters), group.source.user));
+    for variants in groups.chunk_by_mut(|a, b| slice_of(&a.0) == slice_of(&b.0)) {
+        if variants[0].1.encoding.weighting.is_none() {
+            (0..).zip(variants).for_each(|(number, (counters, _))| counters.variant = number);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a run may replace, and what it leaves behind.
+
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+
+use crate::{
+    folder::{Folder, npy_bytes},
+    support::{COMMAND, assert_mentions, noise},
+};
+
+#[test]
+fn no_output_replaces_raw_data() {
+    let folder = Folder::new();
+    ["k.npy", "other.npy"].iter().for_each(|name| folder.save(name, &noise((2, 4, 5), 1)));
+    folder.write("parts.npy", npy_bytes("<f4", "False", "(1, 2, 2)", bytemuck::cast_slice(&[1_f32, -1.0, 0.0, 2.0])));
+    folder.write("bart.hdr", "# Dimensions\n1 1\n");
+    folder.write("bart.cfl", bytemuck::cast_slice::<f32, u8>(&[1.0, 2.0]));
+    for name in ["other.npy", "parts.npy", "bart.cfl", "bart.hdr"] {
+        folder.assert_refuses("", &format!("k.npy -o {name}"), &["raw data"]);
+    }
+    for name in ["ismrmrd.h5", "marge.mat", "marge.mrd", "arrays.npz"] {
+        folder.copy_fixture(name);
+        folder.assert_refuses("", &format!("k.npy -o out.npy --report {name}"), &["raw data"]);
+    }
+    let calibration = Command::new(COMMAND)
+        .args(["calibrate", "--output", "k.npy", "other.npy"])
+        .current_dir(folder.path(""))
+        .output();
+    assert_mentions(String::from_utf8(calibration.unwrap().stderr).unwrap(), &["raw data"]);
+    // Earlier results may be replaced, even with a last axis of two.
+    (0..2).for_each(|_| drop(folder.recon("k.npy -o out.cfl --uncertainty map.npy --report r.json")));
+    folder.save("k.npy", &noise((4, 5, 2), 1));
+    (0..2).for_each(|_| drop(folder.recon("k.npy -o out.npy --axes row,column,slice")));
+}
+
+#[test]
+fn a_killed_run_leaves_nothing_that_others_can_read() {
+    let folder = Folder::new();
+    folder.save("k.npy", &noise((3, 15, 200), 2));
+    for name in ["out.nii", "out.nii.gz", "out.dcm"] {
+        let output = folder.run_after("export TMPDIR=$PWD; ulimit -c 0; ulimit -f 4", &format!("k.npy -o {name}"));
+        assert_eq!(output.status.code(), None);
+    }
+    let left: Vec<_> =
+        folder.contents().into_iter().map(|file| file.0).filter(|path| !path.ends_with("k.npy")).collect();
+    assert_eq!(left.len(), 3);
+    assert!(left.iter().all(|path| fs::metadata(path).unwrap().permissions().mode() & 0o077 == 0), "{left:?}");
+    assert!(folder.run_after("umask 022", "k.npy -o out.nii").status.success());
+    assert_eq!(fs::metadata(folder.path("out.nii")).unwrap().permissions().mode() & 0o777, 0o644);
+}
+
+#[test]
+fn a_dicom_series_appears_whole_and_replaces_only_an_earlier_one() {
+    let folder = Folder::new();
+    let planes = || fs::read_dir(folder.path("out.dcm")).unwrap().count();
+    folder.save("k.npy", &noise((3, 15, 200), 3));
+    folder.assert_refuses("trap '' XFSZ; ulimit -f 4", "k.npy -o out.dcm", &["out.dcm"]);
+    folder.recon("k.npy -o out.dcm");
+    assert_eq!(planes(), 3);
+    folder.save("k.npy", &noise((2, 4, 5), 3));
+    folder.recon("k.npy -o out.dcm");
+    assert_eq!((planes(), folder.contents().len()), (2, 2));
+    folder.assert_refuses("", "k.npy -o out.dcm --report out.dcm/r.json", &["inside"]);
+    folder.write("out.dcm/notes.txt", "mine");
+    folder.assert_refuses("", "k.npy -o out.dcm", &["nothing else in it"]);
+}
+
+#[test]
+fn a_3d_scan_that_memory_cannot_hold_is_an_error_and_no_abort() {
+    let folder = Folder::new();
+    folder.write("k.npy", npy_bytes("<c8", "True", "(128, 256, 256)", &[]));
+    fs::File::options().write(true).open(folder.path("k.npy")).unwrap().set_len(128 + (64 << 20)).unwrap();
+    // In turn, there is no room for the file, for its images, and for the volume in row-major order.
+    for megabytes in [100, 130, 180] {
+        let output =
+            folder.run_after(&format!("ulimit -v {megabytes}000"), "k.npy -o out.npy --axes partition,row,column");
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        assert_mentions(String::from_utf8(output.stderr).unwrap(), &["memory"]);
+    }
+}
