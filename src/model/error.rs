@@ -84,6 +84,10 @@ pub(super) fn malformed(cause: impl ToString) -> ModelError {
     ModelError::Malformed(cause.to_string())
 }
 
+pub(super) fn unsupported(cause: impl ToString) -> ModelError {
+    ModelError::Unsupported(cause.to_string())
+}
+
 /// The product of `sizes`, unless that is over `limit`.
 pub(super) fn within(sizes: &[usize], limit: usize, what: &'static str) -> Result<usize> {
     // A zero must not hide an absurd neighbour.

@@ -48,9 +48,11 @@ fn every_form_gives_onnx_runtimes_image() {
     let path = folder.path().join("model.onnx");
     for case in cases() {
         assert!(import(&case, &path, &[]).unwrap().contains("matches the inverse FFT"), "{}", case.model);
+        let is_rounded = case.model.contains("-q") || case.model.contains("float16");
+        let tolerance = if is_rounded { 5e-3 } else { 2e-5 };
         for set in InstructionSet::available() {
             let error = error_of(&case, &path, Some(set));
-            assert!(error < if case.model.contains("-q") { 5e-3 } else { 2e-5 }, "{} on {set}: {error}", case.model);
+            assert!(error < tolerance, "{} on {set}: {error}", case.model);
         }
     }
 }

@@ -22,6 +22,7 @@ pub struct Graph {
     graph: GraphProto,
     random: Xoshiro256PlusPlus,
     matrix: Matrix,
+    pub opset: i64,
 }
 
 impl Graph {
@@ -31,7 +32,7 @@ impl Graph {
     pub fn new(matrix: Matrix) -> Self {
         let input = vec![input(dimension::Value::DimParam("batch".into()), matrix)];
         let graph = GraphProto { name: "automap".into(), input, ..GraphProto::default() };
-        Self { graph, random: Xoshiro256PlusPlus::seed_from_u64(0), matrix }
+        Self { graph, random: Xoshiro256PlusPlus::seed_from_u64(0), matrix, opset: 17 }
     }
 
     /// Returns the name of the node's output, as all below do. An attribute of one number is an integer, not a list.
@@ -63,13 +64,25 @@ impl Graph {
 
     /// The two channels of an image.
     pub fn halves(&mut self, image: &str) -> [String; 2] {
-        let first = self.node("Split", &[image], &[("axis", &[1])]);
-        let second = format!("{first}-second");
-        self.graph.node.last_mut().into_iter().for_each(|split| split.output.push(second.clone()));
-        [first, second]
+        self.node("Split", &[image], &[("axis", &[1])]);
+        self.outputs()
     }
 
-    fn tensor(&mut self, data_type: DataType, shape: &[usize], raw_data: Vec<u8>) -> String {
+    /// Gives the last node this many outputs.
+    pub fn outputs<const N: usize>(&mut self) -> [String; N] {
+        let node = self.graph.node.last_mut().expect("there is a node");
+        node.output.extend((1..N).map(|index| format!("{}-{index}", node.name)));
+        std::array::from_fn(|index| node.output[index].clone())
+    }
+
+    /// Gives the last node an attribute that is text.
+    pub fn text(&mut self, name: &str, value: &str) {
+        let r#type = AttributeType::String as i32;
+        let attribute = AttributeProto { name: name.into(), r#type, s: value.into(), ..AttributeProto::default() };
+        self.graph.node.last_mut().into_iter().for_each(|node| node.attribute.push(attribute.clone()));
+    }
+
+    pub fn tensor(&mut self, data_type: DataType, shape: &[usize], raw_data: Vec<u8>) -> String {
         let name = format!("constant{}", self.graph.initializer.len());
         let (data_type, dims) = (data_type as i32, shape.iter().map(|&size| size as i64).collect());
         self.graph.initializer.push(TensorProto {
@@ -161,7 +174,7 @@ impl Graph {
             tensor.data_location = Some(DataLocation::External as i32);
             tensor.external_data = vec![StringStringEntryProto { key: "location".into(), value: tensor.name.clone() }];
         }
-        let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 17 }];
+        let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: self.opset }];
         let model = ModelProto { ir_version: 8, opset_import, graph: Some(self.graph), ..ModelProto::default() };
         std::fs::write(path, model.encode_to_vec())
     }

@@ -1,5 +1,6 @@
 //! Models: whole networks against stock tract and ONNX Runtime, import, quantization and integrity.
 
+mod arithmetic;
 mod exported;
 mod graph;
 mod import;

@@ -2,6 +2,7 @@
 
 mod orientation;
 mod quantize;
+mod reference;
 mod rounding;
 
 use std::{
@@ -78,6 +79,7 @@ impl Model {
         };
         let mut model = Self { onnx: Arc::new(onnx), manifest: Arc::new(manifest.checked()?), hash: OnceLock::new() };
         let as_in_file = model.with_manifest(|manifest| manifest.any_matrix = None);
+        reference::check(&model.onnx, &model.manifest.outputs, None)?;
         let finding = orientation::examine(&as_in_file)?;
         if options.any_matrix {
             model = model.freed_from_its_matrix(&as_in_file)?;

@@ -22,7 +22,7 @@ const MAX_MULTIPLY_ADDS: usize = 5 << 33;
 
 impl Lowering<'_> {
     pub(super) fn dense(&mut self, node: &NodeProto) -> Result<Option<View>> {
-        // `weights @ x` is `x' @ weights'`, transposed.
+        // The kernels have the weights on the right. With them on the left, both sides and the result are transposed.
         let from_left = node.op_type == "MatMul" && self.constant(node, 0).is_some();
         let weight_input = usize::from(!from_left);
         let (Some(mut input), Some(weights)) =
@@ -30,13 +30,13 @@ impl Lowering<'_> {
         else {
             return Ok(None);
         };
-        let by_column = from_left || node.integer("transB") == Some(1);
+        let by_column = from_left || node.flag("transB");
         let [first, second] = weights.shape[..] else { return Ok(None) };
         let (depth, columns) = if by_column { (second, first) } else { (first, second) };
         let least_rank = if from_left { 3 } else { 2 };
         let length = self.sample_length(&input.shape)?;
         let samples_are_whole = input.shape.iter().rev().take(least_rank - 1).product::<usize>() <= length;
-        if node.integer("transA") == Some(1) || input.shape.len() < least_rank || !samples_are_whole {
+        if node.flag("transA") || input.shape.len() < least_rank || !samples_are_whole {
             return Ok(None);
         }
         if from_left && input.shape[0] == self.batch {
@@ -68,9 +68,8 @@ impl Lowering<'_> {
         let (strides, pads) = (list("strides", &[1, 1]), list("pads", &[0; 4]));
         let is_plain = list("dilations", &[1, 1]) == [1, 1]
             && node.integer("group").unwrap_or(1) == 1
-            && (!transposed || (strides == [1, 1] && list("output_padding", &[0, 0]) == [0, 0]))
-            && node.attribute("output_shape").is_none();
-        if !is_plain || input.integer.is_some() || batch != self.batch {
+            && (!transposed || (strides == [1, 1] && list("output_padding", &[0, 0]) == [0, 0]));
+        if !is_plain || input.signed_bytes.is_some() || batch != self.batch {
             return Ok(None);
         }
         let kernel = [height, width];
@@ -79,8 +78,12 @@ impl Lowering<'_> {
         if depth != channels {
             return Err(node.fault(format!("its input has {channels} channels, and its weights {depth}")));
         }
-        if !(is_sound && in_reach(&kernel.map(|side| side as i64), 1)) {
-            return Err(node.fault(format!("its window, strides and padding must be at most {MAX_REACH}")));
+        let window = kernel.map(|side| side as i64);
+        if list("kernel_shape", &window) != window {
+            return Err(node.fault("its `kernel_shape` is not that of its weights"));
+        }
+        if !(is_sound && in_reach(&window, 1)) {
+            return Err(node.unsupported(format!("its window, strides and padding must be at most {MAX_REACH}")));
         }
 
         let (image, stride) = ([rows, columns], [strides[0] as usize, strides[1] as usize]);
@@ -88,13 +91,14 @@ impl Lowering<'_> {
         for axis in 0..2 {
             let to_keep_size =
                 ((image[axis].div_ceil(stride[axis]) - 1) * stride[axis] + kernel[axis]).saturating_sub(image[axis]);
-            let mut sides = match node.attribute("auto_pad").map(|mode| &mode.s[..]) {
+            let mut sides = match node.text("auto_pad") {
+                Some(b"VALID") => [0; 2],
                 Some(b"SAME_UPPER") => [to_keep_size / 2, to_keep_size.div_ceil(2)],
                 Some(b"SAME_LOWER") => [to_keep_size.div_ceil(2), to_keep_size / 2],
                 _ => [pads[axis] as usize, pads[axis + 2] as usize],
             };
             if transposed {
-                // Its padding is cut from the full convolution.
+                // A transposed convolution pads by a whole window less one, and its own `pads` take some of that away.
                 if sides.iter().any(|&side| side >= kernel[axis]) {
                     return Ok(None);
                 }
@@ -109,7 +113,7 @@ impl Lowering<'_> {
         self.linear(node, input, LinearShape::Convolution(shape), output_shape, 1, usize::from(transposed))
     }
 
-    /// `axis` is that of the weights' output channels.
+    /// Adds the step for a layer. `axis` is the axis of the weights that runs over output channels.
     fn linear(
         &mut self,
         node: &NodeProto,
@@ -121,14 +125,16 @@ impl Lowering<'_> {
     ) -> Result<Option<View>> {
         let outputs = self.sample_length(&output_shape)?;
         let Some(weights) = self.constant(node, weight_input).cloned() else { return Ok(None) };
-        if weights.grid.is_none() && !weights.is(DataType::Float) {
-            return Err(node.fault("its weights are neither floats nor quantized"));
+        if weights.value_type() != DataType::Float {
+            return Err(node.unsupported("its weights are neither floats nor quantized"));
         }
         let channels = weights.shape[axis];
         within(&[outputs / channels, weights.len()], MAX_MULTIPLY_ADDS, "multiply-adds in one layer")?;
-        let Some(bias) = self.floats_or(node, 2, 0.0)?.filter(|bias| bias.len() == 1 || bias.len() == channels) else {
-            return Ok(None);
-        };
+        // A `Gemm` may also have a bias for each row, or for each element.
+        let is_by_channel =
+            |bias: &Constant| bias.len() == 1 || (bias.len(), bias.shape.last()) == (channels, Some(&channels));
+        let bias = self.floats_or(node, 2, 0.0)?.filter(|_| self.constant(node, 2).is_none_or(is_by_channel));
+        let Some(bias) = bias else { return Ok(None) };
         let (kind, steps) = weight_steps(&weights, axis);
         let for_each_channel = |values: &[f32], factor: &str| {
             values.iter().cycle().take(channels).map(|value| value * node.float(factor).unwrap_or(1.0)).collect()
@@ -140,12 +146,12 @@ impl Lowering<'_> {
             high: f32::INFINITY,
         };
         let order = if matches!(shape, LinearShape::Dense(_)) { Order::Plain } else { Order::ChannelsLast };
-        let value = self.stored_as(input, order.clone(), input.encoding)?;
+        let value = self.stored_as(input, order.clone(), input.storage)?;
         let output = self.new_value(output_shape, order, Storage::Floats)?;
         let site = Site { node: node.output[0].clone(), weight_input, axis };
         let linear = Linear {
             shape,
-            input: input.encoding,
+            input: input.storage,
             weights,
             kind,
             finish,
@@ -159,8 +165,9 @@ impl Lowering<'_> {
 
 /// Weights stay integers if their scales can be applied after the sums. Returns their kind and those scales.
 fn weight_steps(weights: &Constant, axis: usize) -> (WeightKind, &[f32]) {
+    let are_bytes = weights.is(DataType::Int8) || weights.is(DataType::Uint8);
     match &weights.grid {
-        Some(grid) if !weights.is(DataType::Int32) && (grid.scales.len() == 1 || grid.axis == axis) => {
+        Some(grid) if are_bytes && (grid.scales.len() == 1 || grid.axis == axis) => {
             let middle = if weights.is(DataType::Uint8) { 128.0 } else { 0.0 };
             let is_centred = grid.zeros.iter().all(|&zero| zero == middle);
             (if is_centred { WeightKind::Int8 } else { WeightKind::Int9 }, &grid.scales)

@@ -1,74 +1,67 @@
 //! From an ONNX graph to a [`Program`], node by node.
+//!
+//! Each kind of node has a method that returns `None` to decline a form that our kernels lack. That node then runs on
+//! stock tract.
 
+mod dynamic;
+mod entry;
 mod layers;
 mod movement;
 mod pointwise;
-mod rewrite;
+mod quantization;
 mod view;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
+pub(super) use entry::{Entry, nodes_between};
 use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 use view::{Order, View};
 
 use super::{
-    error::{Result, malformed, within},
-    manifest::Turning,
-    onnx::{Constant, Node, Onnx, Stock, StockInput, needed_nodes, tensor_of},
+    error::{ModelError, Result, unsupported, within},
+    onnx::{Constant, MOVING_TYPES, Node, Onnx, Operands, Stock, StockInput, unfused},
     program::{Output, Program, Step, Value, Work},
 };
-use crate::{Matrix, kernels::Storage};
+use crate::kernels::Storage;
 
 /// The most values in one tensor of one pass: 256 channels at 256x256.
 const MAX_VALUES: usize = 1 << 24;
 
-/// A tensor of shape (1, channels, rows, columns) from which a program starts. It is stored with its channels last.
-#[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
-    pub tensor: &'a str,
-    pub channels: usize,
-    pub matrix: Matrix,
-    /// The tensors behind it that operators of our own make, in place of the file's nodes.
-    pub turning: Option<&'a Turning>,
-}
-
 /// Lowers what `outputs` need, from `entry` or else from the graph's one input.
 pub(super) fn lower(onnx: &Onnx, outputs: &[String], entry: Option<Entry<'_>>) -> Result<Program> {
+    onnx.check_opset()?;
     let (name, shape, order) = match entry {
-        Some(Entry { tensor, channels, matrix, .. }) => {
-            (tensor, vec![1, channels, matrix.rows, matrix.columns], Order::ChannelsLast)
-        }
+        Some(entry) => (entry.tensor, entry.shape(), Order::ChannelsLast),
         None => onnx.input().map(|(name, shape)| (name, shape, Order::Plain))?,
     };
-    let constants =
-        onnx.constants.iter().map(|(name, tensor)| (name.clone(), Item::Fixed(Constant::new(tensor.clone()))));
     let mut lowering = Lowering {
         onnx,
         batch: shape[0],
-        items: constants.collect(),
+        items: HashMap::new(),
         program: Program { steps: Vec::new(), lengths: Vec::new(), outputs: Vec::new() },
         label: String::new(),
     };
     let input = lowering.new_value(shape, order, Storage::Floats)?;
     lowering.items.insert(name.into(), Item::Varying(input));
 
-    let nodes = rewrite::rewritten(&onnx.graph.node, entry);
-    for node in needed_nodes(nodes, outputs.iter().map(String::as_str)) {
+    let nodes = nodes_between(onnx, entry, outputs);
+    nodes.iter().filter(|node| node.domain != entry::OWN_DOMAIN).try_for_each(|node| onnx.check_node(node))?;
+    dynamic::check_use(&nodes, name, outputs)?;
+    for node in &nodes {
         lowering.label = node.label();
-        let parts = if node.standard_type() == "Split" { lowering.split_into_slices(&node)? } else { vec![node] };
-        for node in parts {
-            let item = lowering.lower_node(&node)?;
-            lowering.items.insert(node.output[0].clone(), item);
+        match unfused(node) {
+            Some(parts) => parts.iter().try_for_each(|part| lowering.add(part))?,
+            None => lowering.add(node)?,
         }
     }
     for name in outputs {
         let Some(Item::Varying(view)) = lowering.items.get(name).cloned() else {
-            return Err(malformed(format!("its output {name:?} does not depend on its input")));
+            return Err(unsupported(format!("its output {name:?} does not depend on its input")));
         };
-        if view.integer.is_some() || view.shape.first() != Some(&lowering.batch) {
-            return Err(malformed(format!("its output {name:?} must be floats, with the batch as the first axis")));
+        if view.signed_bytes.is_some() || view.shape.first() != Some(&lowering.batch) {
+            return Err(unsupported(format!("its output {name:?} must be floats, with the batch as the first axis")));
         }
-        let view = if view.encoding == Storage::Floats { view } else { lowering.map(&view, [], Storage::Floats)? };
+        let view = if view.storage == Storage::Floats { view } else { lowering.map(&view, [], Storage::Floats)? };
         let indices = lowering.indices(&view);
         lowering.program.outputs.push(Output { value: view.value, shape: view.shape[1..].to_vec(), indices });
     }
@@ -89,48 +82,90 @@ impl Item {
         let (Self::Fixed(Constant { shape, .. }) | Self::Varying(View { shape, .. })) = self;
         shape
     }
-
-    fn integers(values: &[i64]) -> Self {
-        Self::Fixed(Constant::new(Arc::new(tensor_of(DataType::Int64, &[values.len()], values))))
-    }
 }
 
 struct Lowering<'a> {
     onnx: &'a Onnx,
-    /// The batch that shapes include. Steps work on one sample of it, and so on any number of passes.
+    /// The samples in a batch of the graph. A step is written for one sample, so it can run any number of passes.
     batch: usize,
     items: HashMap<String, Item>,
     program: Program,
-    /// Of the node in hand.
+    /// The label of the node that is being lowered.
     label: String,
 }
 
 impl Lowering<'_> {
-    fn lower_node(&mut self, node: &NodeProto) -> Result<Item> {
-        if let Some(name) = node.input.iter().find(|name| !name.is_empty() && !self.items.contains_key(*name)) {
-            return Err(node.fault(format!("its input {name:?} is not made by any node before it")));
+    /// Gives a meaning to the names of the node's outputs.
+    fn add(&mut self, node: &NodeProto) -> Result<()> {
+        for name in &node.input {
+            if !name.is_empty() && !self.items.contains_key(name) {
+                let tensor = self.onnx.constants.get(name).ok_or_else(|| self.missing(node, name))?;
+                self.items.insert(name.clone(), Item::Fixed(Constant::new(tensor.clone())));
+            }
         }
-        let first = self.item(node, 0).cloned();
-        let varies = (0..node.input.len()).any(|index| self.view(node, index).is_some());
-        let view = match (node.standard_type(), first) {
-            ("Identity" | "Dropout", Some(item)) => return Ok(item),
-            ("Shape", Some(item)) => return Ok(shape_of(node, &item)),
-            ("DequantizeLinear", Some(Item::Fixed(constant))) if !varies => {
-                return self.dequantized_constant(node, constant);
+        let outputs = self.outputs_of(node)?;
+        self.items.extend(node.output.iter().cloned().zip(outputs));
+        Ok(())
+    }
+
+    fn missing(&self, reader: &NodeProto, name: &str) -> ModelError {
+        let makes_it = |node: &&NodeProto| node.output.iter().skip(1).any(|output| output == name);
+        match self.onnx.graph.node.iter().find(makes_it) {
+            Some(maker) => maker.unsupported("only its first output can be used"),
+            None => reader.fault(format!("its input {name:?} is not made by any node before it")),
+        }
+    }
+
+    fn outputs_of(&mut self, node: &NodeProto) -> Result<Vec<Item>> {
+        let varies = (0..node.input.len()).any(|index| matches!(self.item(node, index), Some(Item::Varying(_))));
+        let view = match (node.standard_type(), self.item(node, 0).cloned()) {
+            ("Dropout", _) if self.drops_values(node)? => {
+                return Err(node.unsupported("it is in training mode: export the network for inference"));
             }
+            ("Identity" | "Dropout", Some(item)) => return Ok(vec![item]),
             _ if !varies => {
-                let inputs: Vec<_> = (0..node.input.len()).map(|index| self.constant(node, index)).collect();
-                return Stock::fold(self.onnx, node, &inputs).map(Item::Fixed);
+                return Ok(self
+                    .with_operands(node, |operands| operands.fold())?
+                    .into_iter()
+                    .map(Item::Fixed)
+                    .collect());
             }
+            ("Shape" | "Size", Some(item)) => {
+                return Ok(vec![Item::Fixed(self.with_operands(node, |operands| operands.measure(item.shape())))]);
+            }
+            ("Cast" | "CastLike", Some(item)) => return Ok(vec![self.cast(node, &item)?]),
+            ("DynamicQuantizeLinear", Some(Item::Varying(input))) => return self.dynamic_quantization(&input),
+            ("QuantizeLinear", Some(Item::Varying(input))) => self.quantize(node, &input)?,
+            ("DequantizeLinear", Some(Item::Varying(input))) => self.dequantize(node, &input)?,
             ("MatMul" | "Gemm", _) => self.dense(node)?,
             ("Conv" | "ConvTranspose", Some(Item::Varying(input))) => self.convolution(node, &input)?,
-            (name, _) if movement::TYPES.contains(&name) => self.movement(node)?,
+            ("Concat", _) => self.concatenation(node)?,
+            (name, Some(Item::Varying(input))) if MOVING_TYPES.contains(&name) => match self.movement(node, &input)? {
+                Some(views) => return Ok(views.into_iter().map(Item::Varying).collect()),
+                None => None,
+            },
             _ => self.pointwise(node)?,
         };
-        Ok(Item::Varying(match view {
-            Some(view) => view,
-            None => self.stock(node)?,
-        }))
+        Ok(vec![Item::Varying(view.map_or_else(|| self.stock(node), Ok)?)])
+    }
+
+    /// Whether a `Dropout` sets values to zero at random.
+    fn drops_values(&self, node: &NodeProto) -> Result<bool> {
+        Ok(self.scalar_or(node, 2, 0.0)? != Some(0.0) && self.scalar_or(node, 1, 0.5)? != Some(0.0))
+    }
+
+    /// What varies is always computed in floats, so only a cast to floats has a meaning here.
+    fn cast(&mut self, node: &NodeProto, input: &Item) -> Result<Item> {
+        let to_floats = match self.item(node, 1) {
+            None => node.integer("to") == Some(DataType::Float as i64),
+            Some(Item::Fixed(like)) => like.value_type() == DataType::Float,
+            Some(Item::Varying(like)) => like.signed_bytes.is_none(),
+        };
+        match input {
+            _ if !to_floats => Err(node.unsupported("a tensor that depends on the input can only be cast to floats")),
+            Item::Fixed(constant) => constant.cast(self.onnx, DataType::Float).map(Item::Fixed),
+            Item::Varying(view) => self.as_numbers(view).map(Item::Varying),
+        }
     }
 
     fn stock(&mut self, node: &NodeProto) -> Result<View> {
@@ -140,8 +175,8 @@ impl Lowering<'_> {
             described.push(match item {
                 None => StockInput::Absent,
                 Some(Item::Fixed(constant)) => StockInput::Fixed(constant),
-                Some(Item::Varying(view)) if view.integer.is_some() => {
-                    return Err(node.fault("it takes integers, which only a quantized layer may"));
+                Some(Item::Varying(view)) if view.signed_bytes.is_some() => {
+                    return Err(node.unsupported("it takes integers, which only a quantized layer may"));
                 }
                 Some(Item::Varying(view)) => {
                     values.push(self.stored_as(view, Order::Plain, Storage::Floats)?);
@@ -152,10 +187,15 @@ impl Lowering<'_> {
         }
         let stock = Stock::compile(self.onnx, node, &described)?;
         if !stock.gives_floats {
-            return Err(node.fault("its output is not made of floats"));
+            return Err(node.unsupported("its output is not made of floats"));
         }
         let output = self.new_value(stock.output_shape.clone(), Order::Plain, Storage::Floats)?;
         Ok(self.push(values, Work::Stock(stock, shapes), output))
+    }
+
+    fn with_operands<T>(&self, node: &NodeProto, read: impl FnOnce(Operands<'_>) -> T) -> T {
+        let constants: Vec<_> = (0..node.input.len()).map(|index| self.constant(node, index)).collect();
+        read(Operands { onnx: self.onnx, node, constants: &constants })
     }
 
     fn item(&self, node: &NodeProto, index: usize) -> Option<&Item> {
@@ -170,9 +210,9 @@ impl Lowering<'_> {
         if let Item::Varying(view) = self.item(node, index)? { Some(view.clone()) } else { None }
     }
 
-    /// An input that varies, and is not in the integers between a quantizing node and its dequantizing one.
+    /// An input that varies, unless the graph sees it as bytes.
     fn float_view(&self, node: &NodeProto, index: usize) -> Option<View> {
-        self.view(node, index).filter(|view| view.integer.is_none())
+        self.view(node, index).filter(|view| view.signed_bytes.is_none())
     }
 
     /// An optional input's values, or `default` if it is left out; `None` if it varies.
@@ -192,28 +232,19 @@ impl Lowering<'_> {
     fn sample_length(&self, shape: &[usize]) -> Result<usize> {
         let total = within(shape, MAX_VALUES.saturating_mul(self.batch), "values in a tensor")?;
         if total == 0 || !total.is_multiple_of(self.batch) {
-            return Err(malformed(format!("a tensor of shape {shape:?} does not hold a batch of {}", self.batch)));
+            return Err(unsupported(format!("a tensor of shape {shape:?} does not hold a batch of {}", self.batch)));
         }
         Ok(total / self.batch)
     }
 
-    fn new_value(&mut self, shape: Vec<usize>, order: Order, encoding: Storage) -> Result<View> {
+    fn new_value(&mut self, shape: Vec<usize>, order: Order, storage: Storage) -> Result<View> {
         let length = self.sample_length(&shape)?;
         self.program.lengths.push(length);
-        Ok(View { value: self.program.lengths.len() - 1, shape, order, encoding, integer: None })
+        Ok(View { value: self.program.lengths.len() - 1, shape, order, storage, signed_bytes: None })
     }
 
     fn push(&mut self, inputs: Vec<Value>, work: Work, output: View) -> View {
         self.program.steps.push(Step { label: self.label.clone(), inputs, output: output.value, work });
         output
     }
-}
-
-fn shape_of(node: &NodeProto, item: &Item) -> Item {
-    let shape = item.shape();
-    let rank = shape.len() as i64;
-    let bound = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
-    let (start, end) = (bound(node.integer("start").unwrap_or(0)), bound(node.integer("end").unwrap_or(rank)));
-    let sizes: Vec<_> = shape.iter().take(end).skip(start).map(|&size| size as i64).collect();
-    Item::integers(&sizes)
 }

@@ -1,17 +1,17 @@
-//! Nodes that work value by value, quantization among them.
+//! Nodes that work value by value.
 
-use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
+use tract_onnx::pb::NodeProto;
 
 use super::{
-    Item, Lowering,
-    rewrite::{LOCAL_PHASE, OWN_DOMAIN, TURN_BACK},
-    view::{Order, View, arranged, broadcast},
+    Lowering,
+    entry::{LOCAL_PHASE, OWN_DOMAIN, TURN_BACK},
+    view::{Order, View, arranged},
 };
 use crate::{
-    kernels::{Operand, Operation, Pointwise, Quantization, Storage},
+    kernels::{Operand, Operation, Pointwise, Storage},
     model::{
         error::Result,
-        onnx::{Constant, Grid, Node},
+        onnx::{Node, Rearrangement, broadcast_shape, is_integer},
         program::{LocalPhase, Work},
     },
 };
@@ -22,17 +22,7 @@ impl Lowering<'_> {
         let operation = match (kind, &first) {
             _ if node.domain == OWN_DOMAIN => return self.phase_step(node).map(Some),
             ("Add" | "Sub" | "Mul" | "Div", _) => return self.arithmetic(node),
-            ("DequantizeLinear", _) => return self.dequantize(node),
-            ("QuantizeLinear", Some(input)) => {
-                let Some((grid, signed)) = self.quantization(node, node.integer("output_dtype") == Some(3))? else {
-                    return Ok(None);
-                };
-                let stored = Storage::Bytes(grid);
-                let view = if input.encoding == stored { input.clone() } else { self.map(input, [], stored)? };
-                return Ok(Some(View { integer: Some(signed), ..view }));
-            }
             ("ReduceMean", Some(input)) => return self.mean(node, input),
-            ("Cast", _) if node.integer("to") == Some(DataType::Float as i64) => return Ok(first),
             ("Relu", _) => Operation::Clamp(0.0, f32::INFINITY),
             ("BatchNormalization", Some(input)) => return self.batch_normalization(node, input),
             ("Abs", _) => Operation::Abs,
@@ -62,43 +52,59 @@ impl Lowering<'_> {
         };
         let Some(constant) = constant else { return Ok(None) };
         let (values, shape) = (constant.floats(self.onnx)?, constant.shape.clone());
-        let changed = |values: Vec<f32>, change: fn(f32) -> f32| values.into_iter().map(change).collect();
-        self.with_constant(view, values, &shape, |values| match (node.op_type.as_str(), is_first) {
-            ("Add", _) => Some(vec![Operation::Offset(values)]),
-            ("Mul", _) => Some(vec![Operation::Scale(values)]),
-            ("Sub", true) => Some(vec![Operation::Offset(changed(values, |value| -value))]),
-            ("Sub", false) => Some(vec![negate(), Operation::Offset(values)]),
-            ("Div", true) => Some(vec![Operation::Scale(changed(values, f32::recip))]),
-            _ => None,
-        })
+        let changed = |change: fn(f32) -> f32| values.iter().copied().map(change).collect();
+        match (node.op_type.as_str(), is_first) {
+            ("Div", _) if is_integer(constant.value_type()) => Err(node.unsupported("it divides integers")),
+            ("Add", _) => self.with_each(Some(view), values, &shape, Operation::Offset),
+            ("Mul", _) => self.with_each(Some(view), values, &shape, Operation::Scale),
+            ("Sub", true) => self.with_each(Some(view), changed(|value| -value), &shape, Operation::Offset),
+            ("Sub", false) => {
+                self.with_constant(view, values, &shape, |values| vec![negate(), Operation::Offset(values)])
+            }
+            ("Div", true) => self.with_each(Some(view), changed(f32::recip), &shape, Operation::Scale),
+            _ => Ok(None),
+        }
+    }
+
+    /// As [`Lowering::with_constant`] for one operation, and for a view that may already have been declined.
+    pub(super) fn with_each(
+        &mut self,
+        view: Option<View>,
+        values: Vec<f32>,
+        shape: &[usize],
+        operation: fn(Vec<f32>) -> Operation,
+    ) -> Result<Option<View>> {
+        view.map_or(Ok(None), |view| self.with_constant(view, values, shape, |values| vec![operation(values)]))
     }
 
     /// Applies the operations that `operations` makes of a constant's values, spread over `view` as it is stored.
-    fn with_constant(
+    /// Declines a constant that would enlarge the view, or that differs between the samples of a batch.
+    pub(super) fn with_constant(
         &mut self,
         mut view: View,
         mut values: Vec<f32>,
         shape: &[usize],
-        operations: impl FnOnce(Vec<f32>) -> Option<Vec<Operation>>,
+        operations: impl FnOnce(Vec<f32>) -> Vec<Operation>,
     ) -> Result<Option<View>> {
-        if shape.len() > view.shape.len() || values.is_empty() {
+        if broadcast_shape(shape, &view.shape).as_ref() != Some(&view.shape) {
             return Ok(None);
         }
         if values.len() > 1 {
-            if shape.len() == view.shape.len() && shape[0] == self.batch {
+            let (Some(sample), mut shape) = (self.sample_shape(&view.shape), shape.to_vec()) else { return Ok(None) };
+            if shape.len() == sample.len() && shape[0] != sample[0] && shape[0] == self.batch {
                 let length = values.len() / self.batch;
                 if !values.chunks(length).all(|sample| sample == &values[..length]) {
                     return Ok(None);
                 }
                 values.truncate(length);
+                shape[0] = 1;
             }
-            let spread = broadcast(values, shape, &view.shape).filter(|_| view.shape[0] == self.batch);
-            let Some(spread) = spread else { return Ok(None) };
-            let order = if view.order == Order::ChannelsLast { Order::ChannelsLast } else { Order::Plain };
-            values = shortest_period(arranged(spread, &view.shape, &order));
-            view = View { value: self.stored_as(&view, order.clone(), view.encoding)?, order, ..view };
+            let Some(stretching) = Rearrangement::stretching(&shape, &sample) else { return Ok(None) };
+            let order = view.order.ungathered();
+            values = shortest_period(arranged(stretching.apply(values, 0.0), &view.shape, &order));
+            view = View { value: self.stored_as(&view, order.clone(), view.storage)?, order, ..view };
         }
-        operations(values).map(|operations| self.map(&view, operations, Storage::Floats)).transpose()
+        self.map(&view, operations(values), Storage::Floats).map(Some)
     }
 
     fn batch_normalization(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
@@ -114,32 +120,30 @@ impl Lowering<'_> {
         let offsets =
             offsets.iter().zip(means).zip(&gains).map(|((offset, mean), gain)| offset - mean * gain).collect();
         let shape = [vec![gains.len()], vec![1; input.shape.len() - 2]].concat();
-        let Some(scaled) =
-            self.with_constant(input.clone(), gains, &shape, |gains| Some(vec![Operation::Scale(gains)]))?
-        else {
-            return Ok(None);
-        };
-        self.with_constant(scaled, offsets, &shape, |offsets| Some(vec![Operation::Offset(offsets)]))
+        let scaled = self.with_each(Some(input.clone()), gains, &shape, Operation::Scale)?;
+        self.with_each(scaled, offsets, &shape, Operation::Offset)
     }
 
     pub(super) fn sum(&mut self, left: &View, right: &View) -> Result<Option<View>> {
-        // Only the first can be fused with the step that makes it, and the later one is the likelier to be.
+        // Only the first term can be fused with the step that makes it. That is more often possible for the later one.
         let (first, second) = if left.value > right.value { (left, right) } else { (right, left) };
         self.combine(first, second, |second| vec![Operation::Add(second)])
     }
 
+    /// A step that reads `first`, and applies the operations that `operations` makes of `second`.
     fn combine(
         &mut self,
         first: &View,
         second: &View,
         operations: impl Fn(Operand) -> Vec<Operation>,
     ) -> Result<Option<View>> {
-        // Without a batch to keep apart, a lower rank is just leading ones.
+        // With a batch of one, the tensor of lower rank can simply be given leading axes of length one.
         let rank = if self.batch == 1 { first.shape.len().max(second.shape.len()) } else { 0 };
         let [first, second] = &[first, second].map(|view| self.with_rank(view, rank));
         let views = [first, second];
-        let is_batched = |view: &View| view.shape.len() == first.shape.len() && view.shape.first() == Some(&self.batch);
-        if !views.iter().all(|view| view.integer.is_none() && is_batched(view)) {
+        let is_batched =
+            |view: &View| view.shape.len() == first.shape.len() && self.sample_shape(&view.shape).is_some();
+        if !views.iter().all(|view| view.signed_bytes.is_none() && is_batched(view)) {
             return Ok(None);
         }
         let shape: Vec<_> = first.shape.iter().zip(&second.shape).map(|(&a, &b)| a.max(b)).collect();
@@ -158,14 +162,13 @@ impl Lowering<'_> {
         View { shape, order: Order::Gathered(self.indices(view).into()), ..view.clone() }
     }
 
-    /// Only a mean over values that lie together, which is the one that AUTOMAPs take.
+    /// Takes only a mean over the last axes, whose values lie together. AUTOMAPs have no other.
     fn mean(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
         let rank = input.shape.len();
-        let axes = match (node.attribute("axes"), self.constant(node, 1)) {
-            (Some(axes), _) => axes.ints.clone(),
-            (None, Some(axes)) => axes.floats(self.onnx)?.into_iter().map(|axis| axis as i64).collect(),
-            (None, None) if node.integer("noop_with_empty_axes") == Some(1) => return Ok(None),
-            (None, None) => (0..rank as i64).collect(),
+        let axes = match self.with_operands(node, |operands| operands.list("axes", 1))? {
+            Some(axes) if !axes.is_empty() => axes,
+            _ if node.flag("noop_with_empty_axes") => return Ok(Some(input.clone())),
+            _ => (0..rank as i64).collect(),
         };
         let is_reduced = |axis: usize| axes.contains(&(axis as i64)) || axes.contains(&(axis as i64 - rank as i64));
         let Some(first) = (0..rank).position(is_reduced) else { return Ok(None) };
@@ -194,52 +197,6 @@ impl Lowering<'_> {
         let turn = |phase| vec![Operation::Turn(phase, node.op_type == TURN_BACK)];
         let turned = phase.map(|phase| self.combine(&image, &phase, turn)).transpose()?.flatten();
         turned.ok_or_else(|| node.fault("its image and its phase differ in shape"))
-    }
-
-    /// The one scale and zero point of a node, and whether its integers are signed.
-    fn quantization(&self, node: &NodeProto, signed_by_default: bool) -> Result<Option<(Quantization, bool)>> {
-        let signed = match self.constant(node, 2) {
-            Some(zero) if zero.is(DataType::Int8) => true,
-            Some(zero) if zero.is(DataType::Uint8) => false,
-            Some(_) => return Ok(None),
-            None => signed_by_default,
-        };
-        let (Some(scale), Some(zero)) = (self.scalar_or(node, 1, f32::NAN)?, self.scalar_or(node, 2, 0.0)?) else {
-            return Err(node.fault("activations must have one fixed scale and zero point"));
-        };
-        if !(scale.is_normal() && scale > 0.0) {
-            return Err(node.fault(format!("its scale is {scale}")));
-        }
-        Ok(Some((Quantization { scale, zero: (zero + if signed { 128.0 } else { 0.0 }) as u8 }, signed)))
-    }
-
-    fn dequantize(&mut self, node: &NodeProto) -> Result<Option<View>> {
-        let Some(mut view) = self.view(node, 0) else { return Ok(None) };
-        let Some(signed) = view.integer.take() else { return Ok(None) };
-        let Some((grid, _)) = self.quantization(node, signed)? else { return Ok(None) };
-        // Padding is a zero under the old scale and zero point, which need not be one under the new.
-        if view.encoding != Storage::Bytes(grid) {
-            view = self.with_padding_stored(&view)?;
-        }
-        Ok(Some(View { encoding: Storage::Bytes(grid), ..view }))
-    }
-
-    /// Leaves the integers where they are, so that large weights are never widened.
-    pub(super) fn dequantized_constant(&self, node: &NodeProto, constant: Constant) -> Result<Item> {
-        let scales = self.floats_or(node, 1, f32::NAN)?.unwrap_or_default();
-        let mut zeros = self.floats_or(node, 2, 0.0)?.unwrap_or_default();
-        if zeros.len() == 1 {
-            zeros.resize(scales.len(), zeros[0]);
-        }
-        let axis = node.integer("axis").unwrap_or(1);
-        let axis = if scales.len() == 1 { 0 } else { axis.rem_euclid(constant.shape.len().max(1) as i64) as usize };
-        let is_integer = [DataType::Int8, DataType::Uint8, DataType::Int32].into_iter().any(|kind| constant.is(kind));
-        let same_type = self.constant(node, 2).is_none_or(|zero| zero.tensor.data_type == constant.tensor.data_type);
-        let fits = scales.len() == 1 || (!scales.is_empty() && constant.shape.get(axis) == Some(&scales.len()));
-        if !(is_integer && same_type && fits && zeros.len() == scales.len() && constant.grid.is_none()) {
-            return Err(node.fault("it needs integers, with one scale and zero point for all or for each channel"));
-        }
-        Ok(Item::Fixed(Constant { grid: Some(Grid { scales, zeros, axis }), ..constant }))
     }
 }
 

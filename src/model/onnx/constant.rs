@@ -8,17 +8,24 @@ use std::{
 use bytemuck::Pod;
 use tract_onnx::pb::{TensorProto, tensor_proto::DataType};
 
-use super::Onnx;
+use super::{Onnx, element};
 use crate::model::error::{Result, malformed, within};
 
 /// The most values in one constant: the first layer of the original AUTOMAP at 256x256.
 const MAX_VALUES: usize = 1 << 33;
+/// The most axes of a tensor, as in NumPy.
+pub(super) const MAX_RANK: usize = 64;
+/// The most values in a tensor that is computed whole, at load or on stock tract.
+pub(super) const MAX_COMPUTED_VALUES: usize = 1 << 26;
 
 /// A constant, perhaps behind a `DequantizeLinear`.
 #[derive(Clone)]
 pub(in crate::model) struct Constant {
     pub tensor: Arc<TensorProto>,
+    /// The shape that the graph sees. A `Reshape` changes this and leaves the tensor alone.
     pub shape: Vec<usize>,
+    /// The type that the graph sees, before any `grid`. A `Cast` to floats changes this and leaves the tensor alone.
+    pub data_type: DataType,
     pub grid: Option<Grid>,
 }
 
@@ -39,16 +46,8 @@ pub(in crate::model) fn tensor_of<T: Pod>(data_type: DataType, shape: &[usize], 
     }
 }
 
-pub(super) fn element_size(tensor: &TensorProto) -> Result<usize> {
-    match DataType::try_from(tensor.data_type) {
-        Ok(DataType::Int8 | DataType::Uint8 | DataType::Bool) => Ok(1),
-        Ok(DataType::Float | DataType::Int32) => Ok(4),
-        Ok(DataType::Int64 | DataType::Double) => Ok(8),
-        other => {
-            let name = other.map_or("unknown", |data_type| data_type.as_str_name());
-            Err(malformed(format!("constant {:?} has the unsupported type {name}", tensor.name)))
-        }
-    }
+pub(super) fn stored_type(tensor: &TensorProto) -> Result<DataType> {
+    element::element_type(tensor.data_type.into(), &|| format!("constant {:?}", tensor.name))
 }
 
 fn shape(tensor: &TensorProto) -> Vec<usize> {
@@ -56,7 +55,8 @@ fn shape(tensor: &TensorProto) -> Vec<usize> {
 }
 
 pub(super) fn byte_length(tensor: &TensorProto) -> Result<usize> {
-    Ok(within(&shape(tensor), MAX_VALUES, "values in a constant")? * element_size(tensor)?)
+    within(&[tensor.dims.len()], MAX_RANK, "axes in a tensor")?;
+    Ok(within(&shape(tensor), MAX_VALUES, "values in a constant")? * element::size(stored_type(tensor)?))
 }
 
 /// The file that holds a tensor, and where in it.
@@ -92,7 +92,34 @@ pub(super) fn without_data(tensor: &TensorProto) -> TensorProto {
 impl Constant {
     /// `tensor` has passed the checks of parsing, or was made here.
     pub fn new(tensor: Arc<TensorProto>) -> Self {
-        Self { shape: shape(&tensor), tensor, grid: None }
+        Self {
+            shape: shape(&tensor),
+            data_type: stored_type(&tensor).unwrap_or(DataType::Undefined),
+            tensor,
+            grid: None,
+        }
+    }
+
+    /// The tensor in a node's attribute, which parsing has not checked.
+    pub(super) fn from_attribute(tensor: &TensorProto) -> Result<Self> {
+        let (mut tensor, data_type) = (tensor.clone(), stored_type(tensor)?);
+        if tensor.raw_data.is_empty() {
+            element::gather_raw_data(&mut tensor, data_type);
+        }
+        if tensor.raw_data.len() != byte_length(&tensor)? {
+            return Err(malformed("a tensor in an attribute does not have the bytes that its shape needs"));
+        }
+        Ok(Self::new(Arc::new(tensor)))
+    }
+
+    pub fn of<T: Pod>(data_type: DataType, shape: &[usize], values: &[T]) -> Self {
+        Self::new(Arc::new(tensor_of(data_type, shape, values)))
+    }
+
+    /// Converts the numbers to `data_type`, as a `Cast` does.
+    pub fn from_numbers(data_type: DataType, shape: &[usize], numbers: &[f64]) -> Self {
+        let raw_data = element::encode(data_type, numbers);
+        Self::new(Arc::new(TensorProto { raw_data, ..tensor_of::<u8>(data_type, shape, &[]) }))
     }
 
     pub fn len(&self) -> usize {
@@ -100,27 +127,25 @@ impl Constant {
     }
 
     pub fn is(&self, data_type: DataType) -> bool {
-        self.tensor.data_type == data_type as i32
+        self.data_type == data_type
+    }
+
+    /// The type of the values that [`Constant::numbers`] gives.
+    pub fn value_type(&self) -> DataType {
+        if self.grid.is_some() { DataType::Float } else { self.data_type }
     }
 
     /// Gives successive values. With `as_steps`, quantized ones lose their zero point but are not scaled.
     pub fn reader<'a>(&'a self, onnx: &'a Onnx, as_steps: bool) -> impl FnMut(&mut [f32]) -> io::Result<()> + 'a {
         let (mut bytes, mut done) = (Vec::new(), 0);
-        let size = element_size(&self.tensor).unwrap_or(1);
+        let stored = stored_type(&self.tensor).unwrap_or(DataType::Undefined);
         let shared_zero = self.grid.as_ref().filter(|grid| as_steps && grid.zeros.iter().all(|&z| z == grid.zeros[0]));
         let shared_zero = shared_zero.map(|grid| grid.zeros[0]);
         move |values| {
-            bytes.resize(values.len() * size, 0);
-            onnx.read_bytes(&self.tensor, done * size, &mut bytes)?;
+            bytes.resize(values.len() * element::size(stored), 0);
+            onnx.read_bytes(&self.tensor, done * element::size(stored), &mut bytes)?;
             let zero = shared_zero.unwrap_or(0.0);
-            match DataType::try_from(self.tensor.data_type) {
-                Ok(DataType::Float) => decode(&bytes, values, f32::from_le_bytes),
-                Ok(DataType::Double) => decode(&bytes, values, |bytes| f64::from_le_bytes(bytes) as f32),
-                Ok(DataType::Int64) => decode(&bytes, values, |bytes| i64::from_le_bytes(bytes) as f32),
-                Ok(DataType::Int32) => decode(&bytes, values, |bytes| i32::from_le_bytes(bytes) as f32 - zero),
-                Ok(DataType::Int8) => decode(&bytes, values, |[byte]| f32::from(byte.cast_signed()) - zero),
-                _ => decode(&bytes, values, |[byte]| f32::from(byte) - zero),
-            }
+            element::decode(stored, &bytes, values, |number| number as f32 - zero);
             if let (Some(grid), None) = (&self.grid, shared_zero) {
                 let inner: usize = self.shape.iter().skip(grid.axis + 1).product();
                 for (index, value) in (done..).zip(values.iter_mut()) {
@@ -140,15 +165,32 @@ impl Constant {
         Ok(values)
     }
 
-    /// As a tensor that needs nothing else.
-    pub(super) fn to_tensor(&self, onnx: &Onnx) -> Result<TensorProto> {
-        match self.grid {
-            Some(_) => Ok(tensor_of(DataType::Float, &self.shape, &self.floats(onnx)?)),
-            None => onnx.inlined(&self.tensor),
+    /// Every value, exact for any type but the largest 64-bit integers.
+    pub fn numbers(&self, onnx: &Onnx) -> Result<Vec<f64>> {
+        let length = within(&self.shape, MAX_COMPUTED_VALUES, "values in a tensor")?;
+        if self.value_type() == DataType::Float {
+            return Ok(self.floats(onnx)?.into_iter().map(f64::from).collect());
+        }
+        let mut numbers = vec![0.0; length];
+        element::decode(self.data_type, &onnx.inlined(&self.tensor)?.raw_data, &mut numbers, |number| number);
+        Ok(numbers)
+    }
+
+    /// A cast to floats copies nothing, so that large weights of any type are converted as they are packed.
+    pub fn cast(&self, onnx: &Onnx, to: DataType) -> Result<Self> {
+        match to {
+            _ if to == self.value_type() => Ok(self.clone()),
+            DataType::Float => Ok(Self { data_type: to, ..self.clone() }),
+            _ => Ok(Self::from_numbers(to, &self.shape, &self.numbers(onnx)?)),
         }
     }
-}
 
-fn decode<const N: usize>(bytes: &[u8], values: &mut [f32], one: impl Fn([u8; N]) -> f32) {
-    values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = one(bytes));
+    /// As a tensor that needs nothing else.
+    pub(super) fn to_tensor(&self, onnx: &Onnx) -> Result<TensorProto> {
+        within(&self.shape, 4 * MAX_COMPUTED_VALUES, "values in an input of stock tract")?;
+        match self.value_type() {
+            DataType::Float => Ok(tensor_of(DataType::Float, &self.shape, &self.floats(onnx)?)),
+            other => Ok(tensor_of(other, &self.shape, &onnx.inlined(&self.tensor)?.raw_data)),
+        }
+    }
 }

@@ -1,7 +1,8 @@
 //! Between a model in memory and its files.
 //!
 //! The last entry of a model file is the checksum of every byte before it. Weights over 100 MB lie in a second file
-//! whose name holds its own checksum, so that the first covers it and a new model never overwrites another's weights.
+//! that is named after its own checksum. So the model's checksum covers them too, and a new model never overwrites
+//! another's weights.
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map::Entry},
@@ -20,12 +21,13 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::{
     Node, Onnx,
-    constant::{byte_length, external_place, without_data},
-    stock, tensor_of,
+    constant::{byte_length, external_place, stored_type, without_data},
+    element::gather_raw_data,
+    tensor_of,
 };
 use crate::model::{
     ModelError,
-    error::{Result, malformed, within},
+    error::{Result, malformed, unsupported, within},
 };
 
 const MANIFEST_KEY: &str = "automap_gate.manifest";
@@ -53,6 +55,9 @@ impl Onnx {
         let mut header = ModelProto::decode(bytes).map_err(|cause| malformed(format!("it is not ONNX: {cause}")))?;
         let mut graph = header.graph.take().ok_or_else(|| malformed("it has no graph"))?;
         within(&[graph.node.len()], MAX_NODES, "nodes")?;
+        if !graph.sparse_initializer.is_empty() {
+            return Err(unsupported("it has sparse constants"));
+        }
         // Exporters leave batch sizes here that contradict the input's.
         graph.value_info.clear();
         let mut tensors = std::mem::take(&mut graph.initializer);
@@ -73,7 +78,8 @@ impl Onnx {
             let available = match external_place(&tensor) {
                 Some((location, offset)) => onnx.open_data(location, folder)?.saturating_sub(offset).min(length as u64),
                 None if tensor.raw_data.is_empty() && length > 0 => {
-                    tensor = stock::with_raw_data(&tensor).map_err(|cause| malformed(format!("{name:?}: {cause}")))?;
+                    let data_type = stored_type(&tensor)?;
+                    gather_raw_data(&mut tensor, data_type);
                     tensor.raw_data.len() as u64
                 }
                 None => tensor.raw_data.len() as u64,
@@ -86,19 +92,21 @@ impl Onnx {
             onnx.add_constant(name, tensor);
         }
         onnx.graph.input.retain(|input| !onnx.constants.contains_key(&input.name));
+        onnx.sort_nodes();
+        onnx.widen_halves()?;
         Ok(onnx)
     }
 
     /// Returns the file's length.
     fn open_data(&mut self, location: &str, folder: Option<&Path>) -> Result<u64> {
         let folder =
-            folder.ok_or_else(|| malformed("its weights are in another file, so it must be opened by path"))?;
+            folder.ok_or_else(|| unsupported("its weights are in another file, so it must be opened by path"))?;
         if !Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(malformed(format!("its external data {location:?} lies outside its folder")));
         }
         let path = folder.join(location);
         let in_file = |cause| ModelError::File { path: path.clone(), cause };
-        // Before opening, which would wait for ever on a pipe.
+        // This is checked before the file is opened, since opening a pipe would wait for ever.
         let metadata = path.metadata().map_err(in_file)?;
         if !metadata.is_file() {
             return Err(malformed(format!("its external data {location:?} is not a file")));
@@ -136,7 +144,7 @@ impl Onnx {
         Ok(hash)
     }
 
-    /// Decides where the constants will be saved. Must follow any change to them.
+    /// Decides which file each constant will be saved in. Call it after any change to the constants.
     pub fn settle(&mut self) -> Result<()> {
         let total = self.constants.values().map(|tensor| byte_length(tensor)).sum::<Result<usize>>()?;
         let split = total > MAX_INLINE_BYTES;
@@ -213,7 +221,7 @@ fn constant_value(mut node: NodeProto) -> Result<TensorProto> {
         ("value_floats", _) => tensor_of(DataType::Float, &[attribute.floats.len()], &attribute.floats),
         ("value_int", _) => tensor_of(DataType::Int64, &[], &[attribute.i]),
         ("value_ints", _) => tensor_of(DataType::Int64, &[attribute.ints.len()], &attribute.ints),
-        _ => return Err(node.fault("its value is not made of numbers")),
+        _ => return Err(node.unsupported("its value is not a plain tensor of numbers")),
     };
     Ok(TensorProto { name: name.clone(), ..tensor })
 }

@@ -1,9 +1,17 @@
 //! An ONNX model in memory: its graph, its constants, and the files that hold the large ones.
 
 mod constant;
+mod element;
 mod file;
+mod fold;
+mod fused;
+mod moving;
 mod node;
+mod operands;
+mod operators;
+mod rearrangement;
 mod stock;
+mod tidy;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -13,24 +21,30 @@ use std::{
 };
 
 pub(super) use constant::{Constant, Grid, tensor_of};
+pub(super) use element::is_integer;
 pub(super) use file::read_file;
+pub(super) use fold::{ONE_SCALE, Scales};
+pub(super) use fused::unfused;
+pub(super) use moving::MOVING_TYPES;
 pub(super) use node::{Node, integer_attribute, needed_nodes, new_node};
+pub(super) use operands::Operands;
+pub(super) use rearrangement::{Rearrangement, broadcast_shape};
 pub(super) use stock::{Stock, StockInput};
 use tract_onnx::pb::{
     GraphProto, ModelProto, TensorProto, ValueInfoProto, tensor_proto::DataType, tensor_shape_proto::dimension,
     type_proto,
 };
 
-use super::error::{Result, malformed};
+use super::error::{ModelError, Result, unsupported};
 
 #[derive(Clone)]
 pub(super) struct Onnx {
-    /// All but the graph.
+    /// Everything in the file but its graph.
     pub header: ModelProto,
     /// Without initializers or `Constant` nodes.
     pub graph: GraphProto,
     pub constants: BTreeMap<String, Arc<TensorProto>>,
-    /// By the location that tensors name. They stay open, so that replacing one on disk changes nothing here.
+    /// The external-data files, by the name that tensors give. They stay open, so replacing one on disk changes nothing.
     files: HashMap<String, Arc<Mutex<File>>>,
     /// Where those files lie.
     pub paths: Vec<PathBuf>,
@@ -47,13 +61,14 @@ impl Onnx {
     /// The only input, and its shape with a symbolic batch taken as 1.
     pub fn input(&self) -> Result<(&str, Vec<usize>)> {
         let [input] = &self.graph.input[..] else {
-            return Err(malformed(format!(
+            return Err(unsupported(format!(
                 "it has {} inputs, where k-space must be the only one",
                 self.graph.input.len()
             )));
         };
         let shape = float_shape(input).filter(|shape| shape.len() >= 2);
-        let shape = shape.ok_or_else(|| malformed("its input must be floats, of a fixed shape behind a batch axis"))?;
+        let shape =
+            shape.ok_or_else(|| unsupported("its input must be floats, of a fixed shape behind a batch axis"))?;
         Ok((&input.name, shape))
     }
 
@@ -73,7 +88,7 @@ impl Onnx {
     pub fn merge(&mut self, other: &Self, prefix: &str) -> Result<()> {
         let ((input, shape), (other_input, other_shape)) = (self.input()?, other.input()?);
         if shape != other_shape || self.opset() != other.opset() {
-            return Err(malformed("the two networks differ in their input shape or operator set"));
+            return Err(ModelError::Mismatch("the two networks differ in their input shape or operator set".into()));
         }
         let input = input.to_owned();
         let rename = |name: &mut String| match name.as_str() {

@@ -1,6 +1,6 @@
 //! Reading and making nodes.
 
-use std::collections::HashSet;
+use std::{borrow::Borrow, collections::HashSet};
 
 use tract_onnx::pb::{AttributeProto, NodeProto, attribute_proto::AttributeType};
 
@@ -27,6 +27,21 @@ pub(in crate::model) trait Node {
         self.attribute(name).map(|attribute| attribute.f)
     }
 
+    /// Whether an integer attribute is there and not zero.
+    fn flag(&self, name: &str) -> bool {
+        self.integer(name).is_some_and(|value| value != 0)
+    }
+
+    fn text(&self, name: &str) -> Option<&[u8]> {
+        self.attribute(name).map(|attribute| &attribute.s[..])
+    }
+
+    /// For a node that ONNX allows and we cannot run.
+    fn unsupported(&self, cause: impl ToString) -> ModelError {
+        ModelError::Unsupported(format!("node {}: {}", self.label(), cause.to_string()))
+    }
+
+    /// For a node that makes no sense as it stands.
     fn fault(&self, cause: impl ToString) -> ModelError {
         ModelError::Node { node: self.label(), cause: cause.to_string() }
     }
@@ -66,19 +81,17 @@ pub(in crate::model) fn integer_attribute(name: &str, value: i64) -> AttributePr
 }
 
 /// The nodes that `outputs` depend on, in their order.
-pub(in crate::model) fn needed_nodes<'a>(
-    nodes: Vec<NodeProto>,
+pub(in crate::model) fn needed_nodes<'a, N: Borrow<NodeProto>>(
+    nodes: Vec<N>,
     outputs: impl Iterator<Item = &'a str>,
-) -> Vec<NodeProto> {
-    let mut needed: HashSet<String> = outputs.map(str::to_owned).collect();
-    let mut keep = |node: &NodeProto| {
-        let is_needed = node.output.iter().any(|output| !output.is_empty() && needed.contains(output));
-        if is_needed {
-            needed.extend(node.input.iter().cloned());
+) -> Vec<N> {
+    let mut needed: HashSet<&str> = outputs.map(|name| -> &str { name }).collect();
+    let mut is_needed = vec![false; nodes.len()];
+    for (node, is_needed) in nodes.iter().map(N::borrow).zip(&mut is_needed).rev() {
+        *is_needed = node.output.iter().any(|output| !output.is_empty() && needed.contains(output.as_str()));
+        if *is_needed {
+            needed.extend(node.input.iter().map(String::as_str));
         }
-        is_needed
-    };
-    let mut kept: Vec<_> = nodes.into_iter().rev().filter(|node| keep(node)).collect();
-    kept.reverse();
-    kept
+    }
+    nodes.into_iter().zip(is_needed).filter_map(|(node, is_needed)| is_needed.then_some(node)).collect()
 }

@@ -1,5 +1,7 @@
-//! One node on stock tract. That folds constants and traces data movement at load, and runs what we have no operator
-//! for. tract can panic on a malformed node, so every call is guarded.
+//! One node on stock tract: one that we have no operator for, or any node when import checks its own result.
+//!
+//! tract can panic on a malformed node, so every call is guarded. Without the feature `stock-nodes` the guard refuses
+//! every call, which lets the linker leave out all of tract's operators.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -14,11 +16,8 @@ use tract_onnx::{
     tract_core::internal::{bail, ensure},
 };
 
-use super::{Constant, Node, Onnx, tensor_of};
+use super::{Constant, Node, Onnx, Operands, constant::MAX_COMPUTED_VALUES, tensor_of};
 use crate::model::error::{Result, within};
-
-/// The most values that a node on stock tract may make.
-const MAX_VALUES: usize = 1 << 26;
 
 static PARSER: LazyLock<tract_onnx::Onnx> = LazyLock::new(|| tract_onnx::onnx().with_ignore_output_types(true));
 
@@ -37,82 +36,35 @@ pub(in crate::model) struct Stock {
 }
 
 impl Stock {
+    /// For a node with one output, to be run many times.
     pub fn compile(onnx: &Onnx, node: &NodeProto, inputs: &[StockInput<'_>]) -> Result<Self> {
-        // tract looks an operator up by its name alone, and would run another domain's as if it were the standard one.
-        if node.standard_type().is_empty() {
-            return Err(node.fault(format!("the domain {:?} is not supported", node.domain)));
+        if node.output.iter().skip(1).any(|output| !output.is_empty()) {
+            return Err(node.unsupported("it has several outputs"));
         }
-        if node.output.len() != 1 || node.attribute.iter().any(|attribute| attribute.g.is_some()) {
-            return Err(node.fault("nodes with several outputs or with subgraphs are not supported"));
-        }
-        // tract would cut the surplus from one side only, and so shift the image.
-        if node.op_type == "ConvTranspose" && node.attribute("output_shape").is_some() {
-            return Err(node.fault("`output_shape` is not supported: export it with `pads`"));
-        }
-        let mut alone = NodeProto { input: Vec::new(), output: vec!["y".into()], name: "y".into(), ..node.clone() };
-        let (mut graph, mut shapes) = (GraphProto::default(), Vec::new());
-        for (index, input) in inputs.iter().enumerate() {
-            let name = if matches!(input, StockInput::Absent) { String::new() } else { format!("x{index}") };
-            alone.input.push(name.clone());
-            match *input {
-                StockInput::Absent => {}
-                StockInput::Fixed(constant) => {
-                    graph.initializer.push(TensorProto { name, ..constant.to_tensor(onnx)? })
-                }
-                StockInput::Varying(data_type, shape) => {
-                    let tensor = type_proto::Tensor { elem_type: data_type as i32, shape: None };
-                    let r#type =
-                        TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..TypeProto::default() };
-                    graph.input.push(ValueInfoProto { name, r#type: Some(r#type), ..ValueInfoProto::default() });
-                    shapes.push((data_type, shape));
-                }
-            }
-        }
-        graph.node.push(alone);
-        graph.output.push(ValueInfoProto { name: "y".into(), ..ValueInfoProto::default() });
-        let model =
-            ModelProto { graph: Some(graph), opset_import: onnx.header.opset_import.clone(), ..Default::default() };
-
-        let (typed, output_shape, gives_floats) = guarded(|| {
-            let mut model = PARSER.model_for_proto_model(&model)?;
-            for (index, (data_type, shape)) in shapes.into_iter().enumerate() {
-                model.set_input_fact(index, InferenceFact::dt_shape(data_type.try_into()?, shape))?;
-            }
-            let typed = model.into_typed()?;
+        let typed = typed_model(onnx, node, inputs)?;
+        guarded(|| {
             let output = typed.output_fact(0)?;
-            let Some(shape) = output.shape.as_concrete() else { bail!("the shape of its output depends on the data") };
-            let (shape, gives_floats) = (shape.to_vec(), output.datum_type == DatumType::F32);
-            Ok((typed, shape, gives_floats))
+            let output_shape = output.shape.as_concrete().unwrap_or_default().to_vec();
+            let gives_floats = output.datum_type == DatumType::F32;
+            Ok(Self { plan: typed.into_runnable()?, output_shape, gives_floats })
         })
-        .map_err(|cause| node.fault(cause))?;
-        within(&output_shape, MAX_VALUES, "values in a tensor")?;
-        let plan = guarded(|| typed.into_runnable()).map_err(|cause| node.fault(cause))?;
-        Ok(Self { plan, output_shape, gives_floats })
+        .map_err(|cause| node.unsupported(cause))
     }
 
-    /// Evaluates a node whose inputs are all constants.
-    pub fn fold(onnx: &Onnx, node: &NodeProto, inputs: &[Option<&Constant>]) -> Result<Constant> {
-        let Some(Some(first)) = inputs.first() else { return Err(node.fault("it has no input")) };
-        // With one input varying, tract tells the size of the result before it computes it. These two read theirs.
-        let is_sized_by_value = matches!(node.standard_type(), "ConstantOfShape" | "Range");
-        if is_sized_by_value {
-            let values = inputs.iter().flatten().map(|input| input.floats(onnx)).collect::<Result<Vec<_>>>()?.concat();
-            let sizes = match values[..] {
-                [start, end, step] if node.op_type == "Range" => vec![((end - start) / step).abs() as usize],
-                _ => values.iter().map(|size| size.abs() as usize).collect(),
-            };
-            within(&sizes, MAX_VALUES, "values in a tensor")?;
-        }
-        let mut described: Vec<_> =
-            inputs.iter().map(|input| input.map_or(StockInput::Absent, StockInput::Fixed)).collect();
-        let mut varying = Vec::new();
-        if !is_sized_by_value {
-            varying.push(first.to_tensor(onnx)?);
-            let data_type = DataType::try_from(varying[0].data_type).map_err(|cause| node.fault(cause))?;
-            described[0] = StockInput::Varying(data_type, &first.shape);
-        }
-        let result = Self::compile(onnx, node, &described)?.run(&varying).map_err(|cause| node.fault(cause))?;
-        Ok(Constant::new(Arc::new(result)))
+    /// The outputs of a node whose inputs are all constants.
+    pub fn evaluate(operands: &Operands<'_>) -> Result<Vec<Constant>> {
+        let Operands { onnx, node, constants } = *operands;
+        let first = operands.required(0)?;
+        let mut inputs: Vec<_> =
+            constants.iter().map(|input| input.map_or(StockInput::Absent, StockInput::Fixed)).collect();
+        // With one input varying, tract tells the size of the result before it computes it.
+        inputs[0] = StockInput::Varying(first.value_type(), &first.shape);
+        let (typed, first) = (typed_model(onnx, node, &inputs)?, first.to_tensor(onnx)?);
+        guarded(|| {
+            let outputs = typed.into_optimized()?.into_runnable()?.run(tvec!(load(&first)?.into_tvalue()))?;
+            outputs.iter().map(|output| Ok(Constant::new(Arc::new(store(output)?)))).collect()
+        })
+        .map_err(|cause| node.unsupported(cause))
     }
 
     pub fn run(&self, inputs: &[TensorProto]) -> std::result::Result<TensorProto, String> {
@@ -125,9 +77,52 @@ impl Stock {
     }
 }
 
-/// The same tensor with its values in `raw_data`, whichever field held them.
-pub(super) fn with_raw_data(tensor: &TensorProto) -> std::result::Result<TensorProto, String> {
-    guarded(|| store(&load(tensor)?))
+/// A model of this node alone, whose outputs have fixed shapes within the limit.
+fn typed_model(onnx: &Onnx, node: &NodeProto, inputs: &[StockInput<'_>]) -> Result<TypedModel> {
+    // tract looks an operator up by its name alone, and would run another domain's as if it were the standard one.
+    if node.standard_type().is_empty() {
+        return Err(node.unsupported(format!("stock tract does not have the domain {:?}", node.domain)));
+    }
+    let outputs = node.output.iter().take_while(|name| !name.is_empty()).count();
+    let output = (0..outputs).map(|index| format!("y{index}")).collect();
+    let mut alone = NodeProto { input: Vec::new(), output, name: "y".into(), ..node.clone() };
+    let (mut graph, mut facts) = (GraphProto::default(), Vec::new());
+    for (index, input) in inputs.iter().enumerate() {
+        let name = if matches!(input, StockInput::Absent) { String::new() } else { format!("x{index}") };
+        alone.input.push(name.clone());
+        match *input {
+            StockInput::Absent => {}
+            StockInput::Fixed(constant) => graph.initializer.push(TensorProto { name, ..constant.to_tensor(onnx)? }),
+            StockInput::Varying(data_type, shape) => {
+                let tensor = type_proto::Tensor { elem_type: data_type as i32, shape: None };
+                let r#type = TypeProto { value: Some(type_proto::Value::TensorType(tensor)), ..TypeProto::default() };
+                graph.input.push(ValueInfoProto { name, r#type: Some(r#type), ..ValueInfoProto::default() });
+                facts.push((data_type, shape));
+            }
+        }
+    }
+    // tract counts an input that is left out at the end as one that is given.
+    while alone.input.pop_if(|name| name.is_empty()).is_some() {}
+    graph.output.extend(alone.output.iter().map(|name| ValueInfoProto { name: name.clone(), ..Default::default() }));
+    graph.node.push(alone);
+    let model = ModelProto { graph: Some(graph), opset_import: onnx.header.opset_import.clone(), ..Default::default() };
+
+    let (typed, shapes) = guarded(|| {
+        let mut model = PARSER.model_for_proto_model(&model)?;
+        for (index, (data_type, shape)) in facts.into_iter().enumerate() {
+            model.set_input_fact(index, InferenceFact::dt_shape(data_type.try_into()?, shape))?;
+        }
+        let typed = model.into_typed()?;
+        let shape_of = |output| match typed.output_fact(output)?.shape.as_concrete() {
+            Some(shape) => Ok(shape.to_vec()),
+            None => bail!("the shape of its output depends on the data"),
+        };
+        let shapes = (0..outputs).map(shape_of).collect::<TractResult<Vec<_>>>()?;
+        Ok((typed, shapes))
+    })
+    .map_err(|cause| node.unsupported(cause))?;
+    shapes.iter().try_for_each(|shape| within(shape, MAX_COMPUTED_VALUES, "values in a tensor").map(drop))?;
+    Ok(typed)
 }
 
 fn load(tensor: &TensorProto) -> TractResult<Tensor> {
@@ -141,6 +136,9 @@ fn store(tensor: &Tensor) -> TractResult<TensorProto> {
         DatumType::F64 => DataType::Double,
         DatumType::I64 => DataType::Int64,
         DatumType::I32 => DataType::Int32,
+        DatumType::U32 => DataType::Uint32,
+        DatumType::I16 => DataType::Int16,
+        DatumType::U16 => DataType::Uint16,
         DatumType::I8 => DataType::Int8,
         DatumType::U8 => DataType::Uint8,
         DatumType::Bool => DataType::Bool,
@@ -150,8 +148,11 @@ fn store(tensor: &Tensor) -> TractResult<TensorProto> {
 }
 
 fn guarded<T>(work: impl FnOnce() -> TractResult<T>) -> std::result::Result<T, String> {
+    if !cfg!(feature = "stock-nodes") {
+        return Err("it needs stock tract, which this build leaves out: build with the feature `stock-nodes`".into());
+    }
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(result) => result.map_err(|error| error.root_cause().to_string()),
-        Err(_) => Err("tract could not make sense of it".into()),
+        Err(_) => Err("stock tract could not make sense of it".into()),
     }
 }
