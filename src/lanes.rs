@@ -1,5 +1,7 @@
 //! Sums and maxima that vectorize. Their order of addition is fixed, so every processor gives the same bits.
 
+use crate::Complex32;
+
 const LANES: usize = 16;
 const SUBSAMPLE: usize = 1024;
 
@@ -53,6 +55,24 @@ pub(crate) fn largest(values: &[f32]) -> f32 {
 #[inline(always)]
 pub(crate) fn add_to(totals: &mut [f32], values: &[f32]) {
     totals.iter_mut().zip(values).for_each(|(total, value)| *total += value);
+}
+
+/// The largest part of any value. It is not finite if one of them is not.
+pub(crate) fn peak(values: &[Complex32]) -> f32 {
+    widest(
+        #[inline(always)]
+        || {
+            // As integers, NaN and infinity lie above every finite value.
+            let parts = bytemuck::cast_slice::<_, f32>(values);
+            f32::from_bits(parts.iter().map(|part| part.abs().to_bits()).fold(0, u32::max))
+        },
+    )
+}
+
+/// `hypot` is many times slower, and working units cannot overflow.
+#[inline(always)]
+pub(crate) fn magnitudes(image: &[Complex32], magnitudes: &mut [f32]) {
+    magnitudes.iter_mut().zip(image).for_each(|(magnitude, pixel)| *magnitude = pixel.norm_sqr().sqrt());
 }
 
 /// The value that `share` of a non-empty slice lies under. Reorders the slice.

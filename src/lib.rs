@@ -1,8 +1,9 @@
 //! Gated AUTOMAP reconstruction for low-field MRI.
 //!
-//! Load an [`Engine`] from a [`Model`] once, and call [`Engine::reconstruct`] for each slice. It delivers the
-//! network's image or the plain inverse FFT, with a [`Verdict`] that says which and why, and never allocates.
-//! [`scan`] turns raw readouts, coils and volumes into such slices, and [`calibration`] finds a model's thresholds.
+//! Load an [`Engine`] from a [`Model`] once, and call [`Engine::reconstruct`] for each slice, or
+//! [`Engine::reconstruct_frame`] for each 3D, multi-channel or shortened scan. It delivers the network's image or the
+//! plain inverse FFT, with a [`Verdict`] that says which and why, and never allocates. [`scan`] loads engines as scans
+//! need them, and [`calibration`] finds a model's thresholds.
 //!
 //! | Feature, all on by default | Adds |
 //! |---|---|
@@ -14,20 +15,17 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[allow(dead_code, unused_imports)]
 mod blocks;
 pub mod calibration;
-#[allow(dead_code, unused_imports)]
 mod channels;
-#[allow(dead_code, unused_imports)]
 mod complex;
 mod engine;
-#[allow(dead_code, unused_imports)]
 mod faults;
 pub mod ffi;
 #[cfg(feature = "formats")]
 pub mod formats;
 mod fourier;
+mod frame;
 mod gate;
 #[doc(hidden)]
 pub mod kernels;
@@ -36,16 +34,20 @@ mod matrix;
 #[doc(hidden)]
 pub mod memory;
 pub mod model;
-mod probes;
+mod phase;
 pub mod scan;
+mod scores;
 mod screen;
+mod thresholds;
 
 pub use engine::{Engine, LastImages, LoadError, MAX_THREADS, Settings, SliceError, SliceOptions};
 pub use fourier::Fourier;
-pub use gate::{Calibration, Path, Reason, Scores, Thresholds, Verdict};
+pub use frame::{ChannelSet, Frame, FrameShape, MAX_CHANNELS};
+pub use gate::{Channels, Path, Reason, Verdict};
 pub use kernels::InstructionSet;
 pub use matrix::Matrix;
 pub use model::{Model, ModelError};
-pub use probes::MAX_PROBES;
 pub use rustfft::num_complex::Complex32;
+pub use scores::{MAX_PROBES, Scores};
 pub use screen::{Flag, Flags};
+pub use thresholds::{Calibration, FillerCalibration, Thresholds};

@@ -27,6 +27,14 @@ impl Memory {
         Self { reserves: true, ..Self::counting() }
     }
 
+    /// Asks the system for this many bytes and gives them back. Libraries abort where we would return an error, so this
+    /// goes before the work in which they reserve.
+    pub fn ensure_room(bytes: usize) -> Result<(), OutOfMemory> {
+        let mut memory = Self::reserving();
+        std::hint::black_box(memory.room::<u8>(bytes));
+        memory.finish().map(drop)
+    }
+
     /// Whether every buffer so far has the length that was asked for, so that work on them may go ahead.
     pub fn is_real(&self) -> bool {
         self.reserves && !self.is_exhausted

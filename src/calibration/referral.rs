@@ -45,8 +45,17 @@ pub fn relative_error(image: &[f32], reference: &[f32]) -> Option<f64> {
     if image.len() != reference.len() || reference.is_empty() || !reference.iter().all(|pixel| pixel.is_finite()) {
         return None;
     }
-    let brightness = crate::lanes::quantile(&mut reference.to_vec(), 0.99);
-    let inside = image.iter().zip(reference).filter(|&(_, &truth)| truth > crate::probes::ANATOMY * brightness);
-    let total: f64 = inside.clone().map(|(pixel, truth)| f64::from((pixel - truth).abs())).sum();
-    (brightness > 0.0).then(|| total / inside.count() as f64 / f64::from(brightness))
+    error_in_anatomy(image.iter(), reference.iter(), crate::lanes::quantile(&mut reference.to_vec(), 0.99))
+}
+
+/// The same for a plane of a volume, whose `brightness` is that of the whole.
+pub(super) fn error_in_anatomy<'a>(
+    image: impl Iterator<Item = &'a f32>,
+    reference: impl Iterator<Item = &'a f32>,
+    brightness: f32,
+) -> Option<f64> {
+    let inside = image.zip(reference).filter(|&(_, &truth)| truth > crate::scores::ANATOMY * brightness);
+    let (total, pixels) = inside
+        .fold((0.0, 0.0), |(total, pixels), (pixel, truth)| (total + f64::from((pixel - truth).abs()), pixels + 1.0));
+    (brightness > 0.0 && pixels > 0.0).then(|| total / pixels / f64::from(brightness))
 }

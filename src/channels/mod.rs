@@ -10,7 +10,7 @@ mod echo;
 mod sensitivity;
 mod whitening;
 
-pub(crate) use antennas::{Antennas, Cancellation};
+pub(crate) use antennas::Antennas;
 pub(crate) use coils::Coils;
 
 /// The channels of a set, in rising order.

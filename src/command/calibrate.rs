@@ -8,20 +8,20 @@ use std::{
 
 use anyhow::{Context, ensure};
 use automap_gate::{
-    Complex32, Matrix, Model, Settings,
-    calibration::{Guarantee, LeftOut, Outcome, References, Referral, Rule, Survey},
-    formats::{Outputs, npy},
+    Calibration, Model, Settings,
+    calibration::{CalibrationError, Effect, Guarantee, LeftOut, Mask, Outcome, References, Referral, Rule, Survey},
+    formats::{Arrangement, Outputs, ScanFile, npy},
 };
+use indicatif::ProgressBar;
+use ndarray::{ArrayD, ArrayView3};
 
-use ndarray::Array3;
-
-use crate::progress;
+use crate::{options::ScanOptions, progress, recon::InputOptions};
 
 const TABLE_SHARES: [f64; 9] = [0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75];
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Centred k-space as .npy, one file a subject. NAME.truth.npy beside NAME.npy holds its reference images
+    /// Scans in any format of `recon`, one file a subject. NAME.truth.npy beside a scan holds its reference images
     #[arg(required = true, value_name = "SCANS")]
     scans: Vec<PathBuf>,
     /// The calibrated copy of the model
@@ -30,9 +30,10 @@ pub struct Arguments {
     /// An imported model [default: the built-in one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
-    /// The console's images are the forward FFT of its k-space, as for `recon`
-    #[arg(long)]
-    forward_fft: bool,
+    /// Also tries each scan shortened in these ways, for the thresholds of shortened scans: lines, points, partial,
+    /// partitions or ellipse, with the share that is kept, such as lines:0.5
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    masks: Vec<Mask>,
     /// The share of the slices that the Lipschitz threshold refers
     #[arg(long, value_name = "SHARE", default_value_t = Rule::default().refer)]
     refer: f64,
@@ -48,6 +49,12 @@ pub struct Arguments {
     /// Refers a slice whose estimated error is over this share of the inverse FFT's
     #[arg(long, value_name = "R", default_value_t = Rule::default().max_error_ratio)]
     max_error_ratio: f64,
+    /// Refers a slice whose noise is over this share of the image's 99th percentile
+    #[arg(long, value_name = "N", default_value_t = Rule::default().max_noise)]
+    max_noise: f64,
+    /// Delivers unfamiliar anatomy, marked, when the other tests pass. Only for the default model and its like
+    #[arg(long)]
+    deliver_unfamiliar: bool,
     /// Guarantees that at most this share of accepted slices exceed --max-error (Learn then Test)
     #[arg(long, value_name = "SHARE", help_heading = "With references")]
     risk: Option<f64>,
@@ -60,35 +67,41 @@ pub struct Arguments {
     /// Refits predicted_error to the references. A guarantee then takes a second run, on other subjects
     #[arg(long, conflicts_with = "risk", help_heading = "With references")]
     fit: bool,
-    /// Random perturbations of each slice [default: the model's, or 4]
+    /// Random perturbations of each slice [default: the model's, or 4 for an AUTOMAP]
     #[arg(long, value_name = "K", help_heading = "Engine")]
     probes: Option<usize>,
-    /// A probe's deviation over that of the network's input [default: the model's, or 0.1]
+    /// A probe's deviation over that of the noise, or of an AUTOMAP's input [default: the model's, or 0.1 for an AUTOMAP]
     #[arg(long, value_name = "F", help_heading = "Engine")]
     probe_size: Option<f32>,
-    /// The noise deviation of each part of a sample [default: from each slice]
+    /// The noise deviation of each part of a sample, before averaging [default: from noise readouts and the data]
     #[arg(long, value_name = "S", help_heading = "Engine")]
     noise_sd: Option<f32>,
-    /// Threads that share the work on a slice
+    /// Threads that share the work
     #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Engine")]
     threads: usize,
     /// Lets stock tract run nodes that have no operator here
     #[arg(long, help_heading = "Engine")]
     allow_allocation: bool,
+    #[command(flatten)]
+    reading: InputOptions,
+    #[command(flatten)]
+    scan: ScanOptions,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { refer, extend, unfamiliar, max_error, max_error_ratio, confidence, seed, .. } = arguments;
-    let Arguments { probes, probe_size, noise_sd, threads, allow_allocation, .. } = arguments;
+    let Arguments { probes, probe_size, noise_sd, threads, allow_allocation, max_noise, deliver_unfamiliar, .. } =
+        arguments;
     let references = match arguments.risk {
         Some(risk) => References::Certify { guarantee: Guarantee { risk, confidence }, seed },
         None if arguments.fit => References::Fit,
         None => References::Unused,
     };
-    let rule = Rule { refer, extend, unfamiliar, max_error, max_error_ratio, references };
+    let rule =
+        Rule { refer, extend, unfamiliar, max_error, max_error_ratio, max_noise, deliver_unfamiliar, references };
     let model = arguments.model.as_ref().map_or_else(Model::embedded, Model::open)?;
     let settings = Settings { probes, probe_size, noise_sd, threads, allow_allocation, ..Settings::default() };
-    let mut survey = Survey::new(&model, &settings)?;
+    let mut survey = Survey::new(&model, &settings, arguments.scan.settings(false), &arguments.masks)?;
 
     let subjects = subjects(&arguments.scans)?;
     let inputs = subjects.iter().flat_map(|subject| subject.reference.iter().chain([&subject.scan]));
@@ -98,22 +111,27 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut left_out = BTreeMap::new();
     let bar = progress(0);
     for (number, subject) in subjects.iter().enumerate() {
-        let mut kspace = npy::read_kspace(&subject.scan)?;
-        if arguments.forward_fft {
-            kspace.mapv_inplace(|sample| sample.conj());
-        }
+        let scan = arguments.reading.open(&subject.scan)?;
         // Files are read one at a time, so those to come are taken to be as long as this one.
-        bar.set_length(bar.position() + (kspace.dim().0 * (subjects.len() - number)) as u64);
-        subject.add_to(&mut survey, number, &kspace, |why| {
-            bar.inc(1);
-            why.into_iter().for_each(|why| *left_out.entry(why.to_string()).or_insert(0) += 1);
-        })?;
+        bar.set_length(bar.position() + (scan.arrangement.slices() * (subjects.len() - number)) as u64);
+        let whys = subject.add_to(&mut survey, number, scan, &bar).map_err(|error| match error.downcast_ref() {
+            Some(&CalibrationError::Copy(other)) => {
+                error.context(format!("it is a copy of {:?}", subjects[other].scan))
+            }
+            _ => error,
+        });
+        for why in whys.with_context(|| format!("{:?}", subject.scan))? {
+            *left_out.entry(why.to_string()).or_insert(0) += 1;
+        }
     }
     bar.finish_and_clear();
     for (why, count) in left_out {
         log::warn!("{count} of the slices are left out ({why})");
     }
     let outcome = survey.calibrate(&rule)?;
+    if let Some(old) = model.calibration().filter(|_| extend) {
+        announce_looser(old, &outcome.calibration);
+    }
     let text = describe(&outcome)?;
     model.with_calibration(outcome.calibration).save(&arguments.output)?;
     say!("{}", text.trim_end());
@@ -127,8 +145,10 @@ struct Subject {
 
 /// A pattern such as `*.npy` also names the references, which are no subjects.
 fn subjects(files: &[PathBuf]) -> anyhow::Result<Vec<Subject>> {
-    let reference_of =
-        |scan: &Path| scan.with_extension("truth").with_added_extension(scan.extension().unwrap_or("npy".as_ref()));
+    let reference_of = |scan: &Path| {
+        let is_upper_case = scan.extension().is_some_and(|extension| extension == "NPY");
+        scan.with_extension(if is_upper_case { "truth.NPY" } else { "truth.npy" })
+    };
     let references: BTreeSet<_> = files.iter().map(|file| reference_of(file)).collect();
     let mut seen = BTreeSet::new();
     let subject = |scan: &PathBuf| {
@@ -140,34 +160,74 @@ fn subjects(files: &[PathBuf]) -> anyhow::Result<Vec<Subject>> {
 }
 
 impl Subject {
-    /// `done` hears of each slice, and why it was left out if it was.
+    /// Returns why each slice that was left out was.
     fn add_to(
         &self,
         survey: &mut Survey,
         number: usize,
-        kspace: &Array3<Complex32>,
-        mut done: impl FnMut(Option<LeftOut>),
-    ) -> anyhow::Result<()> {
-        let (slices, rows, columns) = kspace.dim();
+        scan: ScanFile,
+        bar: &ProgressBar,
+    ) -> anyhow::Result<Vec<LeftOut>> {
         let references = self.reference.as_ref().map(npy::read_real).transpose()?;
-        if let Some(shape) = references.as_ref().map(|images| images.shape()) {
-            let fits = shape == kspace.shape() || (slices == 1 && shape == [rows, columns]);
-            ensure!(fits, "{:?} is shaped {:?}, but its references {shape:?}", self.scan, kspace.shape());
+        let references = references.map(|images| in_order_of_planes(&images, &scan.arrangement)).transpose()?;
+        let (mut left_out, mut first) = (Vec::new(), 0);
+        for volume in scan.volumes {
+            let volume = volume?;
+            let [planes, rows, columns] = volume.framing.delivered;
+            let view = |pixels| ArrayView3::from_shape((planes, rows, columns), pixels);
+            let reference = references.as_ref().map(|pixels| view(&pixels[first * rows * columns..])).transpose()?;
+            left_out.extend(survey.add(number, volume, reference).with_context(|| format!("slice {first}"))?);
+            first += planes;
+            bar.inc(planes as u64);
         }
-        let mut references = references.as_ref().map(|images| images.iter().copied());
-        for (index, slice) in kspace.outer_iter().enumerate() {
-            let slice: Vec<_> = slice.iter().copied().collect();
-            let reference: Option<Vec<_>> = references.as_mut().map(|pixels| pixels.take(slice.len()).collect());
-            let outcome = survey.add(number, Matrix::new(rows, columns), &slice, reference.as_deref());
-            done(outcome.with_context(|| format!("{:?}, slice {index}", self.scan))?);
+        Ok(left_out)
+    }
+}
+
+/// References are shaped as the `.npy` that `recon` writes for their scan, with or without its axes of length 1.
+fn in_order_of_planes(images: &ArrayD<f32>, arrangement: &Arrangement) -> anyhow::Result<Vec<f32>> {
+    let indices: Vec<_> = (0..arrangement.pixels()).collect();
+    let (places, mut pixels) = (arrangement.arrange(&indices), vec![0.0; indices.len()]);
+    let long = |shape: &[usize]| shape.iter().copied().filter(|&length| length > 1).collect::<Vec<_>>();
+    ensure!(
+        long(images.shape()) == long(places.shape()),
+        "its images are shaped {:?}, but its references {:?}",
+        places.shape(),
+        images.shape()
+    );
+    places.iter().zip(images).for_each(|(&place, &pixel)| pixels[place] = pixel);
+    Ok(pixels)
+}
+
+/// Whoever extends a model expects it to refer what it referred before.
+fn announce_looser(old: &Calibration, new: &Calibration) {
+    let fillers = old
+        .filler
+        .as_ref()
+        .zip(new.filler.as_ref())
+        .map(|(old, new)| (old.thresholds, new.thresholds, " for shortened scans"));
+    for (old, new, scans) in [(old.thresholds, new.thresholds, "")].into_iter().chain(fillers) {
+        for ((name, old), (_, new)) in old.named().into_iter().zip(new.named()) {
+            if let Some((old, new)) = old.zip(new).filter(|(old, new)| new > old) {
+                log::warn!("the limit on {name}{scans} is looser than the model's: {new:.4} in place of {old:.4}");
+            }
         }
-        Ok(())
     }
 }
 
 fn describe(outcome: &Outcome) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    for (name, cases) in [("lipschitz", &outcome.lipschitz), ("predicted_error", &outcome.predicted_error)] {
+    for (kind, effect) in [("Fully sampled", &outcome.whole), ("Shortened", &outcome.shortened)] {
+        if let Some(effect) = effect {
+            writeln!(text, "{kind} slices\n")?;
+            describe_effect(effect, &mut text)?;
+        }
+    }
+    writeln!(text, "{}", outcome.calibration).map(|()| text)
+}
+
+fn describe_effect(effect: &Effect, text: &mut String) -> std::fmt::Result {
+    for (name, cases) in [("lipschitz", &effect.lipschitz), ("predicted_error", &effect.predicted_error)] {
         writeln!(text, "{name:>15}  referred  mean error  worst error")?;
         let mut rows: Vec<_> = TABLE_SHARES.iter().filter_map(|&share| Referral::of(cases, share)).collect();
         rows.dedup();
@@ -178,11 +238,8 @@ fn describe(outcome: &Outcome) -> Result<String, std::fmt::Error> {
         }
         writeln!(text)?;
     }
-    writeln!(text, "{}\n", outcome.calibration)?;
-    let (referred, slices) = (outcome.referred.values().sum::<usize>(), outcome.lipschitz.len());
+    let (referred, slices) = (effect.referred.values().sum::<usize>(), effect.lipschitz.len());
     writeln!(text, "The whole gate refers {referred} of these {slices} slices.")?;
-    for (reason, count) in &outcome.referred {
-        writeln!(text, "{count:>6} {}", reason.name())?;
-    }
-    Ok(text)
+    effect.referred.iter().try_for_each(|(reason, count)| writeln!(text, "{count:>6} {}", reason.name()))?;
+    writeln!(text)
 }

@@ -18,8 +18,8 @@ pub struct Arguments {
     /// A float, QDQ or QOperator ONNX file
     source: PathBuf,
     /// The size of the image
-    #[arg(long, value_name = "ROWSxCOLUMNS")]
-    matrix: Matrix,
+    #[arg(long, value_name = "ROWSxCOLUMNS", required_unless_present = "stages")]
+    matrix: Option<Matrix>,
     /// The model file to write
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
@@ -29,6 +29,9 @@ pub struct Arguments {
     /// The graph is a Fourier transform to a tensor named `image`, then convolutions; rebuild it for any size
     #[arg(long)]
     any_matrix: bool,
+    /// The file holds a denoiser and a filler, as the default model's recipe exports them
+    #[arg(long, conflicts_with_all = ["matrix", "any_matrix", "mask", "imaginary"])]
+    stages: bool,
 
     /// What k-space is divided by: none, noise, rms, peak or percentile:P
     #[arg(long, value_name = "RULE", default_value_t, help_heading = "Input")]
@@ -94,7 +97,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     Outputs::new([&arguments.output], others.into_iter().flatten().chain([&arguments.source]))?;
     let samples = arguments.quantize.as_ref().map(npy::read_kspace).transpose()?;
 
-    let mut model = Model::import(&arguments.source, &arguments.options()?)?;
+    let mut model = match arguments.matrix {
+        Some(matrix) => Model::import(&arguments.source, &arguments.options(matrix)?)?,
+        None => Model::import_stages(&arguments.source)?,
+    };
     if let Some(samples) = samples {
         let quantized = model.quantize(samples.view())?;
         print_cost(&model, &quantized, samples.view())?;
@@ -102,7 +108,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     model.save(&arguments.output)?;
     say!("wrote {:?}, hash {}", arguments.output, model.hash());
-    if model.reconstructs() {
+    if model.is_staged() {
+        say!("it accepts no slice until `calibrate` has run");
+    } else if model.reconstructs() {
         say!("its image of a phantom matches the inverse FFT; it accepts no slice until `calibrate` has run");
     } else {
         say!("its image of a phantom is unrelated to the inverse FFT: it can be timed, but not calibrated");
@@ -111,8 +119,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 impl Arguments {
-    fn options(&self) -> anyhow::Result<ImportOptions> {
-        let Self { scale, input_factor, interleaved, column_order, uncentred, conjugate, matrix, .. } = *self;
+    fn options(&self, matrix: Matrix) -> anyhow::Result<ImportOptions> {
+        let Self { scale, input_factor, interleaved, column_order, uncentred, conjugate, .. } = *self;
         let Self { output_factor, conjugate_output, transpose, crop, run_twice, .. } = *self;
         let mask = self.mask.as_ref().map(npy::read_real).transpose()?;
         if let Some(shape) = mask.as_ref().map(|mask| mask.shape()) {

@@ -1,6 +1,6 @@
 //! The options that `recon` and `serve` share.
 
-use std::path::PathBuf;
+use std::{num::ParseIntError, path::PathBuf};
 
 use automap_gate::{
     InstructionSet, Model, Path, Settings,
@@ -16,19 +16,26 @@ pub struct EngineOptions {
     /// Overrides the gate's decision; the scores are still reported
     #[arg(long, value_name = "network|ifft")]
     force: Option<Path>,
+    /// Refers anatomy that is unlike the calibration scans, even if the model would deliver it
+    #[arg(long)]
+    refer_unfamiliar: bool,
+    /// Runs the network for its scores even where the sampling has already referred a scan
+    #[arg(long)]
+    score_referred: bool,
     /// Replaces the model's limit on the Lipschitz value
     #[arg(long, value_name = "T")]
     threshold: Option<f64>,
     /// Random perturbations of each slice [default: the model's]
     #[arg(long, value_name = "K")]
     probes: Option<usize>,
-    /// A probe's deviation over that of the network's input [default: the model's]
+    /// A probe's deviation over that of the noise, or of an imported AUTOMAP's input. The model's thresholds apply only to
+    /// its own [default: the model's]
     #[arg(long, value_name = "F")]
     probe_size: Option<f32>,
-    /// The noise deviation of each part of a sample [default: from noise readouts, or else from each slice]
+    /// The noise deviation of each part of a sample, before averaging [default: from noise readouts and the data]
     #[arg(long, value_name = "S")]
     noise_sd: Option<f32>,
-    /// Threads that share the work on a slice
+    /// Threads that share the work
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: usize,
     /// The fastest kernels to use: scalar, avx2, avx512-vnni, neon or neon-dot [default: the best available]
@@ -40,34 +47,60 @@ pub struct EngineOptions {
     /// Lets stock tract, which allocates on every slice, run nodes that have no operator here
     #[arg(long)]
     allow_allocation: bool,
+    #[command(flatten)]
+    scan: ScanOptions,
+}
+
+/// What `calibrate` must be told as well.
+#[derive(clap::Args)]
+pub struct ScanOptions {
     /// The receiver channels to use, counted from 0 [default: all]
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = "Scan")]
     channels: Vec<usize>,
-    /// The console's images are the forward FFT of its k-space (negative exponent), as with MRI4ALL and OCRA
+    /// The channels that hear only interference, counted from 0, or `none` [default: found from the data]
+    #[arg(long, value_name = "A,B,...", value_parser = antennas, help_heading = "Scan")]
+    antennas: Option<Antennas>,
+    /// The console's images are the forward FFT of its k-space (negative exponent), as with Nexus and OCRA
     #[arg(long, help_heading = "Scan")]
     forward_fft: bool,
+}
+
+#[derive(Clone)]
+struct Antennas(Vec<usize>);
+
+fn antennas(text: &str) -> Result<Antennas, ParseIntError> {
+    text.split(',')
+        .filter(|_| text != "none")
+        .map(|channel| channel.trim().parse())
+        .collect::<Result<_, _>>()
+        .map(Antennas)
+}
+
+impl ScanOptions {
+    pub fn settings(&self, uncertainty: bool) -> ScanSettings {
+        let antennas = self.antennas.clone().map(|antennas| antennas.0);
+        ScanSettings { channels: self.channels.clone(), antennas, forward_fft: self.forward_fft, uncertainty }
+    }
 }
 
 impl EngineOptions {
     pub fn reconstructor(&self, uncertainty: bool) -> anyhow::Result<Reconstructor> {
         let model = self.model.as_ref().map_or_else(Model::embedded, Model::open)?;
         let Self { probes, probe_size, threshold, force, noise_sd, threads, .. } = *self;
-        let Self { instruction_set, memory_budget, allow_allocation, forward_fft, .. } = *self;
+        let Self { instruction_set, memory_budget, allow_allocation, refer_unfamiliar, score_referred, .. } = *self;
         let settings = Settings {
             probes,
             probe_size,
             threshold,
             force,
+            refer_unfamiliar,
+            score_referred,
             noise_sd,
             threads,
             instruction_set,
             memory_budget,
             allow_allocation,
         };
-        Ok(Reconstructor::new(
-            model,
-            settings,
-            ScanSettings { channels: self.channels.clone(), forward_fft, uncertainty },
-        ))
+        Ok(Reconstructor::new(model, settings, self.scan.settings(uncertainty)))
     }
 }

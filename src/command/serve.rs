@@ -40,7 +40,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let reconstructor = arguments.engine.reconstructor(false)?;
     // A wrong setting or a damaged model must stop the server now, and not the first scan.
     let matrix = reconstructor.model().matrix().unwrap_or(Matrix::new(16, 16));
-    reconstructor.prepare(&Framing::whole([1, matrix.rows, matrix.columns]))?;
+    let encoded = [1, matrix.rows, matrix.columns];
+    reconstructor.prepare(encoded, &Framing::whole(encoded))?;
     let mut options = ServeOptions::default();
     options.max_samples = arguments.scan_memory.saturating_mul(SAMPLES_PER_MEBIBYTE);
     options.timeout = Duration::from_secs(arguments.timeout);

@@ -1,9 +1,10 @@
 //! Why an engine did not load, and why a slice gave no image.
 
-use crate::{Matrix, ModelError};
+use crate::{Matrix, ModelError, memory::OutOfMemory};
 
 /// Why an engine did not load.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum LoadError {
     /// The model cannot run.
     #[error(transparent)]
@@ -11,6 +12,9 @@ pub enum LoadError {
     /// A side of the matrix is zero or over [`Matrix::MAX_SIDE`].
     #[error("a {0} matrix is outside the limits: each side must be from 1 to {max}", max = Matrix::MAX_SIDE)]
     Matrix(Matrix),
+    /// The shape of the frames contradicts itself or a limit.
+    #[error("the shape of the frame is not valid: {0}")]
+    Shape(&'static str),
     /// A setting is out of range.
     #[error("the {name} must be {allowed}")]
     Setting {
@@ -27,17 +31,27 @@ pub enum LoadError {
         /// What it may.
         budget: usize,
     },
+    /// The system would not give the engine this many bytes. Nothing stays reserved.
+    #[error("not enough memory: the engine needs {0} bytes")]
+    Memory(usize),
 }
 
-/// Why a slice gave no image. The caller's buffers then hold zeros, and the engine is ready for the next slice.
+impl From<OutOfMemory> for LoadError {
+    fn from(OutOfMemory(bytes): OutOfMemory) -> Self {
+        Self::Memory(bytes)
+    }
+}
+
+/// Why a slice or frame gave no image. The caller's buffers then hold zeros, and the engine is ready for the next one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum SliceError {
-    /// A buffer does not have one element for each pixel.
-    #[error("the {buffer} buffer has {found} elements, but the matrix has {expected}")]
+    /// A buffer does not have the size that the engine was loaded for.
+    #[error("the {buffer} buffer has {found} elements, but needs {expected}")]
     BufferSize {
-        /// Which: `k-space`, `image` or `uncertainty`.
+        /// Which: `k-space`, `noise`, `image` or `uncertainty`.
         buffer: &'static str,
-        /// The number of pixels.
+        /// The length that it needs.
         expected: usize,
         /// The buffer's length.
         found: usize,
@@ -66,4 +80,16 @@ pub enum SliceError {
     /// The samples are finite, but the image is too bright for `f32`.
     #[error("the image is too bright for 32-bit floats")]
     Overflow,
+    /// The engine was told that this part of k-space is padding, but it holds samples.
+    #[error("there are samples outside the measured block that the engine was loaded for")]
+    OutsideBlock,
+    /// The named antennas are all the channels that hold anything, or one is not a channel of the frame.
+    #[error("the antennas must be channels of the frame, and leave a coil")]
+    Antennas,
+    /// The engine was loaded for several planes, and a call for one slice was used.
+    #[error("this engine delivers several planes, so it takes only whole frames")]
+    SeveralPlanes,
+    /// A thread panicked or a buffer was still in use. Load a new engine.
+    #[error("a fault in the library stopped the network: load a new engine")]
+    Internal,
 }

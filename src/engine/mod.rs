@@ -1,74 +1,52 @@
-//! Two phases: loading checks and reserves everything, and a slice then runs with no allocation, I/O or panic.
+//! Two phases: loading checks and reserves everything, and a frame then runs with no allocation, I/O or panic.
 
+mod chain;
+mod crew;
+mod delivery;
 mod error;
+mod intake;
+mod pipeline;
 mod scorer;
 mod settings;
+mod stopwatch;
 mod units;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use error::{LoadError, SliceError};
+use intake::Intake;
 use ndarray::{ArrayView2, ArrayViewMut2};
+use pipeline::Pipeline;
+pub(crate) use scorer::PlaneRecord;
 use scorer::{Scorer, ScorerPlan};
 pub use settings::{MAX_THREADS, Settings, SliceOptions};
-use units::Unit;
 
 use crate::{
-    Calibration, Complex32, InstructionSet, Matrix, Model, Path, Reason, Scores, Thresholds, Verdict,
-    fourier::Fourier,
-    gate,
-    lanes::{self, widest},
-    probes::Response,
-    screen::{Flags, Screen},
+    Complex32, Frame, FrameShape, InstructionSet, Matrix, Model, Verdict, frame::Geometry, memory::Memory,
+    model::StageSummary,
 };
 
-/// A given noise level is kept within these, in working units, so that dividing by it is safe.
-const NOISE_RANGE: (f64, f64) = (1e-9, 1e6);
-/// A level given too high would excuse any smoothing, so scores take at most this many times the estimate.
-const NOISE_EXCUSE: f32 = 1.3;
+/// Loading needs less than this for a while, beside what it keeps: graphs, and the weights of one layer as floats.
+const LOADING_BYTES: usize = 4 << 20;
 
-/// A model loaded for one matrix, with all its memory.
+/// A model loaded for one shape of frame, with all its memory.
 ///
-/// The same slice always gets the same image and verdict, whatever came before it.
+/// The same frame always gets the same images and verdicts, whatever came before it.
 pub struct Engine {
-    matrix: Matrix,
+    shape: FrameShape,
     settings: Settings,
-    thresholds: Thresholds,
     reserved_bytes: usize,
-    fourier: Fourier,
-    screen: Screen,
-    scorer: Option<Scorer>,
-    kspace: Vec<Complex32>,
-    plain: Vec<Complex32>,
-    magnitude: Vec<f32>,
-    last: Option<LastSlice>,
-    stopwatch: Stopwatch,
+    pipeline: Pipeline,
+    /// The image of a call that takes views. Only an engine for one plane and one channel has it.
+    view_image: Vec<f32>,
 }
 
-/// One screened slice, in working units.
-struct Slice<'a> {
-    kspace: &'a [Complex32],
-    plain: &'a [Complex32],
-    energy: f32,
-    /// The level that the network is told.
-    noise_sd: f32,
-    /// The level that its image is judged by.
-    evident_noise_sd: f32,
-    unit: Unit,
-}
-
-#[derive(Clone, Copy, Default)]
-struct LastSlice {
-    unit: Unit,
-    noise_sd: f32,
-    /// `None` if the network did not run.
-    response: Option<Response>,
-}
-
-/// The complex images of the last slice, row by row. A value times `unit` is in the caller's units.
+/// The complex images that the network last worked on, plane by plane and row by row. A value times `unit` is in the
+/// caller's units. They have the delivered size unless k-space was padded, shortened or is interpolated.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct LastImages<'a> {
-    /// The inverse FFT.
+    /// The inverse FFT, with the coils combined.
     pub plain: &'a [Complex32],
     /// The network's image, if it ran. It is real unless the model is complex, and not finite if the verdict says so.
     pub network: Option<&'a [Complex32]>,
@@ -77,56 +55,77 @@ pub struct LastImages<'a> {
 }
 
 impl Engine {
-    /// Checks the settings, and reserves everything that slices of this size need.
+    /// Checks the settings, and reserves everything that fully sampled slices of one channel and this size need.
     ///
-    /// A matrix that the model does not take is no error: each slice is then referred, with [`Reason::Matrix`].
+    /// A matrix that the model does not take is no error: each slice is then referred, with
+    /// [`Reason::Matrix`](crate::Reason::Matrix).
     ///
     /// # Errors
-    /// If the matrix or a setting is out of range, the model cannot run, or the memory budget is too small.
+    /// If the matrix or a setting is out of range, the model cannot run, or the memory budget or the system gives too
+    /// little memory.
     pub fn load(model: &Model, matrix: Matrix, settings: &Settings) -> Result<Self, LoadError> {
         if !matrix.is_within_limits() {
             return Err(LoadError::Matrix(matrix));
         }
+        Self::load_for_frames(model, &FrameShape::new(1, 1, matrix), settings)
+    }
+
+    /// [`Engine::load`] for frames of any shape: 3D, of several channels, oversampled, padded or shortened.
+    ///
+    /// # Errors
+    /// As [`Engine::load`], and if the shape contradicts itself.
+    pub fn load_for_frames(model: &Model, shape: &FrameShape, settings: &Settings) -> Result<Self, LoadError> {
+        shape.fault().map_or(Ok(()), |rule| Err(LoadError::Shape(rule)))?;
         settings.check(model)?;
-        let mut thresholds = Thresholds::default();
-        if let Some(&Calibration { probes, probe_size, thresholds: calibrated, .. }) = model.calibration() {
-            if settings.probes_for(model) != (probes, probe_size) {
-                log::warn!("the model's thresholds were found with {probes} probes of size {probe_size}");
-            }
-            thresholds = calibrated;
+        if model.calibration().is_some_and(|calibration| calibration.probe_size != settings.probes_for(model).1) {
+            log::warn!("the model's thresholds were found with another size of probe, so they do not apply");
         }
         if settings.threshold.is_some() && !model.reconstructs() {
             log::warn!("this model's image of a phantom was unrelated to the inverse FFT: show none that it accepts");
         }
-        thresholds.lipschitz = settings.threshold.or(thresholds.lipschitz);
 
-        let plan = model.fits(matrix).then(|| ScorerPlan::new(model, matrix, settings)).transpose()?;
-        let pixels = matrix.pixels();
-        let reserved_bytes = plan.as_ref().map_or(0, ScorerPlan::reserved_bytes)
-            + Fourier::reserved_bytes(matrix)
-            + Screen::reserved_bytes(matrix)
-            + pixels * (2 * size_of::<Complex32>() + size_of::<f32>());
-        if let Some(budget) = settings.memory_budget.filter(|&budget| budget < reserved_bytes) {
-            return Err(LoadError::Budget { needed: reserved_bytes, budget });
+        Memory::ensure_room(LOADING_BYTES)?;
+        let geometry = Self::geometry(model, shape);
+        // The default model is small, so each thread can take whole planes. Otherwise the threads share each layer.
+        let shares_planes = model.is_staged() && geometry.work[0] > 1;
+        let (workers, threads) =
+            if shares_planes { (settings.threads.min(geometry.work[0]), 1) } else { (1, settings.threads) };
+        let with_filler = shape.shortened.contains(&true);
+        let plan =
+            model.fits(geometry.matrix()).then(|| ScorerPlan::new(model, &geometry, with_filler, settings, threads));
+        let plan = plan.transpose()?;
+        let is_slice = shape.delivered[0] == 1 && shape.samples() == shape.encoded[1] * shape.encoded[2];
+        let build = |mut memory: Memory| -> Result<Self, LoadError> {
+            let pipeline = Pipeline::new(model, &geometry, plan.as_ref(), settings, workers, &mut memory)?;
+            let view_image = memory.zeros(if is_slice { shape.pixels() } else { 0 });
+            Ok(Self {
+                shape: shape.clone(),
+                settings: settings.clone(),
+                reserved_bytes: memory.finish()?,
+                pipeline,
+                view_image,
+            })
+        };
+        let needed = build(Memory::counting())?.reserved_bytes;
+        if let Some(budget) = settings.memory_budget.filter(|&budget| budget < needed) {
+            return Err(LoadError::Budget { needed, budget });
         }
+        Memory::ensure_room(needed + LOADING_BYTES)?;
+        let engine = build(Memory::reserving())?;
+        log::debug!("loaded an engine for {shape:?} in {} bytes", engine.reserved_bytes);
+        Ok(engine)
+    }
 
-        let mut fourier = Fourier::new(matrix);
-        let scorer = plan.map(|plan| plan.build(&mut fourier)).transpose()?;
-        log::debug!("loaded an engine for {matrix} in {reserved_bytes} bytes");
-        Ok(Self {
-            matrix,
-            settings: settings.clone(),
-            thresholds,
-            reserved_bytes,
-            fourier,
-            screen: Screen::new(matrix),
-            scorer,
-            kspace: vec![Complex32::ZERO; pixels],
-            plain: vec![Complex32::ZERO; pixels],
-            magnitude: vec![0.0; pixels],
-            last: None,
-            stopwatch: Stopwatch::start(),
-        })
+    /// Whether an engine for these frames would have a network.
+    pub(crate) fn takes(model: &Model, shape: &FrameShape) -> bool {
+        shape.fault().is_none() && model.fits(Self::geometry(model, shape).matrix())
+    }
+
+    /// The network works on the measured block, unless the model takes only the padded size or has a mask for it.
+    fn geometry(model: &Model, shape: &FrameShape) -> Geometry {
+        let [on_block, with_padding] = [false, true].map(|keeps_padding| Geometry::new(shape, keeps_padding));
+        let needs_padding = model.mask().is_some() || !model.fits(on_block.matrix());
+        if needs_padding && model.fits(with_padding.matrix()) { with_padding } else { on_block }
     }
 
     /// Reconstructs one slice of centred k-space into a magnitude image, both row by row.
@@ -147,27 +146,13 @@ impl Engine {
         &mut self,
         kspace: &[Complex32],
         image: &mut [f32],
-        mut options: SliceOptions<'_>,
+        options: SliceOptions<'_>,
     ) -> Result<Verdict, SliceError> {
-        self.stopwatch = Stopwatch::start();
-        let expected = self.matrix.pixels();
-        let map = options.uncertainty.as_ref().map_or(expected, |map| map.len());
-        let sizes = [("k-space", kspace.len()), ("image", image.len()), ("uncertainty", map)];
-        let outcome = match sizes.into_iter().find(|&(_, found)| found != expected) {
-            Some((buffer, found)) => Err(SliceError::BufferSize { buffer, expected, found }),
-            None => {
-                self.kspace.copy_from_slice(kspace);
-                self.run(&mut options)
-            }
-        };
-        if outcome.is_ok() {
-            image.copy_from_slice(&self.magnitude);
-        } else {
-            self.last = None;
-            image.fill(0.0);
-            options.uncertainty.into_iter().for_each(|map| map.fill(0.0));
-        }
-        outcome
+        let SliceOptions { noise_sd, force, uncertainty } = options;
+        let frame = Frame { noise_sd, force, ..Frame::new(kspace) };
+        let ready = if self.shape.delivered[0] == 1 { Ok(()) } else { Err(SliceError::SeveralPlanes) };
+        self.run(&frame, ready, |intake, shape| take(&frame, intake, shape), image, uncertainty)
+            .map(|verdicts| verdicts[0])
     }
 
     /// [`Engine::reconstruct`] for views shaped (rows, columns), with any strides.
@@ -179,132 +164,115 @@ impl Engine {
         kspace: ArrayView2<'_, Complex32>,
         mut image: ArrayViewMut2<'_, f32>,
     ) -> Result<Verdict, SliceError> {
-        self.stopwatch = Stopwatch::start();
-        let expected = self.matrix;
-        let shapes = [("k-space", kspace.dim()), ("image", image.dim())];
-        let outcome = match shapes.into_iter().find(|&(_, shape)| shape != (expected.rows, expected.columns)) {
-            Some((buffer, (rows, columns))) => {
-                Err(SliceError::ViewShape { buffer, expected, found: Matrix::new(rows, columns) })
-            }
-            None => {
-                kspace.iter().zip(&mut self.kspace).for_each(|(&sample, own)| *own = sample);
-                self.run(&mut SliceOptions::default())
-            }
+        let fits = |buffer, (rows, columns), [_, wanted_rows, wanted_columns]: [usize; 3]| {
+            let (expected, found) = (Matrix::new(wanted_rows, wanted_columns), Matrix::new(rows, columns));
+            if found == expected { Ok(()) } else { Err(SliceError::ViewShape { buffer, expected, found }) }
         };
-        if outcome.is_ok() {
-            image.iter_mut().zip(&self.magnitude).for_each(|(pixel, &own)| *pixel = own);
-        } else {
-            self.last = None;
-            image.fill(0.0);
-        }
+        let ready = if self.view_image.is_empty() { Err(SliceError::SeveralPlanes) } else { Ok(()) }
+            .and(fits("k-space", kspace.dim(), self.shape.encoded))
+            .and(fits("image", image.dim(), self.shape.delivered));
+        let fill = |intake: &mut Intake, _: &FrameShape| {
+            intake.place(0).iter_mut().zip(kspace).for_each(|(own, &sample)| *own = sample);
+            Ok(())
+        };
+        let mut own_image = std::mem::take(&mut self.view_image);
+        let outcome = self.run(&Frame::new(&[]), ready, fill, &mut own_image, None).map(|verdicts| verdicts[0]);
+        image.fill(0.0);
+        image.iter_mut().zip(&own_image).for_each(|(pixel, &own)| *pixel = own);
+        self.view_image = own_image;
         outcome
     }
 
-    /// From `self.kspace` to `self.magnitude`, both in the caller's units.
-    fn run(&mut self, options: &mut SliceOptions<'_>) -> Result<Verdict, SliceError> {
-        let given_noise = options.noise_sd.or(self.settings.noise_sd);
-        if !given_noise.is_none_or(settings::is_noise_level) {
-            return Err(SliceError::NoiseLevel);
-        }
-        let force = options.force.or(self.settings.force);
-        let unit = Unit::normalize(&mut self.kspace, self.matrix)?;
-        self.fourier.inverse(&self.kspace, &mut self.plain);
-        self.stopwatch.lap("inverse FFT");
-
-        let (verdict, last) = match unit {
-            Some(unit) => self.judge(unit, given_noise, force),
-            None => {
-                let thresholds = Thresholds { predicted_error: None, ..self.thresholds };
-                let verdict = Verdict::new(Some(Reason::Empty), force, Flags::default(), Scores::default(), thresholds);
-                (verdict, LastSlice::default())
-            }
-        };
-
-        if verdict.path == Path::Ifft {
-            magnitudes(&self.plain, &mut self.magnitude);
-        }
-        last.unit.restore(&mut self.magnitude);
-        if lanes::largest(&self.magnitude).is_infinite() {
-            return Err(SliceError::Overflow);
-        }
-        if let Some(map) = &mut options.uncertainty {
-            map.fill(last.noise_sd);
-            if let (Path::Network, Some(scorer), Some(response)) = (verdict.path, &self.scorer, last.response) {
-                let gains = scorer.pixel_gains(response.probe_amplitude as f32);
-                map.iter_mut().zip(gains).for_each(|(deviation, gain)| *deviation *= gain);
-            }
-            last.unit.restore(map);
-            map.iter_mut().for_each(|deviation| *deviation = deviation.min(f32::MAX));
-        }
-        self.last = Some(last);
-        self.stopwatch.lap("gate and image");
-        Ok(verdict)
+    /// Reconstructs a whole frame into magnitude images, plane by plane, and returns the verdict of each plane.
+    ///
+    /// `uncertainty` has the size of `images`, and is as in [`SliceOptions::uncertainty`].
+    ///
+    /// # Errors
+    /// As [`Engine::reconstruct_with`], and if the frame contradicts the shape that the engine was loaded for.
+    pub fn reconstruct_frame(
+        &mut self,
+        frame: &Frame<'_>,
+        images: &mut [f32],
+        uncertainty: Option<&mut [f32]>,
+    ) -> Result<&[Verdict], SliceError> {
+        self.run(frame, Ok(()), |intake, shape| take(frame, intake, shape), images, uncertainty)
     }
 
-    /// Screens and scores a slice that is not empty. If the network runs, its image is left in `self.magnitude`.
-    fn judge(&mut self, unit: Unit, given_noise: Option<f32>, force: Option<Path>) -> (Verdict, LastSlice) {
-        let findings = self.screen.examine(&self.kspace, &self.plain, self.scorer.as_ref().and_then(Scorer::mask));
-        let in_pixels = |deviation: f32| f64::from(deviation * findings.measured_share.sqrt()) / unit.value();
-        let noise_sd =
-            given_noise.map_or(findings.noise_sd.into(), in_pixels).clamp(NOISE_RANGE.0, NOISE_RANGE.1) as f32;
-        self.stopwatch.lap("screen");
-
-        let mut thresholds = self.thresholds;
-        let (scores, objection, response) = if let Some(scorer) = &mut self.scorer {
-            let evident_noise_sd = noise_sd.min(NOISE_EXCUSE * findings.noise_sd).max(NOISE_RANGE.0 as f32);
-            let (kspace, plain, energy) = (self.kspace.as_slice(), self.plain.as_slice(), findings.energy);
-            let slice = Slice { kspace, plain, energy, noise_sd, evident_noise_sd, unit };
-            let (scores, response) = scorer.score(&slice, &mut self.fourier, &mut self.magnitude, &mut self.stopwatch);
-            thresholds.predicted_error =
-                thresholds.predicted_error.map(|share| share * response.brightness * unit.value());
-            (scores, gate::objection(&scores, &thresholds, findings.coverage), Some(response))
-        } else {
-            thresholds.predicted_error = None;
-            (
-                Scores { noise_sd: Some(f64::from(noise_sd) * unit.value()), ..Scores::default() },
-                Some(Reason::Matrix),
-                None,
-            )
-        };
-        let last = LastSlice { unit, noise_sd, response };
-        (Verdict::new(objection, force, findings.flags, scores, thresholds), last)
+    /// `ready` is what the caller's own checks came to, and `fill` puts the k-space in place.
+    fn run(
+        &mut self,
+        frame: &Frame<'_>,
+        ready: Result<(), SliceError>,
+        fill: impl FnOnce(&mut Intake, &FrameShape) -> Result<(), SliceError>,
+        images: &mut [f32],
+        mut map: Option<&mut [f32]>,
+    ) -> Result<&[Verdict], SliceError> {
+        let (pipeline, pixels) = (&mut self.pipeline, self.shape.pixels());
+        pipeline.stopwatch.start();
+        pipeline.verdicts.clear();
+        pipeline.is_scored = false;
+        pipeline.crew.set_awake(true);
+        let outcome = ready
+            .and_then(|()| fill(&mut pipeline.intake, &self.shape))
+            .and(sized("image", images.len(), pixels))
+            .and(sized("uncertainty", map.as_ref().map_or(pixels, |map| map.len()), pixels))
+            .and_then(|()| pipeline.run(frame, &self.settings, images, map.as_deref_mut()));
+        pipeline.crew.set_awake(false);
+        if outcome.is_err() {
+            pipeline.verdicts.clear();
+            map.into_iter().chain([images]).for_each(|buffer| buffer.fill(0.0));
+        }
+        outcome.map(|()| pipeline.verdicts.as_slice())
     }
 
-    /// The complex images of the last slice, or `None` if it gave an error or there was none.
+    /// The complex images of the last frame, or `None` if it gave an error or there was none.
     pub fn last_images(&self) -> Option<LastImages<'_>> {
-        let last = self.last?;
-        let network = self.last_scorer().map(|scorer| scorer.image.as_slice());
-        Some(LastImages { plain: &self.plain, network, unit: last.unit.value() })
-    }
-
-    /// The name of each stage of the last slice, in order, and the time that it took.
-    pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        let (before, after) = self.stopwatch.laps.split_at(self.stopwatch.skipped_after);
-        let network = self.last_scorer().into_iter().flat_map(|scorer| scorer.network.stage_times());
-        before.iter().copied().chain(network).chain(after.iter().copied())
+        let (intake, network) =
+            (&self.pipeline.intake, self.last_scorer().map(|scorer| scorer.outcome.image.as_slice()));
+        self.pipeline.verdicts.first().map(|_| LastImages { plain: intake.image(), network, unit: intake.unit.value() })
     }
 
     fn last_scorer(&self) -> Option<&Scorer> {
-        self.last_response().and(self.scorer.as_ref())
+        self.pipeline.scorer.as_ref().filter(|_| self.pipeline.is_scored && !self.pipeline.verdicts.is_empty())
     }
 
-    pub(crate) fn last_response(&self) -> Option<Response> {
-        self.last?.response
+    /// What the network's passes found on the working plane nearest to a delivered one of the last frame.
+    pub(crate) fn last_record(&self, plane: usize) -> Option<&PlaneRecord> {
+        self.last_scorer().map(|scorer| &scorer.outcome.planes[self.pipeline.geometry.under(0, plane)[0]])
     }
 
-    /// The operators of the network's plan, in order; none if the model does not take the matrix.
-    pub fn stages(&self) -> &[crate::model::StageSummary] {
-        self.scorer.as_ref().map_or(&[], |scorer| scorer.network.stages())
+    /// Whether the filler was the network for the last frame.
+    pub(crate) fn was_filled(&self) -> bool {
+        self.pipeline.intake.findings.is_filled
     }
 
-    /// How many inputs go through the network for one slice: the clean one and the probes, twice over if it runs twice.
+    /// The name of each step of the last frame, in order, and the time that it took. For a fully sampled slice, the
+    /// operators of [`Engine::stages`] are among them.
+    pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
+        self.pipeline.stopwatch.laps().iter().copied()
+    }
+
+    /// The operators of the network's plan, in order; none if the model does not take the matrix. For the default model
+    /// they are those of one pass of its denoiser, and for an imported AUTOMAP those of all passes together.
+    pub fn stages(&self) -> &[StageSummary] {
+        self.pipeline.operators()
+    }
+
+    /// How many inputs go through the network for one plane at the least: the clean one and the probes, twice over if
+    /// the network runs twice.
     pub fn passes(&self) -> usize {
-        self.scorer.as_ref().map_or(0, |scorer| scorer.network.passes())
+        let of = |scorer: &Scorer| scorer.automap().map_or(1 + scorer.probes(), |network| network.passes());
+        self.pipeline.scorer.as_ref().map_or(0, of)
     }
 
-    /// The size of the slices that this engine takes.
+    /// The frames that this engine takes.
+    pub fn shape(&self) -> &FrameShape {
+        &self.shape
+    }
+
+    /// The size of a plane of their k-space.
     pub fn matrix(&self) -> Matrix {
-        self.matrix
+        Matrix::new(self.shape.encoded[1], self.shape.encoded[2])
     }
 
     /// The heap that this engine keeps, within 3%. The [`Model`] is not counted, and may be dropped after loading.
@@ -314,36 +282,24 @@ impl Engine {
 
     /// The kernels that run the network; `Scalar` if the model does not take the matrix.
     pub fn instruction_set(&self) -> InstructionSet {
-        self.scorer.as_ref().map_or(InstructionSet::Scalar, |scorer| scorer.network.instruction_set())
+        let automap = self.pipeline.scorer.as_ref().and_then(Scorer::automap).map(|network| network.instruction_set());
+        automap.or(self.pipeline.crew.stages().map(|stages| stages.instruction_set())).unwrap_or(InstructionSet::Scalar)
     }
 }
 
-/// `hypot` is many times slower, and working units cannot overflow.
-fn magnitudes(image: &[Complex32], magnitude: &mut [f32]) {
-    widest(
-        #[inline(always)]
-        || magnitude.iter_mut().zip(image).for_each(|(magnitude, pixel)| *magnitude = pixel.norm_sqr().sqrt()),
-    );
+fn sized(buffer: &'static str, found: usize, expected: usize) -> Result<(), SliceError> {
+    if found == expected { Ok(()) } else { Err(SliceError::BufferSize { buffer, expected, found }) }
 }
 
-struct Stopwatch {
-    since: Instant,
-    laps: heapless::Vec<(&'static str, Duration), 8>,
-    /// The number of laps before the network, which keeps its own times.
-    skipped_after: usize,
-}
-
-impl Stopwatch {
-    fn start() -> Self {
-        Self { since: Instant::now(), laps: heapless::Vec::new(), skipped_after: 0 }
-    }
-
-    fn lap(&mut self, name: &'static str) {
-        let since = std::mem::replace(&mut self.since, Instant::now());
-        self.laps.push((name, self.since - since)).ok();
-    }
-
-    fn skip(&mut self) {
-        (self.since, self.skipped_after) = (Instant::now(), self.laps.len());
-    }
+/// Checks the sizes of a frame, and copies its k-space.
+fn take(frame: &Frame<'_>, intake: &mut Intake, shape: &FrameShape) -> Result<(), SliceError> {
+    let [_, rows, columns] = shape.encoded;
+    sized("k-space", frame.kspace.len(), shape.samples())?;
+    sized("noise", frame.noise.len(), frame.noise.len().next_multiple_of(shape.channels * columns))?;
+    frame
+        .kspace
+        .chunks_exact(rows * columns)
+        .enumerate()
+        .for_each(|(index, plane)| intake.place(index).copy_from_slice(plane));
+    Ok(())
 }

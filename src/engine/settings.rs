@@ -1,7 +1,7 @@
 //! What the caller chooses, at load and per slice.
 
 use super::LoadError;
-use crate::{InstructionSet, MAX_PROBES, Model, Path};
+use crate::{InstructionSet, MAX_PROBES, Model, Path, Thresholds, gate::Gate};
 
 /// The most threads that one engine can use.
 pub const MAX_THREADS: usize = 64;
@@ -9,18 +9,23 @@ pub const MAX_THREADS: usize = 64;
 /// How an engine runs. The default takes the model's own probes and thresholds, on one thread.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// The number of probes, from 1 to [`MAX_PROBES`]. `None` takes the model's, or [`Settings::DEFAULT_PROBES`].
+    /// The number of probes, from 1 to [`MAX_PROBES`]. `None` takes the model's: four for an imported AUTOMAP, and for
+    /// the default model one, or three on a very noisy scan.
     pub probes: Option<usize>,
-    /// A probe's deviation over that of the network's input, from 0.0001 to 1. `None` takes the model's, or
-    /// [`Settings::DEFAULT_PROBE_SIZE`].
+    /// A probe's deviation, from 0.0001 to 1: over that of the noise for the default model, and over that of the input
+    /// for an imported AUTOMAP. `None` takes the model's. With any other size, its thresholds do not apply.
     pub probe_size: Option<f32>,
     /// Replaces the model's limit on the Lipschitz value. For an uncalibrated model it is the only limit.
     pub threshold: Option<f64>,
     /// Overrides the gate's decision. The network still runs, and every score is reported.
     pub force: Option<Path>,
-    /// The deviation of the noise in each part of a measured sample. `None` estimates it from each slice.
+    /// Refers unfamiliar anatomy even if the model would deliver it.
+    pub refer_unfamiliar: bool,
+    /// Runs the network for its scores even on a frame whose sampling has already referred it.
+    pub score_referred: bool,
+    /// The deviation of the noise in each part of a measured sample. The data's own level is used where that is lower.
     pub noise_sd: Option<f32>,
-    /// Threads that share the network's arithmetic, the caller's included, from 1 to [`MAX_THREADS`].
+    /// Threads that share the work, the caller's included, from 1 to [`MAX_THREADS`].
     pub threads: usize,
     /// The fastest kernels that may be used. `None` leaves it to the processor.
     pub instruction_set: Option<InstructionSet>,
@@ -37,6 +42,8 @@ impl Default for Settings {
             probe_size: None,
             threshold: None,
             force: None,
+            refer_unfamiliar: false,
+            score_referred: false,
             noise_sd: None,
             threads: 1,
             instruction_set: None,
@@ -47,19 +54,22 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The number of probes for a model that has not been calibrated.
-    pub const DEFAULT_PROBES: usize = 4;
-    /// The size of a probe for a model that has not been calibrated.
-    pub const DEFAULT_PROBE_SIZE: f32 = 0.1;
-
     /// The number and the size of the probes.
     pub(crate) fn probes_for(&self, model: &Model) -> (usize, f32) {
-        let calibration = model.calibration();
-        (
-            self.probes.unwrap_or(calibration.map_or(Self::DEFAULT_PROBES, |calibration| calibration.probes)),
-            self.probe_size
-                .unwrap_or(calibration.map_or(Self::DEFAULT_PROBE_SIZE, |calibration| calibration.probe_size)),
-        )
+        let uncalibrated = if model.is_staged() { (1, 0.5) } else { (4, 0.1) };
+        let (count, size) = model.calibration().map_or(uncalibrated, |found| (found.probes, found.probe_size));
+        (self.probes.unwrap_or(count), self.probe_size.unwrap_or(size))
+    }
+
+    /// The gate for a network with these calibrated thresholds.
+    pub(super) fn gate_for(&self, model: &Model, calibrated: Option<Thresholds>) -> Gate {
+        let mut thresholds = calibrated.unwrap_or_default();
+        if model.calibration().is_some_and(|found| found.probe_size != self.probes_for(model).1) {
+            thresholds = thresholds.apart_from_probes();
+        }
+        thresholds.lipschitz = self.threshold.or(thresholds.lipschitz);
+        let delivers_unfamiliar = model.calibration().is_some_and(|found| found.delivers_unfamiliar);
+        Gate { thresholds, refers_unfamiliar: self.refer_unfamiliar || !delivers_unfamiliar }
     }
 
     pub(super) fn check(&self, model: &Model) -> Result<(), LoadError> {
@@ -86,7 +96,8 @@ pub struct SliceOptions<'a> {
     pub noise_sd: Option<f32>,
     /// Replaces [`Settings::force`].
     pub force: Option<Path>,
-    /// Receives the deviation that noise leaves in each pixel of the delivered image, in its units: the noise level
-    /// times the pixel's own Lipschitz value on the network path, and the noise level on the inverse FFT's.
+    /// Receives the deviation that noise leaves in each pixel of the delivered image, in its units: the noise there
+    /// times the pixel's own Lipschitz value on the network path, and the noise itself on the inverse FFT's. For the
+    /// default model it takes four more passes.
     pub uncertainty: Option<&'a mut [f32]>,
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod frames;
 mod types;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
     ptr, slice,
 };
 
+pub use frames::{automap_fit_settings, automap_reconstruct, automap_reconstruct_frame};
 pub use types::{
     AUTOMAP_FLAG_CLIPPED, AUTOMAP_FLAG_DEAD_PART, AUTOMAP_FLAG_INTERFERENCE, AUTOMAP_FLAG_LOST_LINES,
     AUTOMAP_FLAG_MOTION, AUTOMAP_FLAG_NOISE_MISMATCH, AUTOMAP_FLAG_OFFSET, AUTOMAP_FLAG_SPIKE,
@@ -18,17 +20,16 @@ pub use types::{
 };
 use types::{STATUS_MESSAGES, forced_path};
 
-use crate::{Complex32, Engine, LoadError, Matrix, Model, Settings, SliceOptions, Verdict};
+use crate::{Engine, LoadError, Matrix, Model, Settings};
 
 /// No struct will grow past this, so a larger `size` was never set.
 const MAX_STRUCT_BYTES: usize = 4096;
 
-/// A model loaded for one matrix, with all its memory. One thread at a time may use it.
+/// A model loaded for one shape of frame, with all its memory. One thread at a time may use it.
 pub struct AutomapEngine {
     engine: Engine,
     model_hash: CString,
-    /// Room for the conjugate of a slice, if the console uses the forward FFT.
-    conjugate: Option<Vec<Complex32>>,
+    forward_fft: bool,
 }
 
 /// Why an engine did not open.
@@ -56,9 +57,9 @@ pub extern "C" fn automap_status_message(status: u32) -> *const c_char {
     STATUS_MESSAGES.get(status as usize).unwrap_or(&c"not a status of this library").as_ptr()
 }
 
-/// Loads the model at the UTF-8 `path`, or the built-in one if that is null, for slices of this size.
+/// Loads the model at the UTF-8 `path`, or the built-in one if that is null, for k-space of this size.
 ///
-/// `settings` may be null. On failure `*engine` is null, and `message`, unless null, receives the cause.
+/// `settings` may be null, for fully sampled slices of one channel. On failure `*engine` is null, and `message`, unless null, receives the cause.
 ///
 /// # Safety
 /// Each pointer that is not null must be valid: texts end in NUL, and `message` holds `message_size` bytes.
@@ -129,8 +130,7 @@ pub unsafe extern "C" fn automap_close(engine: *mut AutomapEngine) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn automap_reserved_bytes(engine: *const AutomapEngine) -> usize {
     // SAFETY: the caller vouches for the pointer.
-    unsafe { engine.as_ref() }
-        .map_or(0, |open| open.engine.reserved_bytes() + size_of_val(open.conjugate.as_deref().unwrap_or(&[])))
+    unsafe { engine.as_ref() }.map_or(0, |open| open.engine.reserved_bytes())
 }
 
 /// The checksum of an engine's weights and thresholds, as text that lasts as long as the engine. Null for null.
@@ -141,71 +141,6 @@ pub unsafe extern "C" fn automap_reserved_bytes(engine: *const AutomapEngine) ->
 pub unsafe extern "C" fn automap_model_hash(engine: *const AutomapEngine) -> *const c_char {
     // SAFETY: the caller vouches for the pointer.
     unsafe { engine.as_ref() }.map_or(ptr::null(), |open| open.model_hash.as_ptr())
-}
-
-/// Reconstructs one slice, with no allocation and no I/O.
-///
-/// `kspace` holds `samples` pairs of a real and an imaginary part, centred, and `image` receives `pixels` magnitudes,
-/// both row by row. Both counts must be rows times columns, and no buffers may overlap. `options` may be null.
-/// On any failure the verdict's path is `AUTOMAP_PATH_NONE`, and the image must not be used.
-///
-/// # Safety
-/// `engine` must be open and in use by no other thread, and each pointer that is not null must be valid.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn automap_reconstruct(
-    engine: *mut AutomapEngine,
-    kspace: *const f32,
-    samples: usize,
-    image: *mut f32,
-    pixels: usize,
-    options: *const AutomapSliceOptions,
-    verdict: *mut AutomapVerdict,
-) -> AutomapStatus {
-    // SAFETY: the caller vouches for the pointer.
-    let Some(size) = (unsafe { stated_size(verdict) }) else { return AutomapStatus::InvalidArgument };
-    // SAFETY: the caller vouches for the pointers.
-    let work = || unsafe { reconstruct(engine, kspace, samples, image, pixels, options) };
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(AutomapStatus::Internal));
-    let ours = AutomapVerdict::new(size.min(size_of::<AutomapVerdict>()), outcome.ok());
-    // SAFETY: both structs have at least `ours.size` bytes.
-    unsafe { ptr::copy_nonoverlapping((&raw const ours).cast::<u8>(), verdict.cast(), ours.size) };
-    outcome.err().unwrap_or(AutomapStatus::Ok)
-}
-
-unsafe fn reconstruct(
-    engine: *mut AutomapEngine,
-    kspace: *const f32,
-    samples: usize,
-    image: *mut f32,
-    pixels: usize,
-    options: *const AutomapSliceOptions,
-) -> Result<Verdict, AutomapStatus> {
-    // SAFETY: the caller vouches for both pointers.
-    let (open, options) = unsafe { engine.as_mut().zip(read_struct(options)) }.ok_or(AutomapStatus::InvalidArgument)?;
-    if [samples, pixels] != [open.engine.matrix().pixels(); 2] {
-        return Err(AutomapStatus::BufferSize);
-    }
-    let buffers = [(kspace, 2 * samples), (image.cast_const(), pixels), (options.uncertainty.cast_const(), pixels)];
-    let overlap = |(a, b): (usize, usize)| {
-        let ((first, first_length), (second, second_length)) = (buffers[a], buffers[b]);
-        !second.is_null() && first < second.wrapping_add(second_length) && second < first.wrapping_add(first_length)
-    };
-    let is_misaligned = buffers.iter().any(|(start, _)| !start.is_aligned());
-    if kspace.is_null() || image.is_null() || is_misaligned || [(0, 1), (0, 2), (1, 2)].into_iter().any(overlap) {
-        return Err(AutomapStatus::InvalidArgument);
-    }
-    // SAFETY: the buffers are aligned, apart and not null, the caller vouches for their sizes, and `Complex32` is
-    // laid out as two floats.
-    let (mut kspace, image, uncertainty) = unsafe {
-        let map = (!options.uncertainty.is_null()).then(|| slice::from_raw_parts_mut(options.uncertainty, pixels));
-        (slice::from_raw_parts(kspace.cast::<Complex32>(), samples), slice::from_raw_parts_mut(image, pixels), map)
-    };
-    if let Some(conjugate) = &mut open.conjugate {
-        conjugate.iter_mut().zip(kspace).for_each(|(ours, sample)| *ours = sample.conj());
-        kspace = conjugate;
-    }
-    let options = SliceOptions { noise_sd: given(options.noise_sd), force: forced_path(options.force)?, uncertainty };
-    Ok(open.engine.reconstruct_with(kspace, image, options)?)
 }
 
 unsafe fn open(
@@ -224,8 +159,6 @@ unsafe fn open(
         let theirs = unsafe { read_struct(settings) };
         let theirs = theirs
             .ok_or_else(|| invalid("the settings have no size, or set a field that is newer than this library"))?;
-        let conjugate_bytes =
-            if theirs.forward_fft == 0 { 0 } else { matrix.pixels().saturating_mul(size_of::<Complex32>()) };
         let settings = Settings {
             probes: given(theirs.probes as usize),
             probe_size: given(theirs.probe_size),
@@ -234,15 +167,17 @@ unsafe fn open(
             threads: theirs.threads.max(1) as usize,
             // SAFETY: the caller vouches for the text.
             instruction_set: unsafe { text(theirs.instruction_set) }?.map(str::parse).transpose().map_err(invalid)?,
-            memory_budget: given(theirs.memory_budget).map(|budget| budget.saturating_sub(conjugate_bytes)),
+            memory_budget: given(theirs.memory_budget),
+            refer_unfamiliar: theirs.refer_unfamiliar != 0,
+            score_referred: theirs.score_referred != 0,
             allow_allocation: theirs.allow_allocation != 0,
             ..Settings::default()
         };
         let model = model()?;
         *engine = Box::into_raw(Box::new(AutomapEngine {
-            engine: Engine::load(&model, matrix, &settings)?,
+            engine: Engine::load_for_frames(&model, &theirs.shape(matrix), &settings)?,
             model_hash: CString::new(model.hash()).unwrap_or_default(),
-            conjugate: (conjugate_bytes > 0).then(|| vec![Complex32::ZERO; matrix.pixels()]),
+            forward_fft: theirs.forward_fft != 0,
         }));
         Ok(())
     };
@@ -277,7 +212,11 @@ unsafe fn text<'a>(text: *const c_char) -> Result<Option<&'a str>, Refusal> {
 unsafe fn stated_size<T>(theirs: *const T) -> Option<usize> {
     // SAFETY: the caller vouches that a pointer that is not null leads to such a struct.
     let size = (!theirs.is_null()).then(|| unsafe { theirs.cast::<usize>().read_unaligned() })?;
-    ((size_of::<usize>()..=MAX_STRUCT_BYTES).contains(&size) && size.is_multiple_of(align_of::<T>())).then_some(size)
+    is_plausible::<T>(size).then_some(size)
+}
+
+fn is_plausible<T>(size: usize) -> bool {
+    (size_of::<usize>()..=MAX_STRUCT_BYTES).contains(&size) && size.is_multiple_of(align_of::<T>())
 }
 
 /// Reads a struct from an older or a newer header. Fields that it lacks are zero; those that we lack must be.

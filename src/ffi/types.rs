@@ -1,8 +1,11 @@
 //! The structs and codes of the C interface, and how they map to the engine's.
 
-use std::ffi::{CStr, c_char};
+use std::{
+    ffi::{CStr, c_char},
+    io::ErrorKind,
+};
 
-use crate::{Flag, LoadError, Path, Reason, SliceError, Verdict};
+use crate::{Flag, FrameShape, LoadError, Matrix, ModelError, Path, Reason, SliceError, Verdict};
 
 /// The outcome of a call. A referred or flagged slice is `AUTOMAP_STATUS_OK`: see its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +19,7 @@ pub enum AutomapStatus {
     Model = 2,
     /// The engine would not fit the memory budget.
     MemoryBudget = 3,
-    /// A buffer does not have one element for each pixel.
+    /// A buffer does not have the size that the engine was opened for.
     BufferSize = 4,
     /// A sample is NaN or infinite.
     NotFinite = 5,
@@ -24,18 +27,24 @@ pub enum AutomapStatus {
     Overflow = 6,
     /// A fault in the library. Close the engine.
     Internal = 7,
+    /// The system would not give the memory.
+    OutOfMemory = 8,
+    /// There are samples outside the measured block that the engine was opened for.
+    OutsideBlock = 9,
 }
 
 /// In the order of the codes.
-pub(super) const STATUS_MESSAGES: [&CStr; 8] = [
+pub(super) const STATUS_MESSAGES: [&CStr; 10] = [
     c"ok",
     c"a pointer, a struct's size, the matrix or a setting is not valid",
     c"the model could not be read, is damaged, or cannot run",
     c"the engine would not fit the memory budget",
-    c"a buffer does not have one element for each pixel",
+    c"a buffer does not have the size that the engine was opened for",
     c"a sample is NaN or infinite",
     c"the image is too bright for 32-bit floats",
     c"a fault in the library: close the engine",
+    c"the system would not give the memory",
+    c"there are samples outside the measured block that the engine was opened for",
 ];
 
 /// As a verdict's path: there is no image. As a forced path: the gate decides.
@@ -80,9 +89,10 @@ pub struct AutomapSettings {
     pub threshold: f64,
     /// The number of probes.
     pub probes: u32,
-    /// A probe's deviation over that of the network's input.
+    /// A probe's deviation over that of the noise, or of an imported AUTOMAP's input. With any but the model's own, its
+    /// thresholds do not apply, and slices are referred as "uncalibrated".
     pub probe_size: f32,
-    /// Threads that share the work on a slice, the caller's included.
+    /// Threads that share the work, the caller's included.
     pub threads: u32,
     /// An `AUTOMAP_PATH_` that overrides the gate's decision.
     pub force: u32,
@@ -90,23 +100,74 @@ pub struct AutomapSettings {
     pub forward_fft: u32,
     /// Not zero to let stock tract, which allocates on every slice, run nodes that have no operator here.
     pub allow_allocation: u32,
+    /// Not zero to refer unfamiliar anatomy even if the model would deliver it.
+    pub refer_unfamiliar: u32,
+    /// Not zero to run the network for its scores even on a frame whose sampling has already referred it.
+    pub score_referred: u32,
+    /// The partitions of a frame. More than one makes a 3D scan.
+    pub planes: u32,
+    /// The receiver channels of a frame, coils and antennas alike.
+    pub channels: u32,
+    /// The planes, rows and columns that stay, about the centre, once oversampling is removed.
+    pub kept: [u32; 3],
+    /// The rows and columns to which those are interpolated.
+    pub delivered: [u32; 2],
+    /// If k-space is padded with zeros: the first plane, row and column of the block that holds the samples.
+    pub measured_start: [u32; 3],
+    /// The size of that block.
+    pub measured: [u32; 3],
+    /// Not zero for each of planes, rows and columns along which samples are left out of that block. Any of them loads
+    /// the network that fills samples in; an engine without it refers shortened scans.
+    pub shortened: [u32; 3],
 }
 
-/// Extras for one slice. Zero is the default of every field but `size`.
+impl AutomapSettings {
+    pub(super) fn shape(&self, matrix: Matrix) -> FrameShape {
+        let or = |given: u32, default: usize| if given == 0 { default } else { given as usize };
+        let mut shape = FrameShape::new(or(self.planes, 1), or(self.channels, 1), matrix);
+        for axis in 0..3 {
+            let start = self.measured_start[axis] as usize;
+            shape.measured[axis] = start..start + or(self.measured[axis], shape.encoded[axis].saturating_sub(start));
+            shape.shortened[axis] = self.shortened[axis] != 0;
+            shape.kept[axis] = or(self.kept[axis], shape.encoded[axis]);
+            shape.delivered[axis] = or([0, self.delivered[0], self.delivered[1]][axis], shape.kept[axis]);
+        }
+        shape
+    }
+
+    /// Takes over the measured block and the shortened axes.
+    pub(super) fn adopt(&mut self, shape: &FrameShape) {
+        self.measured_start = shape.measured.clone().map(|range| range.start as u32);
+        self.measured = shape.measured.clone().map(|range| range.len() as u32);
+        self.shortened = shape.shortened.map(u32::from);
+    }
+}
+
+/// Extras for one slice or frame. Zero is the default of every field but `size`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct AutomapSliceOptions {
     /// `sizeof(AutomapSliceOptions)`.
     pub size: usize,
-    /// Receives the deviation that noise leaves in each pixel. It has the image's size.
+    /// Receives the deviation that noise leaves in each pixel. It has the size of the images.
     pub uncertainty: *mut f32,
-    /// The deviation of the noise in each part of a sample. By default it is estimated from the slice.
+    /// The deviation of the noise in each part of a sample. The data's own level is used where that is lower.
     pub noise_sd: f32,
     /// An `AUTOMAP_PATH_` that overrides the gate's decision.
     pub force: u32,
+    /// Readouts of noise alone by readout, channel and column, as pairs of a real and an imaginary part.
+    pub noise: *const f32,
+    /// The number of those pairs.
+    pub noise_samples: usize,
+    /// The numbers of the channels that hear only interference. If it is null, they are found from the data.
+    pub antennas: *const u32,
+    /// How many numbers there are, which may be none.
+    pub antenna_count: u32,
+    /// The `AUTOMAP_FLAG_` bits of faults that the console knows of. Every verdict carries them.
+    pub faults: u32,
 }
 
-/// The engine's account of one slice. A score or threshold that does not exist is NaN.
+/// The engine's account of one plane. A score or threshold that does not exist is NaN.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct AutomapVerdict {
@@ -142,12 +203,27 @@ pub struct AutomapVerdict {
     pub disagreement_threshold: f64,
     /// The limit on `ood_score`.
     pub ood_score_threshold: f64,
+    /// The deviation of the noise inside the anatomy, over the image's 99th percentile.
+    pub noisiness: f64,
+    /// The limit on `noisiness`.
+    pub noisiness_threshold: f64,
+    /// The share of the samples of k-space that were measured.
+    pub measured_share: f64,
+    /// How much subtracting what the antennas predict lowered the noise, in decibels.
+    pub antenna_gain_db: f64,
+    /// One bit for each channel that was taken for an antenna: channels 0 to 63, and then 64 to 127.
+    pub antennas: [u64; 2],
+    /// The number of channels that make the image.
+    pub coils: u32,
+    /// Not zero if the image is unlike the calibration scans. Show this with the image, on either path.
+    pub unfamiliar: u32,
 }
 
 impl AutomapVerdict {
     /// `None` stands for a slice that gave no image.
     pub(super) fn new(size: usize, verdict: Option<Verdict>) -> Self {
         let (scores, thresholds) = verdict.map(|verdict| (verdict.scores, verdict.thresholds)).unwrap_or_default();
+        let channels = verdict.map(|verdict| verdict.channels).unwrap_or_default();
         let number = |value: Option<f64>| value.unwrap_or(f64::NAN);
         let reason =
             Reason::ALL.iter().position(|&reason| verdict.is_some_and(|verdict| verdict.reason == Some(reason)));
@@ -172,6 +248,13 @@ impl AutomapVerdict {
             error_ratio_threshold: number(thresholds.error_ratio),
             disagreement_threshold: number(thresholds.disagreement),
             ood_score_threshold: number(thresholds.ood_score),
+            noisiness: number(scores.noisiness),
+            noisiness_threshold: number(thresholds.noisiness),
+            measured_share: number(verdict.map(|verdict| verdict.measured_share.into())),
+            antenna_gain_db: channels.antenna_gain_db.into(),
+            antennas: [channels.antennas.0 as u64, (channels.antennas.0 >> 64) as u64],
+            coils: channels.coils.count() as u32,
+            unfamiliar: verdict.is_some_and(|verdict| verdict.unfamiliar).into(),
         }
     }
 }
@@ -200,6 +283,12 @@ pub(super) fn forced_path(code: u32) -> Result<Option<Path>, AutomapStatus> {
 impl From<&LoadError> for AutomapStatus {
     fn from(error: &LoadError) -> Self {
         match error {
+            LoadError::Model(ModelError::System(cause) | ModelError::File { cause, .. })
+                if cause.kind() == ErrorKind::OutOfMemory =>
+            {
+                Self::OutOfMemory
+            }
+            LoadError::Memory(_) => Self::OutOfMemory,
             LoadError::Model(_) => Self::Model,
             LoadError::Budget { .. } => Self::MemoryBudget,
             _ => Self::InvalidArgument,
@@ -212,7 +301,9 @@ impl From<SliceError> for AutomapStatus {
         match error {
             SliceError::BufferSize { .. } | SliceError::ViewShape { .. } => Self::BufferSize,
             SliceError::NotFinite { .. } => Self::NotFinite,
-            SliceError::NoiseLevel => Self::InvalidArgument,
+            SliceError::NoiseLevel | SliceError::Antennas | SliceError::SeveralPlanes => Self::InvalidArgument,
+            SliceError::OutsideBlock => Self::OutsideBlock,
+            SliceError::Internal => Self::Internal,
             SliceError::Overflow => Self::Overflow,
         }
     }

@@ -12,6 +12,7 @@ mod images;
 mod input;
 mod marge;
 mod matlab;
+mod model;
 pub mod mrd;
 mod nifti;
 pub mod npy;

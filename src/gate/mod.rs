@@ -1,98 +1,119 @@
-//! Scores and thresholds to a verdict.
+//! Findings, scores and thresholds to verdicts. Nothing else makes or edits one.
 
-mod error_model;
-mod familiar;
-mod shape;
 mod verdict;
 
-use std::fmt;
+pub use verdict::{Channels, Path, Reason, Verdict};
 
-pub(crate) use error_model::{ErrorModel, error_ratio};
-pub(crate) use familiar::Familiar;
-use serde::{Deserialize, Serialize};
-pub(crate) use shape::{FEATURES, features};
-pub use verdict::{Path, Reason, Scores, Thresholds, Verdict};
+use crate::{
+    Flags, Scores, Thresholds,
+    screen::{Coverage, Pattern},
+};
 
-use crate::screen::{Coverage, Flags};
-
-/// A model's probes and thresholds, and how they were found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Calibration {
-    /// The number of probes that the thresholds were found with.
-    pub probes: usize,
-    /// Their size.
-    pub probe_size: f32,
-    /// The limits on the scores.
-    pub thresholds: Thresholds,
-    /// How they were found, in words.
-    pub method: String,
-    pub(crate) error_model: ErrorModel,
-    pub(crate) familiar: Familiar,
+/// What is known about a frame before any network runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Findings {
+    pub is_empty: bool,
+    pub is_unnamed_partition: bool,
+    /// Whether the model takes the frame's matrix.
+    pub has_network: bool,
+    pub pattern: Pattern,
+    /// Whether the filler is the network for this frame.
+    pub is_filled: bool,
+    pub is_echo_cut: bool,
+    pub flags: Flags,
+    /// Of all of k-space, padding included.
+    pub measured_share: f32,
+    pub channels: Channels,
 }
 
-impl fmt::Display for Calibration {
-    /// The probes, one line for each threshold, and the method.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(formatter, "{} probes of size {}", self.probes, self.probe_size)?;
-        let Thresholds { lipschitz, predicted_error, error_ratio, disagreement, ood_score } = self.thresholds;
-        let limits = [
-            ("lipschitz", lipschitz, ""),
-            ("error_ratio", error_ratio, ""),
-            ("disagreement", disagreement, ""),
-            ("ood_score", ood_score, ""),
-            ("predicted_error", predicted_error, " of the image's 99th percentile"),
+impl Findings {
+    /// Why the frame is referred whatever its scores are, if it is.
+    pub fn objection(&self) -> Option<Reason> {
+        let sampling = match self.pattern.coverage {
+            Coverage::Complete | Coverage::NearlyComplete => None,
+            Coverage::Partial | Coverage::Sparse if self.is_filled => None,
+            Coverage::Partial | Coverage::CutShort => Some(Reason::ZeroPadded),
+            Coverage::Sparse | Coverage::Unknown => Some(Reason::Undersampled),
+            Coverage::OutsideMask => Some(Reason::OutsideMask),
+        };
+        let others = [
+            (self.is_empty, Reason::Empty),
+            (!self.has_network, Reason::Matrix),
+            (self.is_unnamed_partition, Reason::UnnamedAxes),
+            (self.is_echo_cut, Reason::EchoCut),
         ];
-        for (name, limit, unit) in limits {
-            if let Some(limit) = limit {
-                writeln!(formatter, "{name} at most {limit:.4}{unit}")?;
-            }
-        }
-        write!(formatter, "{}", self.method.escape_debug())
+        others.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).chain(sampling).min()
     }
 }
 
-/// Why a slice on which the network ran must be referred, if it must.
-pub(crate) fn objection(scores: &Scores, thresholds: &Thresholds, coverage: Coverage) -> Option<Reason> {
-    let tests = [
-        (scores.lipschitz, thresholds.lipschitz, Reason::Lipschitz),
-        (scores.error_ratio, thresholds.error_ratio, Reason::NoBenefit),
-        (scores.disagreement, thresholds.disagreement, Reason::Disagreement),
-        (scores.ood_score, thresholds.ood_score, Reason::Unfamiliar),
-        (scores.predicted_error, thresholds.predicted_error, Reason::PredictedError),
-    ];
-    if tests.iter().filter_map(|test| test.0).chain(scores.variance).any(|score| !score.is_finite()) {
-        return Some(Reason::NotFinite);
-    }
-    if thresholds.lipschitz.is_none() {
-        return Some(Reason::Uncalibrated);
-    }
-    match coverage {
-        Coverage::Undersampled => Some(Reason::Undersampled),
-        Coverage::ZeroPadded => Some(Reason::ZeroPadded),
-        Coverage::OutsideMask => Some(Reason::OutsideMask),
-        Coverage::Expected => tests.into_iter().find_map(|(score, limit, reason)| {
+/// The limits that one network's scores are held to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Gate {
+    pub thresholds: Thresholds,
+    pub refers_unfamiliar: bool,
+}
+
+impl Gate {
+    /// Why a plane with these scores must be referred, if it must.
+    pub fn objection(&self, scores: &Scores) -> Option<Reason> {
+        let limits = &self.thresholds;
+        let tests = [
+            (scores.lipschitz, limits.lipschitz, Reason::Lipschitz),
+            (scores.error_ratio, limits.error_ratio, Reason::NoBenefit),
+            (scores.disagreement, limits.disagreement, Reason::Disagreement),
+            (scores.noisiness, limits.noisiness, Reason::TooNoisy),
+            (scores.ood_score, limits.ood_score.filter(|_| self.refers_unfamiliar), Reason::Unfamiliar),
+            (scores.predicted_error, limits.predicted_error, Reason::PredictedError),
+        ];
+        if tests.iter().filter_map(|test| test.0).chain(scores.variance).any(|score| !score.is_finite()) {
+            return Some(Reason::NotFinite);
+        }
+        if limits.lipschitz.is_none() {
+            return Some(Reason::Uncalibrated);
+        }
+        tests.into_iter().find_map(|(score, limit, reason)| {
             let limit = limit?;
             (!score.is_some_and(|score| score <= limit)).then_some(reason)
-        }),
+        })
     }
-}
 
-impl Verdict {
-    /// Forcing the network cannot deliver an image that it did not give.
-    pub(crate) fn new(
-        objection: Option<Reason>,
-        force: Option<Path>,
-        flags: Flags,
+    /// `brightness` is the 99th percentile of the network's image in the caller's units, or `None` if it did not run.
+    pub fn verdict(
+        mut self,
+        findings: &Findings,
         scores: Scores,
-        thresholds: Thresholds,
-    ) -> Self {
-        let has_image = !matches!(objection, Some(Reason::Empty | Reason::Matrix | Reason::NotFinite));
+        brightness: Option<f64>,
+        force: Option<Path>,
+    ) -> Verdict {
+        self.thresholds.predicted_error =
+            self.thresholds.predicted_error.zip(brightness).map(|(share, whole)| share * whole);
+        let scored = brightness.map(|_| self.objection(&scores));
+        let objection = match (findings.objection(), scored) {
+            (found, Some(scored)) => found.into_iter().chain(scored).min(),
+            (found, None) => found.or(Some(Reason::NotFinite)),
+        };
+        // Forcing the network cannot deliver an image that it did not give.
+        let has_image = scored.is_some_and(|scored| scored != Some(Reason::NotFinite));
         let (reason, overruled) = match force {
             Some(Path::Ifft) => (Some(Reason::Forced), objection),
             Some(Path::Network) if has_image => (None, objection),
             _ => (objection, None),
         };
-        let path = if reason.is_none() { Path::Network } else { Path::Ifft };
-        Self { path, reason, overruled, flags, scores, thresholds }
+        Verdict {
+            path: if reason.is_none() { Path::Network } else { Path::Ifft },
+            reason,
+            overruled,
+            unfamiliar: scores.ood_score.zip(self.thresholds.ood_score).is_some_and(|(score, limit)| score > limit),
+            flags: findings.flags,
+            measured_share: findings.measured_share,
+            channels: findings.channels,
+            scores,
+            thresholds: self.thresholds,
+        }
     }
+}
+
+/// The verdict of a plane that is interpolated between two: the nearer one's, unless only the other is referred.
+pub(crate) fn between(nearer: Verdict, other: Verdict) -> Verdict {
+    if nearer.path == Path::Network && other.path == Path::Ifft { other } else { nearer }
 }

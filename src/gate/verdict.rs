@@ -1,10 +1,10 @@
-//! What the engine says about a slice.
+//! What the engine says about a plane.
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
-use crate::screen::Flags;
+use crate::{ChannelSet, Flags, Scores, Thresholds};
 
 /// Where an image came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,7 @@ impl FromStr for Path {
 
 /// Why a slice was referred to the inverse FFT. If several hold, the first in this list is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Reason {
     /// The caller forced the inverse FFT.
     Forced,
@@ -44,40 +45,48 @@ pub enum Reason {
     Matrix,
     /// A score or the network's image is NaN or infinite.
     NotFinite,
-    /// The model has no thresholds, and none was given.
+    /// The model has no thresholds for this kind of scan and this size of probe, and none was given.
     Uncalibrated,
-    /// Samples are missing that the model expects, beyond a few lines.
+    /// The plane is one partition of a 3D scan that was taken for a stack of slices.
+    UnnamedAxes,
+    /// Samples are missing in a way that this engine is not known to handle.
     Undersampled,
-    /// Over a tenth of an axis is empty at the edges of k-space.
+    /// More is empty at the edges of k-space than this engine was loaded for, or than a network can fill in.
     ZeroPadded,
     /// There are measured samples outside the model's mask, which the network would throw away.
     OutsideMask,
+    /// Partial Fourier cut off the echo of a whole region, which is dark on both paths.
+    EchoCut,
     /// `lipschitz` is over its threshold.
     Lipschitz,
     /// `error_ratio` is over its threshold: the inverse FFT is as good an image.
     NoBenefit,
     /// `disagreement` is over its threshold: somewhere the image departs from the data by more than noise.
     Disagreement,
-    /// `ood_score` is over its threshold: the image is unlike the calibration scans.
+    /// `noisiness` is over its threshold: the network would turn noise into spots.
+    TooNoisy,
+    /// `ood_score` is over its threshold, and the model or the settings refer what is unfamiliar.
     Unfamiliar,
     /// `predicted_error` is over its threshold.
     PredictedError,
 }
 
 impl Reason {
-    /// Every reason. The C interface numbers them in this order, so new ones go at the end.
-    pub const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 16] = [
         Self::Forced,
         Self::Empty,
         Self::Matrix,
         Self::NotFinite,
         Self::Uncalibrated,
+        Self::UnnamedAxes,
         Self::Undersampled,
         Self::ZeroPadded,
         Self::OutsideMask,
+        Self::EchoCut,
         Self::Lipschitz,
         Self::NoBenefit,
         Self::Disagreement,
+        Self::TooNoisy,
         Self::Unfamiliar,
         Self::PredictedError,
     ];
@@ -90,12 +99,15 @@ impl Reason {
             Self::Matrix => "matrix",
             Self::NotFinite => "not_finite",
             Self::Uncalibrated => "uncalibrated",
+            Self::UnnamedAxes => "unnamed_axes",
             Self::Undersampled => "undersampled",
             Self::ZeroPadded => "zero_padded",
             Self::OutsideMask => "outside_mask",
+            Self::EchoCut => "echo_cut",
             Self::Lipschitz => "lipschitz",
             Self::NoBenefit => "no_benefit",
             Self::Disagreement => "disagreement",
+            Self::TooNoisy => "too_noisy",
             Self::Unfamiliar => "unfamiliar",
             Self::PredictedError => "predicted_error",
         }
@@ -114,54 +126,36 @@ impl Serialize for Reason {
     }
 }
 
-/// What was measured on a slice. All but `noise_sd` are `None` if the network did not run.
+/// What was done with the channels of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Scores {
-    /// The mean over the probes e of `|net(x + e) - net(x)| / |e|`, in the L2 norm.
-    pub lipschitz: Option<f64>,
-    /// The mean over pixels of the sample variance of the perturbed outputs, in the image's units squared. It takes
-    /// two probes.
-    pub variance: Option<f64>,
-    /// The expected mean absolute error of the network's image inside the anatomy, in the image's units.
-    pub predicted_error: Option<f64>,
-    /// The estimated root mean square error of the network's image inside the anatomy, over that of the inverse FFT.
-    /// A model with a mask has none.
-    pub error_ratio: Option<f64>,
-    /// The root mean square of data minus image in the worst block of 8 x 8 pixels, in noise deviations.
-    pub disagreement: Option<f64>,
-    /// Higher means less like the calibration scans. An uncalibrated model has none.
-    pub ood_score: Option<f64>,
-    /// The deviation of the noise in each part of a pixel of the inverse FFT, given or estimated.
-    pub noise_sd: Option<f64>,
+#[non_exhaustive]
+pub struct Channels {
+    /// The channels that make the image. One that is all zero is neither a coil nor an antenna.
+    pub coils: ChannelSet,
+    /// The channels that hear only interference. What they predict was subtracted from the coils, on both paths.
+    pub antennas: ChannelSet,
+    /// How much that lowered the noise, in decibels.
+    pub antenna_gain_db: f32,
 }
 
-/// The highest value of each score at which a slice is accepted. `None` sets no limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Thresholds {
-    /// For [`Scores::lipschitz`].
-    pub lipschitz: Option<f64>,
-    /// For [`Scores::predicted_error`]. A calibration holds it as a share of the image's 99th percentile, so that
-    /// receiver gain does not matter; a verdict gives it in the image's units.
-    pub predicted_error: Option<f64>,
-    /// For [`Scores::error_ratio`].
-    pub error_ratio: Option<f64>,
-    /// For [`Scores::disagreement`].
-    pub disagreement: Option<f64>,
-    /// For [`Scores::ood_score`].
-    pub ood_score: Option<f64>,
-}
-
-/// The engine's account of one slice. It serializes with the scores at the top level.
+/// The engine's account of one plane. It serializes with the scores at the top level.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Verdict {
     /// Where the image came from.
     pub path: Path,
-    /// Why the slice was referred; `None` on the network path.
+    /// Why the plane was referred; `None` on the network path.
     pub reason: Option<Reason>,
-    /// Why the gate would have referred the slice, had the path not been forced.
+    /// Why the gate would have referred the plane, had the path not been forced.
     pub overruled: Option<Reason>,
+    /// Whether `ood_score` is over its threshold, on either path: the image is unlike the calibration scans.
+    pub unfamiliar: bool,
     /// Faults of the acquisition, on either path.
     pub flags: Flags,
+    /// The share of the samples of k-space that were measured.
+    pub measured_share: f32,
+    /// Which channels were coils, and which antennas.
+    pub channels: Channels,
     /// What was measured.
     #[serde(flatten)]
     pub scores: Scores,

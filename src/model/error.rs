@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::InstructionSet;
+use crate::{InstructionSet, memory::OutOfMemory};
 
 /// Why a model could not be opened, imported or loaded.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +39,9 @@ pub enum ModelError {
     /// The manifest comes from a later release.
     #[error("the model's manifest has format version {0}, which needs a newer automap-gate")]
     Newer(u64),
+    /// The thresholds belong to scores that only a later release computes.
+    #[error("the model's thresholds belong to version {0} of the scores, which needs a newer automap-gate")]
+    NewerScores(u32),
     /// The bytes are not those that were written.
     #[error("the checksum of {0} does not match: the file was damaged or changed after import")]
     Checksum(String),
@@ -76,6 +79,12 @@ pub enum ModelError {
         /// The options to add or drop.
         remedy: String,
     },
+}
+
+impl From<OutOfMemory> for ModelError {
+    fn from(error: OutOfMemory) -> Self {
+        Self::System(io::Error::new(io::ErrorKind::OutOfMemory, error))
+    }
 }
 
 pub(super) type Result<T> = std::result::Result<T, ModelError>;

@@ -1,23 +1,27 @@
 //! What a model file says about itself. This is a stored format: see `docs/importing.md` before changing it.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
-    Layout, ModelError,
+    Layout, ModelError, Stages,
     error::{Result, malformed},
+    lower::Entry,
 };
-use crate::{Matrix, gate::Calibration};
+use crate::{Calibration, Matrix};
 
-pub(super) const VERSION: u64 = 1;
+pub(super) const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub version: u64,
     /// The size of the layers in the file.
     pub matrix: Matrix,
-    /// Present if the engine replaces the Fourier layers, and so takes other sizes too.
-    pub any_matrix: Option<AnyMatrix>,
-    /// The graph's output for the image, and then that for its imaginary part if a second network makes it.
+    pub structure: Structure,
+    /// For an AUTOMAP: the graph's output for the image, and then that for its imaginary part if a second network makes
+    /// it. For stages: the output of each.
     pub outputs: Vec<String>,
     pub layout: Layout,
     pub complex: bool,
@@ -26,15 +30,30 @@ pub(super) struct Manifest {
     pub calibration: Option<Calibration>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Structure {
+    /// One graph from k-space to the image, which takes one matrix.
+    Automap,
+    /// The same, but the engine replaces the Fourier layers, and so takes other sizes too.
+    AnyMatrix(AnyMatrix),
+    /// Several convolutional graphs, with the input of each: the denoiser, and then the filler's stages if it has any.
+    Stages { inputs: Vec<String> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct AnyMatrix {
     pub smallest_side: usize,
     pub largest_side: usize,
     /// The convolutions need sides that are multiples of this, so the image is extended by wrapping round.
     pub multiple: usize,
+    /// The tensor that the Fourier layers make.
+    pub image: String,
+    pub turning: Turning,
 }
 
-/// The tensors with which a graph turns its image by the local phase, and turns the predicted noise back.
+/// The tensors with which a graph turns its image by the local phase, and turns the predicted noise back. A graph that
+/// does not turn its image has none of these names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Turning {
     pub phase: String,
@@ -43,14 +62,14 @@ pub(super) struct Turning {
     pub noise: String,
 }
 
-pub(super) const IMAGE: &str = "image";
-
-pub(super) fn entry(matrix: Option<Matrix>) -> Option<super::lower::Entry<'static>> {
-    static TURNING: std::sync::LazyLock<Turning> = std::sync::LazyLock::new(|| {
-        let [phase, turned, turned_noise, noise] = ["phase", "turned", "turned_noise", "noise"].map(String::from);
-        Turning { phase, turned, turned_noise, noise }
-    });
-    matrix.map(|matrix| super::lower::Entry { tensor: IMAGE, channels: 2, matrix, turning: Some(&TURNING) })
+impl AnyMatrix {
+    /// A graph that names its tensors as import asks.
+    pub fn by_convention(sides: RangeInclusive<usize>, multiple: usize) -> Self {
+        let [image, phase, turned, turned_noise, noise] =
+            ["image", "phase", "turned", "turned_noise", "noise"].map(String::from);
+        let (smallest_side, largest_side) = sides.into_inner();
+        Self { smallest_side, largest_side, multiple, image, turning: Turning { phase, turned, turned_noise, noise } }
+    }
 }
 
 /// The network's answer at import to the noisy phantom.
@@ -58,41 +77,93 @@ pub(super) fn entry(matrix: Option<Matrix>) -> Option<super::lower::Entry<'stati
 pub(super) struct Known {
     /// The phantom's brightness, in the caller's units.
     pub unit: f64,
-    /// Real and imaginary parts of evenly spread pixels.
+    /// Real and imaginary parts of evenly spread pixels. Stages have as many each, one stage after another.
     pub output: Vec<[f32; 2]>,
 }
 
 impl Manifest {
-    pub fn parse(text: &str) -> Result<Self> {
+    /// Reads a manifest of any version up to [`VERSION`]. Also returns whether it had to be migrated.
+    pub fn parse(text: &str) -> Result<(Self, bool)> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
         }
         let unreadable = |cause| malformed(format!("its manifest is unreadable: {cause}"));
-        match serde_json::from_str(text).map_err(unreadable)? {
-            Versioned { version } if version > VERSION => Err(ModelError::Newer(version)),
-            _ => serde_json::from_str::<Self>(text).map_err(unreadable)?.checked(),
-        }
+        let Versioned { version } = serde_json::from_str(text).map_err(unreadable)?;
+        let manifest = match version {
+            ..VERSION => serde_json::from_str(text).and_then(from_format_1),
+            VERSION => serde_json::from_str(text),
+            _ => return Err(ModelError::Newer(version)),
+        };
+        let mut manifest: Self = manifest.map_err(unreadable)?;
+        manifest.calibration =
+            manifest.calibration.map(Calibration::migrated).transpose().map_err(ModelError::NewerScores)?;
+        Ok((manifest.checked()?, version < VERSION))
     }
 
     pub fn checked(self) -> Result<Self> {
-        let sides_are_sound = |any: AnyMatrix| {
+        let sides_are_sound = |any: &AnyMatrix| {
             (1..=any.largest_side).contains(&any.smallest_side)
                 && any.largest_side <= Matrix::MAX_SIDE
                 && (1..=any.smallest_side).contains(&any.multiple)
         };
-        if !(self.matrix.is_within_limits() && self.any_matrix.is_none_or(sides_are_sound)) {
+        if !(self.matrix.is_within_limits() && self.any_matrix().is_none_or(sides_are_sound)) {
             return Err(malformed("its manifest has an impossible matrix"));
         }
-        if !(1..=2).contains(&self.outputs.len()) {
-            return Err(malformed("its manifest names neither one output nor two"));
+        let (networks, has_outputs) = match &self.structure {
+            Structure::Stages { inputs } => {
+                (1, (1..=Stages::MOST).contains(&inputs.len()) && inputs.len() == self.outputs.len())
+            }
+            _ => (self.outputs.len(), (1..=2).contains(&self.outputs.len())),
+        };
+        if !has_outputs {
+            return Err(malformed("its manifest names too few or too many outputs"));
         }
-        self.layout.check(self.matrix, self.any_matrix.is_some(), self.outputs.len())?;
+        self.layout.check(self.matrix, self.sides().is_some(), networks)?;
         Ok(self)
+    }
+
+    pub fn any_matrix(&self) -> Option<&AnyMatrix> {
+        if let Structure::AnyMatrix(any) = &self.structure { Some(any) } else { None }
+    }
+
+    /// The sides that the model takes, unless it takes only its own matrix.
+    pub fn sides(&self) -> Option<RangeInclusive<usize>> {
+        match &self.structure {
+            Structure::Automap => None,
+            Structure::AnyMatrix(any) => Some(any.smallest_side..=any.largest_side),
+            Structure::Stages { .. } => Some(Stages::SIDES[0]..=Stages::SIDES[1]),
+        }
+    }
+
+    /// Where the program of a model for any matrix starts, for an image of this size or a little more.
+    pub fn entry(&self, matrix: Matrix) -> Option<Entry<'_>> {
+        let any = self.any_matrix()?;
+        let matrix =
+            Matrix::new(matrix.rows.next_multiple_of(any.multiple), matrix.columns.next_multiple_of(any.multiple));
+        Some(Entry { tensor: &any.image, channels: 2, matrix, turning: Some(&any.turning) })
     }
 
     /// The matrix of the known input: the smallest, so that replaying it costs little.
     pub fn known_matrix(&self) -> Matrix {
-        self.any_matrix.map_or(self.matrix, |any| Matrix::new(any.smallest_side, any.smallest_side))
+        self.sides().map_or(self.matrix, |sides| Matrix::new(*sides.start(), *sides.start()))
     }
+}
+
+/// Format 1 had `any_matrix` in place of `structure`, and left the names of its tensors unsaid.
+fn from_format_1(mut manifest: Value) -> serde_json::Result<Manifest> {
+    #[derive(Deserialize)]
+    struct Sides {
+        smallest_side: usize,
+        largest_side: usize,
+        multiple: usize,
+    }
+    let sides = Option::<Sides>::deserialize(&manifest["any_matrix"])?;
+    let structure = sides.map_or(Structure::Automap, |sides| {
+        Structure::AnyMatrix(AnyMatrix::by_convention(sides.smallest_side..=sides.largest_side, sides.multiple))
+    });
+    if let Some(fields) = manifest.as_object_mut() {
+        fields.extend([("structure".into(), serde_json::to_value(structure)?), ("version".into(), VERSION.into())]);
+    }
+    serde_json::from_value(manifest)
 }

@@ -1,7 +1,7 @@
 //! ONNX and its manifest in, a tract plan of our fused operators out; import and quantization.
 //!
-//! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`stage`, `plan`) and put behind the
-//! seam that the engine calls (`network`). No other module knows tract.
+//! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`stage`, `plan`) and put behind a
+//! seam that the engine calls: `network` for an AUTOMAP, and `stages` for the default model. No other module knows tract.
 
 mod error;
 mod import;
@@ -15,9 +15,11 @@ mod plan;
 mod ports;
 mod program;
 mod stage;
+mod stages;
 
 use std::{
     fmt,
+    ops::RangeInclusive,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -25,18 +27,21 @@ use std::{
 pub use error::ModelError;
 pub use import::ImportOptions;
 pub use layout::{Layout, Scale};
-use manifest::Manifest;
-pub(crate) use network::{Blueprint, Network, NetworkInput, NetworkOptions, Probes};
+use manifest::{Manifest, Structure};
+pub(crate) use network::{Blueprint, Network, NetworkInput, NetworkOptions, apply_mask};
 use onnx::Onnx;
 pub use stage::StageSummary;
+pub(crate) use stages::{StageBlueprint, Stages};
 
-use crate::{Matrix, gate::Calibration};
+use crate::{Calibration, Matrix, memory::Memory};
 
 /// An imported model, opened and checked. Cloning is cheap.
 #[derive(Clone)]
 pub struct Model {
     onnx: Arc<Onnx>,
     manifest: Arc<Manifest>,
+    /// The manifest as an earlier format had it. Until something changes it is saved like that, which keeps the hash.
+    as_stored: Option<Arc<str>>,
     hash: OnceLock<String>,
 }
 
@@ -57,7 +62,7 @@ impl Model {
         Self::parse(bytes, None)
     }
 
-    /// The default model, which takes any matrix from 16 to 256 a side.
+    /// The default model, which takes any matrix from 16 to 1,024 a side.
     ///
     /// # Errors
     /// If the program's own bytes are damaged.
@@ -67,24 +72,34 @@ impl Model {
     }
 
     fn parse(bytes: &[u8], folder: Option<&Path>) -> Result<Self, ModelError> {
+        // Parsing copies the weights, and the graph's small parts take several times their size in the file.
+        Memory::ensure_room(2 * bytes.len() + (1 << 20))?;
         let mut onnx = Onnx::parse(bytes, folder)?;
-        let manifest = Manifest::parse(&onnx.take_manifest().ok_or(ModelError::NotImported)?);
+        let text = onnx.take_manifest().ok_or(ModelError::NotImported)?;
+        let manifest = Manifest::parse(&text);
         // A later format may check itself in another way; any other fault in the manifest is best explained as damage.
         if let Err(newer @ ModelError::Newer(_)) = manifest {
             return Err(newer);
         }
         let hash = onnx.verify(bytes)?.into();
-        Ok(Self { onnx: Arc::new(onnx), manifest: Arc::new(manifest?), hash })
+        let (manifest, is_migrated) = manifest?;
+        Ok(Self { as_stored: is_migrated.then(|| text.into()), hash, ..Self::new(Arc::new(onnx), manifest) })
+    }
+
+    fn new(onnx: Arc<Onnx>, manifest: Manifest) -> Self {
+        Self { onnx, manifest: Arc::new(manifest), as_stored: None, hash: OnceLock::new() }
     }
 
     fn with_manifest(&self, change: impl FnOnce(&mut Manifest)) -> Self {
         let mut manifest = Manifest::clone(&self.manifest);
         change(&mut manifest);
-        Self { onnx: self.onnx.clone(), manifest: Arc::new(manifest), hash: OnceLock::new() }
+        Self::new(self.onnx.clone(), manifest)
     }
 
     fn encode(&self) -> (Vec<u8>, String) {
-        self.onnx.encode(serde_json::json!(*self.manifest).to_string())
+        self.onnx.encode(
+            self.as_stored.as_deref().map_or_else(|| serde_json::json!(*self.manifest).to_string(), String::from),
+        )
     }
 
     /// The checksum of weights and manifest, as 32 hexadecimal digits.
@@ -94,14 +109,23 @@ impl Model {
 
     /// The one matrix that the model takes, or `None` if it takes a range.
     pub fn matrix(&self) -> Option<Matrix> {
-        self.manifest.any_matrix.is_none().then_some(self.manifest.matrix)
+        self.manifest.sides().is_none().then_some(self.manifest.matrix)
     }
 
     /// Whether the network takes slices of this size.
     pub fn fits(&self, matrix: Matrix) -> bool {
-        self.manifest.any_matrix.map_or(matrix == self.manifest.matrix, |any| {
-            [matrix.rows, matrix.columns].iter().all(|side| (any.smallest_side..=any.largest_side).contains(side))
-        })
+        let takes = |sides: RangeInclusive<usize>| sides.contains(&matrix.rows) && sides.contains(&matrix.columns);
+        self.manifest.sides().map_or(matrix == self.manifest.matrix, takes)
+    }
+
+    /// Whether the model is a denoiser of the default one's kind, and not an AUTOMAP.
+    pub fn is_staged(&self) -> bool {
+        matches!(self.manifest.structure, Structure::Stages { .. })
+    }
+
+    /// Whether the model also has a network that fills in the samples that a shortened scan leaves out.
+    pub fn has_filler(&self) -> bool {
+        self.stage_ends().count() > Stages::FIRST_FILLER
     }
 
     /// How the network wants its k-space, and how its output becomes the image.
@@ -133,38 +157,46 @@ impl Model {
     pub fn with_calibration(&self, calibration: Calibration) -> Self {
         self.with_manifest(|manifest| manifest.calibration = Some(calibration))
     }
+}
 
-    /// Writes the model, whole or not at all. Weights over 100 MB go in a second file beside it, which is named after
-    /// their checksum.
-    ///
-    /// # Errors
-    /// If a file cannot be written, or `path` holds weights that this model was read from.
-    #[cfg(feature = "formats")]
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), crate::formats::FileError> {
-        let path = path.as_ref();
-        let mut outputs = crate::formats::Outputs::new([path], &self.onnx.paths)?;
-        if let Some(name) = self.onnx.data_name() {
-            outputs.stage(&path.with_file_name(name), |file| self.onnx.write_data(file))?;
-        }
-        outputs.stage(path, |file| file.write_all(&self.encode().0))?;
-        outputs.commit()
+/// What it takes to write a model to its files.
+#[cfg(feature = "formats")]
+impl Model {
+    /// The files that its weights are read from.
+    pub(crate) fn sources(&self) -> &[std::path::PathBuf] {
+        &self.onnx.paths
+    }
+
+    /// The name of the second file, if the weights are too large for the first.
+    pub(crate) fn weights_name(&self) -> Option<&str> {
+        self.onnx.data_name()
+    }
+
+    pub(crate) fn write_weights(&self, file: &mut dyn std::io::Write) -> std::io::Result<()> {
+        self.onnx.write_data(file)
+    }
+
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        self.encode().0
     }
 }
 
 impl fmt::Display for Model {
     /// Writes the manifest, all but its thresholds, a line for each entry.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Manifest { version, matrix, any_matrix, outputs, layout, complex, reconstructs, known, .. } =
-            &*self.manifest;
-        writeln!(formatter, "format      version {version}")?;
+        let Manifest { version, matrix, outputs, layout, complex, reconstructs, known, .. } = &*self.manifest;
+        let migrated = if self.as_stored.is_some() { ", migrated from an earlier one" } else { "" };
+        writeln!(formatter, "format      version {version}{migrated}")?;
         writeln!(formatter, "hash        {}", self.hash())?;
-        match any_matrix {
-            Some(any) => {
-                writeln!(formatter, "matrix      any, from {} to {} a side", any.smallest_side, any.largest_side)?
-            }
+        match self.manifest.sides() {
+            Some(sides) => writeln!(formatter, "matrix      any, from {} to {} a side", sides.start(), sides.end())?,
             None => writeln!(formatter, "matrix      {matrix}")?,
         }
-        writeln!(formatter, "layout      {}", layout.options().join(" "))?;
+        if self.is_staged() {
+            writeln!(formatter, "structure   a denoiser, and a filler of {} stages", outputs.len() - 1)?;
+        } else {
+            writeln!(formatter, "layout      {}", layout.options().join(" "))?;
+        }
         writeln!(formatter, "output      {}, from {outputs:?}", if *complex { "complex" } else { "real" })?;
         if let Some(name) = self.onnx.data_name() {
             writeln!(formatter, "weights     in {name}")?;

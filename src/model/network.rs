@@ -1,4 +1,4 @@
-//! The seam between the engine and a model: one slice and fixed probes in, an image for each pass out.
+//! The seam between the engine and an AUTOMAP: one slice and fixed probes in, an image for each pass out.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use super::{
     error::Result,
     lower::lower,
     phantom::{Phantom, known_pixels},
-    plan::{Draft, Plan},
+    plan::{Draft, Plan, RunError},
     ports::{Ends, Ports},
 };
 use crate::{
@@ -35,18 +35,21 @@ impl NetworkOptions {
     /// The clean pass alone, by whatever means.
     pub(super) const OFFLINE: Self =
         Self { probes: 0, probe_size: 0.0, threads: 1, instruction_set: None, allow_allocation: true };
+
+    pub(super) fn kernels(self) -> Result<Kernels> {
+        let kernels = InstructionSet::fastest(self.instruction_set).and_then(Kernels::new);
+        kernels.ok_or(ModelError::InstructionSet(self.instruction_set.unwrap_or(InstructionSet::Scalar)))
+    }
 }
 
-/// The fixed perturbations, one after another, zero outside the model's mask.
-pub(crate) struct Probes<'a> {
-    pub kspace: &'a [Complex32],
-    /// The inverse FFT of each.
-    pub images: &'a [Complex32],
+/// Sets the samples to zero that `mask` leaves out. An empty mask leaves none out.
+pub(crate) fn apply_mask(kspace: &mut [Complex32], mask: &[bool]) {
+    kspace.iter_mut().zip(mask).filter(|(_, is_read)| !**is_read).for_each(|(sample, _)| *sample = Complex32::ZERO);
 }
 
 /// One slice, in working units: a value times `unit` is in the caller's units.
 pub(crate) struct NetworkInput<'a> {
-    /// Centred, and zero outside the model's mask.
+    /// Centred, and zero outside the model's mask. It is not read if the network [takes the image](Network::takes_image).
     pub kspace: &'a [Complex32],
     /// The inverse FFT of `kspace`.
     pub plain: &'a [Complex32],
@@ -70,12 +73,9 @@ pub(crate) struct Blueprint {
 impl Blueprint {
     /// `model` must fit `matrix`.
     pub fn new(model: &Model, matrix: Matrix, options: NetworkOptions) -> Result<Self> {
-        let kernels = InstructionSet::fastest(options.instruction_set).and_then(Kernels::new);
-        let kernels =
-            kernels.ok_or(ModelError::InstructionSet(options.instruction_set.unwrap_or(InstructionSet::Scalar)))?;
-        let extended = Ends::extended(&model.manifest, matrix);
-        let program = lower(&model.onnx, &model.manifest.outputs, super::manifest::entry(extended))?;
-        let ends = Ends::of(&program, matrix, extended);
+        let (kernels, entry) = (options.kernels()?, model.manifest.entry(matrix));
+        let program = lower(&model.onnx, &model.manifest.outputs, entry)?;
+        let ends = Ends::of(&program, matrix, entry.map(|entry| entry.matrix));
         let ports = Ports::new(&model.manifest.layout, &ends)?;
         let passes =
             Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs, perturbation: options.probe_size };
@@ -86,54 +86,38 @@ impl Blueprint {
         Ok(Self { model: model.clone(), options, instruction_set: kernels.set, ends, ports, draft })
     }
 
-    fn probe_length(&self) -> usize {
-        self.options.probes * self.ports.runs * self.ends.input_length
-    }
-
-    /// The heap that [`Blueprint::build`] will keep.
-    pub fn reserved_bytes(&self) -> usize {
-        let images = (self.options.probes + 1) * self.ends.matrix.pixels() * size_of::<Complex32>();
-        let mut memory = Memory::counting();
-        drop(self.draft.build(&self.model.onnx, &mut memory));
-        memory.bytes() + self.ports.bytes() + self.probe_length() * size_of::<f32>() + images
-    }
-
-    /// Packs the weights, reserves everything and replays the manifest's known input.
-    pub fn build(self, probes: Probes<'_>) -> Result<Network> {
-        let (model, known_matrix) = (self.model.clone(), self.model.manifest.known_matrix());
+    /// Packs the weights and, if `memory` is real, replays the manifest's known input. The probes are still zero.
+    pub fn build(&self, memory: &mut Memory) -> Result<Network> {
+        let (model, known_matrix) = (&self.model, self.model.manifest.known_matrix());
         let replays_itself = self.ends.matrix == known_matrix;
-        if !replays_itself {
+        if memory.is_real() && !replays_itself {
             let options = NetworkOptions { probes: 1, threads: 1, ..self.options };
-            Self::new(&model, known_matrix, options)?.build_untested()?.replay(&model)?;
+            Self::new(model, known_matrix, options)?.build_untested()?.replay(model)?;
         }
-        let pixels = self.ends.matrix.pixels();
-        let mut network = self.build_untested()?;
-        if replays_itself {
-            network.replay(&model)?;
+        let mut network = self.build_in(memory)?;
+        if memory.is_real() && replays_itself {
+            network.replay(model)?;
         }
-        let values = if network.ports.takes_image { probes.images } else { probes.kspace };
-        let length = network.probes.len() / (values.len() / pixels).max(1);
-        for (probe, target) in values.chunks(pixels).zip(network.probes.chunks_mut(length.max(1))) {
-            network.ports.arrange(probe, 1.0, target);
-        }
-        network.plan.fix_offsets(&network.probes).map_err(std::io::Error::other)?;
         Ok(network)
     }
 
-    /// With probes of zero.
-    pub(super) fn build_untested(self) -> Result<Network> {
-        let layout = &self.model.manifest.layout;
+    pub(super) fn build_untested(&self) -> Result<Network> {
         let mut memory = Memory::reserving();
-        let plan = self.draft.build(&self.model.onnx, &mut memory)?;
-        memory.finish().map_err(std::io::Error::other)?;
+        let network = self.build_in(&mut memory)?;
+        Ok(memory.finish().map(|_| network)?)
+    }
+
+    fn build_in(&self, memory: &mut Memory) -> Result<Network> {
+        let (layout, probes) = (&self.model.manifest.layout, self.options.probes);
         Ok(Network {
             instruction_set: self.instruction_set,
             scale: layout.scale,
             factors: [layout.input_factor, layout.output_factor],
-            probes: vec![0.0; self.probe_length()],
-            images: vec![Complex32::ZERO; (self.options.probes + 1) * self.ends.matrix.pixels()],
-            plan,
-            ports: self.ports,
+            probes: memory.zeros(probes * self.ports.runs * self.ends.input_length),
+            images: memory.zeros((probes + 1) * self.ends.matrix.pixels()),
+            pixels: self.ends.matrix.pixels(),
+            plan: self.draft.build(&self.model.onnx, memory)?,
+            ports: self.ports.kept_in(memory),
             times: [Duration::ZERO; 2],
         })
     }
@@ -149,19 +133,49 @@ pub(crate) struct Network {
     /// Arranged as the network's input.
     probes: Vec<f32>,
     images: Vec<Complex32>,
+    pixels: usize,
     /// Before and after the plan.
     times: [Duration; 2],
 }
 
 impl Network {
-    /// The image of the clean pass and then that of each perturbed pass, row by row, in working units. They are
-    /// real unless the model is complex. They may hold values that are not finite, and do if a stock node fails.
-    pub fn run(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
+    /// Whether it starts from the inverse FFT, and not from k-space.
+    pub fn takes_image(&self) -> bool {
+        self.ports.takes_image
+    }
+
+    /// Takes the perturbations, one after another, in the domain that the network starts from.
+    pub fn fix_probes(&mut self, probes: &[Complex32]) -> Result<()> {
+        let length = self.probes.len() / (probes.len() / self.pixels);
+        for (probe, target) in probes.chunks(self.pixels).zip(self.probes.chunks_mut(length)) {
+            self.ports.arrange(probe, 1.0, target);
+        }
+        Ok(self.plan.fix_offsets(&self.probes).map_err(std::io::Error::other)?)
+    }
+
+    /// The image of the clean pass and then that of each perturbed pass, row by row, in working units. They are real
+    /// unless the model is complex. They may hold values that are not finite, and do after any failure.
+    pub fn images(&self) -> &[Complex32] {
+        &self.images
+    }
+
+    /// Runs all passes. A stock node that fails on this input is no error: its images are not finite.
+    pub fn run(&mut self, input: &NetworkInput<'_>) -> std::result::Result<(), RunError> {
         self.run_watched(input, |_, _| ())
     }
 
+    /// For import, where images that are not finite say enough.
+    pub(super) fn images_of(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
+        self.run(input).ok();
+        self.images()
+    }
+
     /// Shows `watch` each stage's first input.
-    pub(super) fn run_watched(&mut self, input: &NetworkInput<'_>, watch: impl FnMut(usize, &[u8])) -> &[Complex32] {
+    pub(super) fn run_watched(
+        &mut self,
+        input: &NetworkInput<'_>,
+        watch: impl FnMut(usize, &[u8]),
+    ) -> std::result::Result<(), RunError> {
         let (start, pixels) = (Instant::now(), input.plain.len());
         let scale = self.scale_of(input);
         let (factor, mut is_finite) = ((f64::from(self.factors[0]) / scale) as f32, true);
@@ -183,11 +197,11 @@ impl Network {
             );
             self.times[0] = start.elapsed();
         };
-        let outputs = self.plan.run_watched(0, None, amplitude, fill, watch).ok().filter(|_| is_finite);
+        let outputs = self.plan.run_watched(0, None, amplitude, fill, watch);
 
         let (start, factor) = (Instant::now(), (f64::from(self.factors[1]) * scale) as f32);
         for (pass, image) in self.images.chunks_mut(pixels).enumerate() {
-            match &outputs {
+            match outputs.as_ref().ok().filter(|_| is_finite) {
                 Some(outputs) => widest(
                     #[inline(always)]
                     || self.ports.collect(|output| outputs.floats(output), pass, factor, image),
@@ -196,7 +210,7 @@ impl Network {
             }
         }
         self.times[1] = start.elapsed();
-        &self.images
+        outputs.map(drop).or_else(|error| if error == RunError::Failed { Ok(()) } else { Err(error) })
     }
 
     /// What the slice is divided by, in working units.
@@ -205,8 +219,8 @@ impl Network {
             Scale::None => return input.unit.recip(),
             Scale::Noise => return input.noise_sd.into(),
             Scale::Rms => {
-                let parts = bytemuck::cast_slice(input.kspace);
-                (lanes::dot(parts, parts) / input.kspace.len() as f32).sqrt()
+                let parts = bytemuck::cast_slice(input.plain);
+                (lanes::dot(parts, parts) / input.plain.len() as f32).sqrt()
             }
             Scale::Percentile(percentile) => {
                 // The images are not needed until the network has run.
@@ -226,15 +240,13 @@ impl Network {
     /// The pixels of each pass that the manifest keeps, for the known input.
     pub(super) fn known_outputs(&mut self, model: &Model) -> Vec<Vec<[f32; 2]>> {
         let phantom = Phantom::noisy(model.manifest.known_matrix(), model.mask());
-        let images = self.run(&phantom.input(model.manifest.known.unit));
+        let images = self.images_of(&phantom.input(model.manifest.known.unit));
         images.chunks(phantom.image.len()).map(|image| known_pixels(image).collect()).collect()
     }
 
     /// The perturbed passes may use other kernels than the clean one, so all must give the known output.
     fn replay(&mut self, model: &Model) -> Result<()> {
-        let known = model.manifest.known.output.as_flattened();
-        let agrees = |output: &Vec<[f32; 2]>| relative_error(output.as_flattened(), known) <= KNOWN_TOLERANCE;
-        if self.known_outputs(model).iter().all(agrees) {
+        if self.known_outputs(model).iter().all(|output| agrees_with_known(output, &model.manifest.known.output)) {
             Ok(())
         } else {
             Err(ModelError::SelfTest(self.instruction_set))
@@ -258,6 +270,10 @@ impl Network {
         let (before, after) = ([("network input", self.times[0])], [("network output", self.times[1])]);
         before.into_iter().chain(self.plan.stage_times(0)).chain(after)
     }
+}
+
+pub(super) fn agrees_with_known(output: &[[f32; 2]], known: &[[f32; 2]]) -> bool {
+    relative_error(output.as_flattened(), known.as_flattened()) <= KNOWN_TOLERANCE
 }
 
 /// The norm of the difference over that of `wanted`; NaN if they cannot be compared.

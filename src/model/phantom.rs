@@ -5,7 +5,7 @@
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::NetworkInput;
+use super::{NetworkInput, apply_mask};
 use crate::{Complex32, Matrix, fourier::Fourier};
 
 /// Centre, half-axes and added brightness, with the image running from -1 to 1; rows first.
@@ -27,6 +27,9 @@ pub(super) struct Phantom {
 }
 
 impl Phantom {
+    /// The deviation of the noise in the noisy one.
+    pub const NOISE: f32 = 0.25;
+
     /// Real and free of noise, so that a network for the real part, or the magnitude, should return it.
     pub fn clean(matrix: Matrix, mask: Option<&[bool]>) -> Self {
         Self::new(matrix, mask, 0.03, || 0.0)
@@ -34,10 +37,9 @@ impl Phantom {
 
     /// So noisy that a denoiser's layers make a large part of its output.
     pub fn noisy(matrix: Matrix, mask: Option<&[bool]>) -> Self {
-        const DEVIATION: f32 = 0.25;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         let mut uniform = move || (random.next_u64() >> 40) as f32 / (1 << 24) as f32 - 0.5;
-        Self::new(matrix, mask, DEVIATION, || uniform() * DEVIATION * 12.0_f32.sqrt())
+        Self::new(matrix, mask, Self::NOISE, || uniform() * Self::NOISE * 12.0_f32.sqrt())
     }
 
     fn new(matrix: Matrix, mask: Option<&[bool]>, noise_sd: f32, mut noise: impl FnMut() -> f32) -> Self {
@@ -53,7 +55,7 @@ impl Phantom {
         let image: Vec<_> = (0..matrix.pixels()).map(pixel).collect();
         let (mut fourier, mut kspace, mut plain) = (Fourier::new(matrix), image.clone(), image.clone());
         fourier.forward(&image, &mut kspace);
-        apply_mask(&mut kspace, mask);
+        apply_mask(&mut kspace, mask.unwrap_or_default());
         fourier.inverse(&kspace, &mut plain);
         Self { image, kspace, plain, noise_sd }
     }
@@ -68,11 +70,6 @@ impl Phantom {
     pub fn input(&self, unit: f64) -> NetworkInput<'_> {
         NetworkInput { kspace: &self.kspace, plain: &self.plain, noise_sd: self.noise_sd, probe_amplitude: 0.0, unit }
     }
-}
-
-pub(super) fn apply_mask(kspace: &mut [Complex32], mask: Option<&[bool]>) {
-    let left_out = kspace.iter_mut().zip(mask.unwrap_or_default()).filter(|(_, is_read)| !**is_read);
-    left_out.for_each(|(sample, _)| *sample = Complex32::ZERO);
 }
 
 /// The pixels of an image that the manifest keeps: at most 256, a prime step apart so that they fall in all columns.

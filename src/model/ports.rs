@@ -3,10 +3,9 @@
 use super::{
     Layout, ModelError,
     error::Result,
-    manifest::Manifest,
     program::{Output, Program},
 };
-use crate::{Complex32, Matrix};
+use crate::{Complex32, Matrix, memory::Memory};
 
 /// The shapes of a program's two ends.
 pub(super) struct Ends {
@@ -19,11 +18,6 @@ pub(super) struct Ends {
 }
 
 impl Ends {
-    pub fn extended(manifest: &Manifest, matrix: Matrix) -> Option<Matrix> {
-        let multiple = manifest.any_matrix?.multiple;
-        Some(Matrix::new(matrix.rows.next_multiple_of(multiple), matrix.columns.next_multiple_of(multiple)))
-    }
-
     pub fn of(program: &Program, matrix: Matrix, extended: Option<Matrix>) -> Self {
         let outputs = program.outputs.iter().map(|output| (output.clone(), program.lengths[output.value])).collect();
         Self { matrix, extended, input_length: program.lengths[0], outputs }
@@ -115,8 +109,11 @@ impl Ports {
         })
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of::<u32>() * (self.samples.len() + self.parts.iter().map(|part| part.indices.len()).sum::<usize>())
+    /// A copy for a network to keep.
+    pub fn kept_in(&self, memory: &mut Memory) -> Self {
+        let mut copy = |indices: &[u32]| memory.collect(indices.len(), |at| indices[at]);
+        let parts = self.parts.iter().map(|part| Part { indices: copy(&part.indices), ..*part }).collect();
+        Self { samples: copy(&self.samples), parts, ..*self }
     }
 
     /// Writes the input of each run for one set of k-space or image values, times `factor`.

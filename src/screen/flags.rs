@@ -81,7 +81,13 @@ impl Flags {
         self.0
     }
 
-    pub(crate) fn set(&mut self, flag: Flag, found: bool) {
+    /// The faults with these [bits](Flags::bits), unless one of them stands for none.
+    pub const fn from_bits(bits: u32) -> Option<Self> {
+        if bits >> Flag::ALL.len() == 0 { Some(Self(bits)) } else { None }
+    }
+
+    /// Adds a fault, if it was `found`.
+    pub fn set(&mut self, flag: Flag, found: bool) {
         self.0 |= u32::from(found) << flag as u32;
     }
 }

@@ -1,193 +1,185 @@
-//! Tests on the power of k-space: which samples were measured, lost lines, and spikes.
+//! Which lines of k-space were measured, and how strong each is. The rule for what counts as empty lives here alone.
+
+use std::ops::Range;
 
 use crate::{
-    Complex32, Matrix,
+    Complex32,
+    fourier::Sides,
     lanes::{self, widest},
+    memory::Memory,
 };
 
 /// A sample under this share of the mean power is zero up to the rounding of `f32`.
 const EMPTY_POWER: f32 = 1e-10;
-/// One line in this many may be empty: scanners leave a few at the edges.
-const LINES_PER_EMPTY_LINE: usize = 10;
-/// The share of samples left when both axes have that many empty lines, less a margin for small matrices.
-const LEAST_MEASURED_SHARE: f32 = 0.75;
-/// A line under this share of the power of both its neighbours is lost. Sound scans stay above 0.15.
-pub(crate) const LOST_LINE_POWER: f32 = 0.05;
-/// A spike has this many times the mean power of eight samples around it. Noise does so once in 10^9 samples.
-const SPIKE_POWER: f32 = 100.0;
-/// How far off those eight lie: beyond a short burst, and measured under regular two- and fourfold undersampling.
-const RING: usize = 4;
 
-/// How the measured samples compare with those that the model expects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Coverage {
-    Expected,
-    Undersampled,
-    ZeroPadded,
-    OutsideMask,
-}
-
-pub(super) struct Sampling {
-    pub coverage: Coverage,
-    pub measured_share: f32,
-    pub energy: f32,
-    pub lost_lines: bool,
-}
-
-pub(super) struct SamplingCheck {
-    matrix: Matrix,
+/// The power of each line that runs along one in-plane axis, on all channels together.
+pub(super) struct Lines {
+    /// By plane, and then by the position on the other in-plane axis. An empty line has exactly zero.
     power: Vec<f32>,
-    mean_power: f32,
-    row_power: Vec<f32>,
-    column_power: Vec<f32>,
-    /// One row of sums over the ring's three rows, continued around both ends.
-    ring: Vec<f32>,
+    width: usize,
 }
 
-impl SamplingCheck {
-    pub fn new(matrix: Matrix) -> Self {
+impl Lines {
+    pub fn power(&self, plane: usize, at: usize) -> f32 {
+        self.power[plane * self.width + at]
+    }
+
+    pub fn has(&self, plane: usize, at: usize) -> bool {
+        self.power(plane, at) > 0.0
+    }
+}
+
+/// How many samples of a part of k-space hold something, of those that lie on measured lines.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Count {
+    pub filled: usize,
+    pub on_lines: usize,
+}
+
+pub(crate) struct Sampling {
+    pub(super) sides: Sides,
+    /// Whole rows, and whole columns. The readout may run along either.
+    pub(super) lines: [Lines; 2],
+    /// The power of each plane, row and column of the whole frame.
+    pub(super) profiles: [Vec<f32>; 3],
+    /// On the channel that has the fewest, leaving out those that have none.
+    pub(super) everywhere: Count,
+    /// The same in the middle half of the rows and columns, where the signal is too strong to round to zero.
+    pub(super) central: Count,
+    /// Whether a sample outside the model's own mask holds something.
+    pub(super) is_outside_mask: bool,
+    row: Vec<f32>,
+}
+
+impl Sampling {
+    pub fn new(sides: Sides, memory: &mut Memory) -> Self {
         Self {
-            matrix,
-            power: vec![0.0; matrix.pixels()],
-            mean_power: 0.0,
-            row_power: vec![0.0; matrix.rows],
-            column_power: vec![0.0; matrix.columns],
-            ring: vec![0.0; matrix.columns + 2 * RING],
+            sides,
+            lines: [sides[1], sides[2]].map(|width| Lines { power: memory.zeros(sides[0] * width), width }),
+            profiles: sides.map(|length| memory.zeros(length)),
+            everywhere: Count::default(),
+            central: Count::default(),
+            is_outside_mask: false,
+            row: memory.zeros(sides[2]),
         }
     }
 
-    pub fn reserved_bytes(matrix: Matrix) -> usize {
-        (matrix.pixels() + matrix.rows + 2 * (matrix.columns + RING)) * size_of::<f32>()
-    }
-
-    pub fn examine(&mut self, kspace: &[Complex32], mask: Option<&[bool]>) -> Sampling {
-        let Matrix { rows, columns } = self.matrix;
-        let (energy, empty, measured) = widest(
-            #[inline(always)]
-            || {
-                self.power.iter_mut().zip(kspace).for_each(|(power, sample)| *power = sample.norm_sqr());
-                self.column_power.fill(0.0);
-                for (row, total) in self.power.chunks_exact(columns).zip(&mut self.row_power) {
-                    *total = lanes::sum(row);
-                    lanes::add_to(&mut self.column_power, row);
-                }
-                let energy = lanes::sum(&self.row_power);
-                let empty = EMPTY_POWER * energy / kspace.len() as f32;
-                (energy, empty, self.power.iter().map(|&power| u32::from(power > empty)).sum::<u32>())
-            },
-        );
-        self.mean_power = energy / kspace.len() as f32;
-
-        let row_samples = |row: usize| mask.map_or(columns, |mask| count(mask[row * columns..][..columns].iter()));
-        let column_samples = |column: usize| mask.map_or(rows, |mask| count(mask[column..].iter().step_by(columns)));
-        let axes = [
-            Gaps::along(&mut self.row_power, row_samples, empty),
-            Gaps::along(&mut self.column_power, column_samples, empty),
-        ];
-        let expected = mask.map_or(kspace.len(), |mask| count(mask.iter()));
-        let unread = |mask: &[bool]| mask.iter().zip(&self.power).any(|(&read, &power)| !read && power > empty);
-        let coverage = if mask.is_some_and(unread) {
-            Coverage::OutsideMask
-        } else if axes.iter().any(|axis| axis.inside > axis.allowed) {
-            Coverage::Undersampled
-        } else if axes.iter().any(|axis| axis.at_edges > axis.allowed) {
-            Coverage::ZeroPadded
-        } else if (measured as f32) < LEAST_MEASURED_SHARE * expected as f32 {
-            Coverage::Undersampled
-        } else {
-            Coverage::Expected
-        };
-        let lost_lines = axes.iter().any(|axis| axis.inside > 0 || axis.has_dip);
-        Sampling { coverage, measured_share: measured as f32 / kspace.len() as f32, energy, lost_lines }
-    }
-
-    /// Whether the slice last examined has a spike. Both sides must be at least twice [`RING`].
-    pub fn has_spike(&mut self) -> bool {
-        let Matrix { rows, columns } = self.matrix;
+    /// `plane_of` gives the k-space of a channel and a plane, which peaks near one once it is multiplied by `scale`.
+    /// `mask` is the sampling of a plane that a model for undersampled data expects.
+    pub fn examine<'a>(
+        &mut self,
+        channels: usize,
+        plane_of: impl Fn(usize, usize) -> &'a [Complex32],
+        scale: f32,
+        mask: Option<&[bool]>,
+    ) {
         widest(
             #[inline(always)]
             || {
-                // An empty neighbour says nothing, so it must not make a sample stand out.
-                let (mean, empty) = (self.mean_power, EMPTY_POWER * self.mean_power);
-                self.power.iter_mut().for_each(|power| *power = if *power > empty { *power } else { -mean });
-                self.exempt_echo();
-                let mut found = false;
-                for row in 0..rows {
-                    let line = |row: usize| &self.power[row % rows * columns..][..columns];
-                    let (above, here, below) = (line(row + rows - RING), line(row), line(row + RING));
-                    for (((sum, above), here), below) in self.ring[RING..].iter_mut().zip(above).zip(here).zip(below) {
-                        *sum = above.abs() + here.abs() + below.abs();
-                    }
-                    self.ring.copy_within(columns..columns + RING, 0);
-                    self.ring.copy_within(RING..2 * RING, columns + RING);
-                    let (left, right) = (&self.ring[..columns], &self.ring[2 * RING..][..columns]);
-                    for at in 0..columns {
-                        let around = left[at] + right[at] + above[at].abs() + below[at].abs();
-                        found |= here[at] > SPIKE_POWER / 8.0 * around;
-                    }
-                }
-                found
+                let empty = self.weigh_lines(channels, &plane_of, scale);
+                self.count_samples(channels, &plane_of, |sample| (sample * scale).norm_sqr() > empty, mask);
             },
-        )
+        );
     }
 
-    /// The echo towers over its ring too. It is the strongest sample in the central half of k-space; making its
-    /// neighbourhood negative keeps it from being a spike, while it still counts in the rings of others.
+    /// Returns the power under which a sample is empty.
     #[inline(always)]
-    fn exempt_echo(&mut self) {
-        let Matrix { rows, columns } = self.matrix;
-        let (left, right) = (columns / 4, columns - columns / 4);
-        let central = |row: usize| &self.power[row * columns..][left..right];
-        let (mut echo_row, mut peak) = (rows / 2, 0.0);
-        for row in rows / 4..rows - rows / 4 {
-            let largest = lanes::largest(central(row));
-            if largest > peak {
-                (echo_row, peak) = (row, largest);
+    fn weigh_lines<'a>(
+        &mut self,
+        channels: usize,
+        plane_of: impl Fn(usize, usize) -> &'a [Complex32],
+        scale: f32,
+    ) -> f32 {
+        let ([planes, rows, columns], [by_row, by_column]) = (self.sides, &mut self.lines);
+        by_row.power.fill(0.0);
+        by_column.power.fill(0.0);
+        for (channel, plane) in (0..channels).flat_map(|channel| (0..planes).map(move |plane| (channel, plane))) {
+            let column_power = &mut by_column.power[plane * columns..][..columns];
+            for (samples, total) in
+                plane_of(channel, plane).chunks_exact(columns).zip(&mut by_row.power[plane * rows..])
+            {
+                self.row.iter_mut().zip(samples).for_each(|(power, sample)| *power = (sample * scale).norm_sqr());
+                *total += lanes::sum(&self.row);
+                lanes::add_to(column_power, &self.row);
             }
         }
-        let echo_column = central(echo_row).iter().position(|&power| power == peak).map_or(columns / 2, |at| left + at);
-        let near = |centre: usize, side: usize| {
-            let reach = (side / 8).min(RING - 1);
-            centre - reach..=centre + reach
-        };
-        for row in near(echo_row, rows) {
-            self.power[row * columns..][near(echo_column, columns)].iter_mut().for_each(|power| *power = -power.abs());
+        let empty = EMPTY_POWER * lanes::sum(&by_row.power) / (channels * planes * rows * columns) as f32;
+        let [by_plane, in_plane @ ..] = &mut self.profiles;
+        for ((lines, profile), length) in self.lines.iter_mut().zip(in_plane).zip([columns, rows]) {
+            let least = empty * (channels * length) as f32;
+            lines.power.iter_mut().for_each(|power| *power = if *power > least { *power } else { 0.0 });
+            profile.fill(0.0);
+            for (plane, total) in lines.power.chunks_exact(lines.width).zip(by_plane.iter_mut()) {
+                lanes::add_to(profile, plane);
+                *total = lanes::sum(plane);
+            }
         }
+        empty
     }
-}
 
-fn count<'a>(mask: impl Iterator<Item = &'a bool>) -> usize {
-    mask.filter(|&&read| read).count()
-}
-
-/// The empty lines of one axis, among those that the model expects.
-struct Gaps {
-    at_edges: usize,
-    inside: usize,
-    allowed: usize,
-    has_dip: bool,
-}
-
-impl Gaps {
-    /// `power` holds the total of each line, and is used up.
-    fn along(power: &mut [f32], expected_samples: impl Fn(usize) -> usize, empty: f32) -> Self {
-        let mut lines = 0;
-        for line in 0..power.len() {
-            let samples = expected_samples(line);
-            if samples > 0 {
-                power[lines] = power[line] / samples as f32;
-                lines += 1;
+    #[inline(always)]
+    fn count_samples<'a>(
+        &mut self,
+        channels: usize,
+        plane_of: impl Fn(usize, usize) -> &'a [Complex32],
+        is_filled: impl Fn(&Complex32) -> bool,
+        mask: Option<&[bool]>,
+    ) {
+        let [planes, rows, columns] = self.sides;
+        let [central_rows, central_columns] = [rows, columns].map(|side| side / 4..side - side / 4);
+        let filled =
+            |samples: &[Complex32]| samples.iter().map(|sample| u32::from(is_filled(sample))).sum::<u32>() as usize;
+        let (mut fewest, mut on_lines) = ([usize::MAX; 2], [0; 2]);
+        self.is_outside_mask = false;
+        for channel in 0..channels {
+            let mut counts = [0; 2];
+            for samples in (0..planes).map(|plane| plane_of(channel, plane)) {
+                counts[0] += filled(samples);
+                counts[1] += central_rows
+                    .clone()
+                    .map(|row| filled(&samples[row * columns..][central_columns.clone()]))
+                    .sum::<usize>();
+                let is_unread = |(&read, sample): (&bool, _)| !read && is_filled(sample);
+                self.is_outside_mask |= mask.is_some_and(|mask| mask.iter().zip(samples).any(is_unread));
+            }
+            if counts[0] > 0 {
+                fewest = [0, 1].map(|part| fewest[part].min(counts[part]));
             }
         }
-        let power = &power[..lines];
-        let first = power.iter().position(|&power| power > empty).unwrap_or(0);
-        let end = power.iter().rposition(|&power| power > empty).map_or(0, |last| last + 1);
-        let measured = &power[first..end];
-        Self {
-            at_edges: lines - measured.len(),
-            inside: measured.iter().filter(|&&power| power <= empty).count(),
-            allowed: lines.div_ceil(LINES_PER_EMPTY_LINE),
-            has_dip: measured.windows(3).any(|three| three[1] < LOST_LINE_POWER * three[0].min(three[2])),
+        for plane in 0..planes {
+            let measured =
+                |table: usize, span: Range<usize>| span.filter(|&at| self.lines[table].has(plane, at)).count();
+            on_lines[0] += measured(0, 0..rows) * measured(1, 0..columns);
+            on_lines[1] += measured(0, central_rows.clone()) * measured(1, central_columns.clone());
         }
+        [self.everywhere, self.central] =
+            [0, 1].map(|part| Count { filled: fewest[part].min(on_lines[part]), on_lines: on_lines[part] });
+    }
+
+    pub fn is_measured(&self, [plane, row, column]: Sides) -> bool {
+        self.lines[0].has(plane, row) && self.lines[1].has(plane, column)
+    }
+
+    /// From the first measured plane, row or column to the last.
+    pub fn extent(&self, axis: usize) -> Range<usize> {
+        let is_measured = |&power: &f32| power > 0.0;
+        let profile = &self.profiles[axis];
+        profile.iter().position(is_measured).unwrap_or(0)
+            ..profile.iter().rposition(is_measured).map_or(0, |last| last + 1)
+    }
+
+    /// The mean over the measured samples of a weight that is a product of one for the row and one for the column.
+    /// The weight is told an index as a share of the way from the block's centre to its edge.
+    pub fn mean_weight(&self, block: &[Range<usize>; 3], weight: impl Fn(f32) -> f32) -> f32 {
+        let in_plane = |plane: usize| {
+            let [down, across] = [0, 1].map(|table| {
+                let span = block[table + 1].clone();
+                let (centre, half) = (span.start + span.len() / 2, span.len() as f32 / 2.0);
+                let measured = span.filter(|&at| self.lines[table].has(plane, at));
+                measured.map(|at| weight((at as f32 - centre as f32) / half)).sum::<f32>()
+            });
+            down * across
+        };
+        block[0].clone().map(in_plane).sum::<f32>() / self.everywhere.on_lines.max(1) as f32
     }
 }

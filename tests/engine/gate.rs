@@ -7,28 +7,33 @@ use automap_gate::{
 
 use crate::{
     NOISE, SMALL, assert_near, default_model, distance, forced, head_scan, inverse_by_definition, load, magnitude,
-    model_with, phantom, phantom_model, run,
+    model_with, phantom, run,
 };
 
 #[test]
 fn every_threshold_is_hard() {
     let kspace = head_scan(SMALL, NOISE);
     let plain = magnitude(&inverse_by_definition(SMALL, &kspace));
-    let open = Thresholds { lipschitz: Some(f64::MAX), ..Thresholds::default() };
-    let (network, verdict) =
-        run(&mut load(&model_with(Thresholds { predicted_error: Some(1.0), ..open }), SMALL), &kspace);
-    let Scores { lipschitz, error_ratio, disagreement, ood_score, predicted_error, .. } = verdict.scores;
+    let with = |set: &dyn Fn(&mut Thresholds)| {
+        let model = model_with(|limits| {
+            limits.lipschitz = Some(f64::MAX);
+            set(limits);
+        });
+        run(&mut load(&model, SMALL), &kspace)
+    };
+    let (network, verdict) = with(&|limits| limits.predicted_error = Some(1.0));
+    let Scores { lipschitz, error_ratio, disagreement, noisiness, ood_score, predicted_error, .. } = verdict.scores;
     let relative = predicted_error.unwrap() / verdict.thresholds.predicted_error.unwrap();
     for factor in [0.999, 1.001] {
         let times = |score: Option<f64>| Some(score.unwrap() * factor);
-        for (reason, thresholds) in [
-            (Reason::Lipschitz, Thresholds { lipschitz: times(lipschitz), ..open }),
-            (Reason::NoBenefit, Thresholds { error_ratio: times(error_ratio), ..open }),
-            (Reason::Disagreement, Thresholds { disagreement: times(disagreement), ..open }),
-            (Reason::Unfamiliar, Thresholds { ood_score: times(ood_score), ..open }),
-            (Reason::PredictedError, Thresholds { predicted_error: times(Some(relative)), ..open }),
+        for (reason, (image, gated)) in [
+            (Reason::Lipschitz, with(&|limits| limits.lipschitz = times(lipschitz))),
+            (Reason::NoBenefit, with(&|limits| limits.error_ratio = times(error_ratio))),
+            (Reason::Disagreement, with(&|limits| limits.disagreement = times(disagreement))),
+            (Reason::TooNoisy, with(&|limits| limits.noisiness = times(noisiness))),
+            (Reason::Unfamiliar, with(&|limits| limits.ood_score = times(ood_score))),
+            (Reason::PredictedError, with(&|limits| limits.predicted_error = times(Some(relative)))),
         ] {
-            let (image, gated) = run(&mut load(&model_with(thresholds), SMALL), &kspace);
             assert_eq!(gated.scores, verdict.scores);
             if factor < 1.0 {
                 assert_eq!((gated.path, gated.reason), (Path::Ifft, Some(reason)));
@@ -42,7 +47,7 @@ fn every_threshold_is_hard() {
 
 #[test]
 fn without_thresholds_only_a_given_one_accepts() {
-    let (model, kspace) = (model_with(Thresholds::default()), head_scan(SMALL, NOISE));
+    let (model, kspace) = (model_with(|_| ()), head_scan(SMALL, NOISE));
     for (threshold, reason) in
         [(None, Some(Reason::Uncalibrated)), (Some(0.0), Some(Reason::Lipschitz)), (Some(9.0), None)]
     {
@@ -53,7 +58,7 @@ fn without_thresholds_only_a_given_one_accepts() {
 
 #[test]
 fn forcing_changes_the_path_and_no_score() {
-    let (model, kspace) = (model_with(Thresholds::default()), head_scan(SMALL, NOISE));
+    let (model, kspace) = (model_with(|_| ()), head_scan(SMALL, NOISE));
     let (_, gated) = run(&mut load(&model, SMALL), &kspace);
     for (path, reason) in [(Path::Network, None), (Path::Ifft, Some(Reason::Forced))] {
         let (_, verdict) = run(&mut Engine::load(&model, SMALL, &forced(path)).unwrap(), &kspace);
@@ -68,7 +73,7 @@ fn forcing_changes_the_path_and_no_score() {
 
 #[test]
 fn a_clean_slice_is_referred_because_the_network_cannot_help() {
-    let mut engine = load(&phantom_model(), SMALL);
+    let mut engine = load(&default_model(), SMALL);
     for noise_sd in [0.0, 1e-3] {
         let reason = run(&mut engine, &head_scan(SMALL, noise_sd)).1.reason;
         assert!(matches!(reason, Some(Reason::NoBenefit | Reason::Lipschitz)), "{reason:?}");
@@ -76,15 +81,22 @@ fn a_clean_slice_is_referred_because_the_network_cannot_help() {
 }
 
 #[test]
-fn a_noise_level_given_far_too_high_does_not_excuse_a_smoothed_image() {
-    let settings = Settings { noise_sd: Some(0.5), ..Settings::default() };
-    let (_, verdict) = run(&mut Engine::load(&phantom_model(), SMALL, &settings).unwrap(), &head_scan(SMALL, 0.02));
-    assert_eq!((verdict.reason, verdict.scores.noise_sd), (Some(Reason::NoBenefit), Some(0.5)));
+fn thresholds_do_not_apply_to_another_size_of_probe() {
+    let reason = |probe_size, probes| {
+        let mut engine =
+            Engine::load(&default_model(), SMALL, &Settings { probe_size, probes, ..Settings::default() }).unwrap();
+        run(&mut engine, &head_scan(SMALL, NOISE)).1.reason
+    };
+    let own = default_model().calibration().map(|calibration| calibration.probe_size);
+    assert_eq!(
+        [reason(own, None), reason(None, Some(4)), reason(Some(0.3), None)],
+        [None, None, Some(Reason::Uncalibrated)]
+    );
 }
 
 #[test]
-fn sampling_that_the_model_was_not_made_for_is_referred() {
-    let mut engine = load(&model_with(Thresholds { lipschitz: Some(f64::MAX), ..Thresholds::default() }), SMALL);
+fn an_engine_for_whole_slices_refers_shortened_ones() {
+    let mut engine = load(&model_with(|limits| limits.lipschitz = Some(f64::MAX)), SMALL);
     let mut reason = |kept: fn(usize, usize) -> bool| {
         let keep = |(at, sample): (usize, Complex32)| sample * f32::from(kept(at / SMALL.columns, at % SMALL.columns));
         run(&mut engine, &head_scan(SMALL, NOISE).into_iter().enumerate().map(keep).collect::<Vec<_>>()).1.reason
@@ -99,18 +111,18 @@ fn sampling_that_the_model_was_not_made_for_is_referred() {
 
 #[test]
 fn the_scores_are_the_finite_differences_of_the_delivered_network() {
-    const PROBE_SIZE: f32 = 0.2;
     const DRAWS: u64 = 8;
     let kspace = head_scan(SMALL, NOISE);
     let engine = |probes| {
-        let settings = Settings { probes, probe_size: Some(PROBE_SIZE), noise_sd: Some(NOISE), ..Settings::default() };
+        let settings = Settings { probes, noise_sd: Some(0.9 * NOISE), ..Settings::default() };
         Engine::load(&default_model(), SMALL, &settings).unwrap()
     };
-    let scores = run(&mut engine(Some(MAX_PROBES)), &kspace).1.scores;
+    let (image, verdict) = run(&mut engine(Some(MAX_PROBES)), &kspace);
+    let (scores, mut engine) = (verdict.scores, engine(Some(1)));
+    let from_one_probe = run(&mut engine, &kspace).1.scores;
 
-    let mut engine = engine(Some(1));
     let energy = |values: &[Complex32]| f64::from(values.iter().map(Complex32::norm_sqr).sum::<f32>());
-    let deviation = PROBE_SIZE * (energy(&kspace) / (2 * SMALL.pixels()) as f64).sqrt() as f32;
+    let deviation = default_model().calibration().unwrap().probe_size * 0.9 * NOISE;
     let probe = |seed| phantom::noise(seed).take(SMALL.pixels()).map(|noise| noise * deviation).collect::<Vec<_>>();
     let mut network = |probe: &[Complex32]| {
         run(&mut engine, &kspace.iter().zip(probe).map(|(sample, probe)| sample + probe).collect::<Vec<_>>());
@@ -122,18 +134,25 @@ fn the_scores_are_the_finite_differences_of_the_delivered_network() {
     let between = |one: &[Complex32], other: &[Complex32]| {
         energy(&one.iter().zip(other).map(|(one, other)| one - other).collect::<Vec<_>>())
     };
-    let ratios = (0..).zip(&outputs).map(|(seed, output)| (between(output, &clean) / energy(&probe(seed))).sqrt());
+    let inside = |values: &[Complex32]| -> Vec<_> {
+        values.iter().zip(&image).filter(|(_, pixel)| **pixel > 0.1).map(|(value, _)| *value).collect()
+    };
+    let probe_energy = |seed| energy(&inside(&inverse_by_definition(SMALL, &probe(seed))));
+    let ratios = (0..)
+        .zip(&outputs)
+        .map(|(seed, output)| (between(&inside(output), &inside(&clean)) / probe_energy(seed)).sqrt());
     assert_near(scores.lipschitz.unwrap(), ratios.sum::<f64>() / DRAWS as f64, 0.06);
     // A sample variance is half the mean square difference over all pairs.
     let pairs: f64 = outputs.iter().flat_map(|one| outputs.iter().map(|other| between(one, other))).sum();
     assert_near(scores.variance.unwrap(), pairs / (2 * DRAWS * (DRAWS - 1)) as f64 / SMALL.pixels() as f64, 0.12);
+    assert_near(from_one_probe.variance.unwrap(), scores.variance.unwrap(), 0.25);
 }
 
 #[test]
 fn an_accepted_image_beats_the_inverse_fft_by_about_what_is_predicted() {
     let matrix = Matrix::new(48, 40);
     let (truth, kspace) = (phantom::head(matrix, 0), head_scan(matrix, NOISE));
-    let mut engine = load(&phantom_model(), matrix);
+    let mut engine = load(&default_model(), matrix);
     let (image, verdict) = run(&mut engine, &kspace);
     assert_eq!(verdict.reason, None);
     let images = engine.last_images().unwrap();
@@ -146,17 +165,27 @@ fn an_accepted_image_beats_the_inverse_fft_by_about_what_is_predicted() {
 }
 
 #[test]
-fn the_shipped_gate_refers_what_is_no_head() {
+fn what_is_no_head_is_marked_and_referred_only_on_request() {
     let matrix = Matrix::new(32, 32);
     let bars = phantom::draw(matrix, |down, across| f32::from(across.abs() > 0.3) * (0.8 + 0.2 * down));
-    let mut engine =
-        Engine::load(&default_model(), matrix, &Settings { threshold: Some(1.0), ..Settings::default() }).unwrap();
-    assert_eq!(run(&mut engine, &phantom::scan(matrix, &bars, NOISE, 0)).1.reason, Some(Reason::Unfamiliar));
+    for (refer_unfamiliar, reason) in [(false, None), (true, Some(Reason::Unfamiliar))] {
+        let mut engine =
+            Engine::load(&default_model(), matrix, &Settings { refer_unfamiliar, ..Settings::default() }).unwrap();
+        let (_, verdict) = run(&mut engine, &phantom::scan(matrix, &bars, NOISE, 0));
+        assert_eq!((verdict.unfamiliar, verdict.reason), (true, reason));
+    }
+}
+
+#[test]
+fn a_noisy_slice_is_accepted_until_spots_could_appear() {
+    let matrix = Matrix::new(48, 40);
+    let reason = |noise_sd| run(&mut load(&default_model(), matrix), &head_scan(matrix, noise_sd)).1.reason;
+    assert_eq!([reason(0.13), reason(0.3)], [None, Some(Reason::TooNoisy)]);
 }
 
 #[test]
 fn the_uncertainty_map_is_the_noise_left_in_the_delivered_image() {
-    let (mut engine, kspace) = (load(&phantom_model(), SMALL), head_scan(SMALL, NOISE));
+    let (mut engine, kspace) = (load(&default_model(), SMALL), head_scan(SMALL, NOISE));
     let mut run = |path, kspace: &[Complex32]| {
         let (mut image, mut map) = (vec![0.0; SMALL.pixels()], vec![f32::NAN; SMALL.pixels()]);
         let options = SliceOptions { noise_sd: Some(NOISE), force: Some(path), uncertainty: Some(&mut map) };

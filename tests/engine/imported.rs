@@ -4,7 +4,9 @@ use automap_gate::{
     Complex32, Engine, Flag, Matrix, Model, Path, Reason, Scores, Settings,
     calibration::{CalibrationError, References, Rule, Survey, relative_error},
     model::ImportOptions,
+    scan::{Framing, ScanSettings, Volume},
 };
+use ndarray::{Array4, ArrayView3};
 
 use crate::{
     assert_near, distance, forced, inverse_by_definition, load, magnitude,
@@ -33,10 +35,12 @@ fn an_uncalibrated_masked_model_falls_back_to_the_zero_filled_inverse_fft() {
 #[test]
 fn a_calibrated_masked_model_accepts_only_the_sampling_that_it_was_made_for() {
     let model = masked::model();
-    let mut survey = Survey::new(&model, &Settings::default()).unwrap();
+    let mut survey = Survey::new(&model, &Settings::default(), ScanSettings::default(), &[]).unwrap();
     for subject in 0..12 {
         let truth = phantom::head(MATRIX, subject);
-        assert_eq!(survey.add(subject as usize, MATRIX, &full_scan(subject), Some(&truth)).unwrap(), None);
+        let (planes, samples) = ([1, MATRIX.rows, MATRIX.columns], (1, 1, MATRIX.rows, MATRIX.columns));
+        let volume = Volume::new(Array4::from_shape_vec(samples, full_scan(subject)).unwrap(), Framing::whole(planes));
+        assert_eq!(survey.add(subject as usize, volume, ArrayView3::from_shape(planes, &truth).ok()).unwrap(), []);
     }
     let rule = Rule { refer: 0.0, max_error: 0.5, references: References::Fit, ..Rule::default() };
     let mut engine = load(&model.with_calibration(survey.calibrate(&rule).unwrap().calibration), MATRIX);
@@ -80,5 +84,8 @@ fn a_model_that_does_not_reconstruct_cannot_be_calibrated() {
     let mut options = masked::options();
     options.layout.mask.as_mut().unwrap().sort();
     let model = Model::import(fixture("masked-24x20.onnx"), &options).unwrap();
-    assert!(matches!(Survey::new(&model, &Settings::default()), Err(CalibrationError::DoesNotReconstruct)));
+    assert!(matches!(
+        Survey::new(&model, &Settings::default(), ScanSettings::default(), &[]),
+        Err(CalibrationError::DoesNotReconstruct)
+    ));
 }

@@ -5,11 +5,11 @@ use automap_gate::{
 };
 use ndarray::{Array2, ShapeBuilder};
 
-use crate::{NOISE, SMALL, assert_near, default_model, distance, forced, head_scan, load, phantom_model, run};
+use crate::{NOISE, SMALL, assert_near, default_model, distance, forced, head_scan, load, run};
 
 #[test]
 fn a_slice_gets_the_same_verdict_whatever_came_before_and_on_any_number_of_threads() {
-    let (model, kspace) = (phantom_model(), head_scan(SMALL, NOISE));
+    let (model, kspace) = (default_model(), head_scan(SMALL, NOISE));
     let first = run(&mut load(&model, SMALL), &kspace);
     for threads in [1, 2] {
         let mut engine = Engine::load(&model, SMALL, &Settings { threads, ..Settings::default() }).unwrap();
@@ -23,7 +23,7 @@ fn a_slice_gets_the_same_verdict_whatever_came_before_and_on_any_number_of_threa
 
 #[test]
 fn every_instruction_set_gives_the_same_slice() {
-    let (model, kspace) = (phantom_model(), head_scan(SMALL, NOISE));
+    let (model, kspace) = (default_model(), head_scan(SMALL, NOISE));
     let (image, verdict) = run(&mut load(&model, SMALL), &kspace);
     for set in InstructionSet::available() {
         let mut engine =
@@ -37,7 +37,7 @@ fn every_instruction_set_gives_the_same_slice() {
 
 #[test]
 fn views_with_any_strides_give_what_slices_give() {
-    let (mut engine, kspace) = (load(&phantom_model(), SMALL), head_scan(SMALL, NOISE));
+    let (mut engine, kspace) = (load(&default_model(), SMALL), head_scan(SMALL, NOISE));
     let (wanted, verdict) = run(&mut engine, &kspace);
     let shape = (SMALL.rows, SMALL.columns);
     let by_column = Array2::from_shape_fn(shape.f(), |(row, column)| kspace[row * SMALL.columns + column]);
@@ -82,14 +82,6 @@ fn an_all_zero_slice_gives_a_zero_image_even_if_the_network_is_forced() {
     let (image, verdict) = run(&mut engine, &vec![Complex32::ZERO; SMALL.pixels()]);
     assert_eq!(image, vec![0.0; SMALL.pixels()]);
     assert_eq!((verdict.path, verdict.reason, verdict.scores.lipschitz), (Path::Ifft, Some(Reason::Empty), None));
-}
-
-#[test]
-fn one_probe_gives_no_variance() {
-    let mut engine =
-        Engine::load(&default_model(), SMALL, &Settings { probes: Some(1), ..Settings::default() }).unwrap();
-    let scores = run(&mut engine, &head_scan(SMALL, NOISE)).1.scores;
-    assert!(scores.variance.is_none() && scores.lipschitz.is_some_and(|score| score > 0.0));
 }
 
 #[test]

@@ -25,17 +25,13 @@ fn dense_model() -> Model {
     Model::open(concat!(env!("CARGO_MANIFEST_DIR"), "/models/automap-32.onnx")).unwrap()
 }
 
-fn model_with(thresholds: Thresholds) -> Model {
+/// The default model with only the thresholds that `set` gives it, and with unfamiliar anatomy referred.
+fn model_with(set: impl FnOnce(&mut Thresholds)) -> Model {
     let model = default_model();
     let mut calibration = model.calibration().unwrap().clone();
-    calibration.thresholds = thresholds;
+    (calibration.thresholds, calibration.delivers_unfamiliar) = (Thresholds::default(), false);
+    set(&mut calibration.thresholds);
     model.with_calibration(calibration)
-}
-
-/// The default model, with every threshold but the one that refers phantoms for being no real head.
-fn phantom_model() -> Model {
-    let shipped = default_model().calibration().unwrap().thresholds;
-    model_with(Thresholds { ood_score: None, lipschitz: Some(1.0), ..shipped })
 }
 
 fn load(model: &Model, matrix: Matrix) -> Engine {

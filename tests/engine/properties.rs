@@ -4,7 +4,7 @@ use automap_gate::{Complex32, Engine, Matrix, Path, Settings, SliceError, SliceO
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::{default_model, dense_model, phantom, phantom_model};
+use crate::{default_model, dense_model, phantom};
 
 const KINDS: u64 = 8;
 
@@ -62,7 +62,7 @@ fn a_forced_network_gives_a_finite_image_or_a_typed_error() {
 #[test]
 fn an_accepted_slice_has_finite_scores_under_its_thresholds() {
     let settings = Settings { probes: Some(2), ..Settings::default() };
-    let mut engine = Engine::load(&phantom_model(), Matrix::new(20, 19), &settings).unwrap();
+    let mut engine = Engine::load(&default_model(), Matrix::new(20, 19), &settings).unwrap();
     let verdicts = (0..8 * KINDS).filter_map(|seed| finite_image(&mut engine, seed, None));
     let accepted: Vec<_> = verdicts.filter(|verdict| verdict.path == Path::Network).collect();
     assert!(!accepted.is_empty());

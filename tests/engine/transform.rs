@@ -4,7 +4,7 @@ use automap_gate::{Complex32, Engine, Fourier, Matrix, Path, Reason};
 
 use crate::{
     NOISE, SMALL, assert_near, default_model, dense_model, distance, forced, head_scan, inverse_by_definition, load,
-    magnitude, phantom, phantom_model, run,
+    magnitude, phantom, run,
 };
 
 const ROUNDING: f32 = 1e-5;
@@ -76,7 +76,7 @@ fn both_paths_agree_in_orientation_and_brightness() {
 
 #[test]
 fn receiver_gain_scales_the_image_and_changes_no_decision() {
-    let (mut engine, kspace) = (load(&phantom_model(), SMALL), head_scan(SMALL, NOISE));
+    let (mut engine, kspace) = (load(&default_model(), SMALL), head_scan(SMALL, NOISE));
     let (image, verdict) = run(&mut engine, &kspace);
     assert_eq!(verdict.reason, None);
     let exact = [-90, 7, 90].map(|exponent| (2.0_f32.powi(exponent), 0.0));

@@ -116,7 +116,7 @@ fn a_wrong_input_layout_is_named() {
 
 #[test]
 fn a_wrong_scale_is_named_and_not_taken_for_a_wrong_layout() {
-    let imported = Model::import("models/default.onnx", &ImportOptions::new(Matrix::new(64, 64)));
+    let imported = Model::import("tests/fixtures/format-1/default.onnx", &ImportOptions::new(Matrix::new(64, 64)));
     assert_refused(imported, &["add --scale noise"]);
 }
 

@@ -2,16 +2,16 @@
 
 use std::fs;
 
-use automap_gate::{Engine, Matrix, Model, ModelError, Settings, formats::npy};
+use automap_gate::{Engine, Matrix, Model, ModelError, Settings};
 use prost::Message;
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use tempfile::TempDir;
 use tract_onnx::pb::{ModelProto, StringStringEntryProto};
 
-use crate::{Graph, assert_refused, fixture, import, noise, reconstruct, relative_error, unscaled};
+use crate::{Graph, assert_refused, fixture, import, noise, reconstruct, unscaled};
 
-const STORED: &str = "format-1.onnx";
+const STORED: &str = "format-1/masked.onnx";
 const MATRIX: Matrix = Matrix::new(24, 20);
 
 /// The stored model, changed and given a checksum that fits again.
@@ -33,21 +33,6 @@ fn with_manifest(from: &str, to: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_model_stored_in_format_1_opens_whole() {
-    let model = Model::open(fixture(STORED)).unwrap();
-    assert!(model.calibration().is_some() && model.mask().is_some() && model.reconstructs());
-    let stored = npy::read_kspace(fixture("format-1.npy")).unwrap();
-    let (kspace, wanted) = stored.as_slice().unwrap().split_at(MATRIX.pixels());
-    let (image, verdict) = reconstruct(&model, MATRIX, &Settings::default(), kspace);
-    assert!(relative_error(&image, wanted) < 5e-3);
-    assert!(verdict.thresholds.lipschitz.is_some() && verdict.scores.ood_score.is_some());
-
-    let folder = TempDir::new().unwrap();
-    model.save(folder.path().join("copy.onnx")).unwrap();
-    assert_eq!(Model::open(folder.path().join("copy.onnx")).unwrap().calibration(), model.calibration());
-}
-
-#[test]
 fn any_changed_or_missing_byte_is_refused() {
     let (bytes, mut random) = (fs::read(fixture(STORED)).unwrap(), Xoshiro256PlusPlus::seed_from_u64(0));
     for at in (0..40).map(|_| random.next_u64() as usize % bytes.len()).chain([0, bytes.len() - 1]) {
@@ -63,9 +48,9 @@ fn any_changed_or_missing_byte_is_refused() {
 #[test]
 fn each_kind_of_wrong_file_gets_its_own_message() {
     assert_refused(Model::open(fixture("absent.onnx")), &["absent.onnx"]);
-    assert_refused(Model::open(fixture("format-1.npy")), &["malformed", "not ONNX"]);
+    assert_refused(Model::open(fixture("format-1/masked.npy")), &["malformed", "not ONNX"]);
     assert_refused(Model::open(fixture("exported/zhu-torch.onnx")), &["automap-gate import"]);
-    assert_refused(Model::from_bytes(&with_manifest("\"version\":1", "\"version\":2")), &["version 2", "newer"]);
+    assert_refused(Model::from_bytes(&with_manifest("\"version\":1", "\"version\":3")), &["version 3", "newer"]);
     assert_refused(Model::from_bytes(&with_manifest("\"rows\":24", "\"rows\":0")), &["impossible matrix"]);
     assert_refused(Model::from_bytes(&with_manifest("\"rows\":24", "\"rows\":25")), &["mask"]);
 }

@@ -129,7 +129,9 @@ impl<'a> Session<'a> {
             }
             (Message::Header(xml), None) => {
                 let header = Header::parse(&xml)?;
-                header.encodings[0].iter().try_for_each(|encoding| self.reconstructor.prepare(&encoding.framing))?;
+                header.encodings[0]
+                    .iter()
+                    .try_for_each(|encoding| self.reconstructor.prepare(encoding.encoded.matrix, &encoding.framing))?;
                 self.assembler = Some(Assembler::new(&header, self.options.max_samples));
             }
             (Message::Acquisition(_), None) => return Err(invalid("a readout came before the header")),

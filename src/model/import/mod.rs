@@ -6,15 +6,16 @@ mod reference;
 mod rounding;
 
 use std::{
+    ops::RangeInclusive,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use super::{
-    Blueprint, Layout, Model, ModelError, NetworkOptions,
+    Blueprint, Layout, Model, ModelError, NetworkOptions, StageBlueprint, Stages,
     error::Result,
     lower::lower,
-    manifest::{AnyMatrix, IMAGE, Known, Manifest, VERSION, entry},
+    manifest::{AnyMatrix, Known, Manifest, Structure, VERSION},
     network::relative_error,
     onnx::{Onnx, read_file},
     phantom::Phantom,
@@ -23,7 +24,7 @@ use super::{
 use crate::Matrix;
 
 /// The sides that a model for any matrix takes.
-const ANY_SIDES: [usize; 2] = [16, 256];
+const ANY_SIDES: RangeInclusive<usize> = 16..=256;
 
 /// What import must be told about a network.
 #[derive(Clone, Debug)]
@@ -65,20 +66,12 @@ impl Model {
         }
         onnx.prune();
         onnx.settle()?;
-        let [smallest_side, largest_side] = ANY_SIDES;
-        let manifest = Manifest {
-            version: VERSION,
-            matrix: options.matrix,
-            any_matrix: options.any_matrix.then_some(AnyMatrix { smallest_side, largest_side, multiple: 1 }),
-            outputs,
-            layout: options.layout.clone(),
-            complex: false,
-            reconstructs: false,
-            known: Known::default(),
-            calibration: None,
+        let structure = match options.any_matrix {
+            true => Structure::AnyMatrix(AnyMatrix::by_convention(ANY_SIDES, 1)),
+            false => Structure::Automap,
         };
-        let mut model = Self { onnx: Arc::new(onnx), manifest: Arc::new(manifest.checked()?), hash: OnceLock::new() };
-        let as_in_file = model.with_manifest(|manifest| manifest.any_matrix = None);
+        let mut model = Self::unexamined(onnx, structure, outputs, options)?;
+        let as_in_file = model.with_manifest(|manifest| manifest.structure = Structure::Automap);
         reference::check(&model.onnx, &model.manifest.outputs, None)?;
         let finding = orientation::examine(&as_in_file)?;
         if options.any_matrix {
@@ -91,14 +84,48 @@ impl Model {
         model.with_manifest(found).with_known_output()
     }
 
+    /// Reads an ONNX file of stages, as the default model's recipe exports it: one convolutional graph for the denoiser
+    /// and then one for each stage of the filler, with their inputs and outputs in that order.
+    ///
+    /// # Errors
+    /// If the file is malformed, or its graphs are not such stages.
+    pub fn import_stages(source: impl AsRef<Path>) -> Result<Self> {
+        let (mut onnx, _) = read_source(source.as_ref(), 0)?;
+        onnx.prune();
+        onnx.settle()?;
+        let [inputs, outputs] =
+            [&onnx.graph.input, &onnx.graph.output].map(|ends| ends.iter().map(|end| end.name.clone()).collect());
+        let options = ImportOptions::new(Matrix::new(Stages::SIDES[0], Stages::SIDES[0]));
+        let model = Self::unexamined(onnx, Structure::Stages { inputs }, outputs, &options)?;
+        model.stage_ends().try_for_each(|(entry, output)| reference::check(&model.onnx, output, Some(entry)))?;
+        // The engine subtracts a stage's output from the inverse FFT, so the image cannot come out misplaced.
+        model.with_manifest(|manifest| (manifest.complex, manifest.reconstructs) = (true, true)).with_known_output()
+    }
+
+    fn unexamined(onnx: Onnx, structure: Structure, outputs: Vec<String>, options: &ImportOptions) -> Result<Self> {
+        let manifest = Manifest {
+            version: VERSION,
+            matrix: options.matrix,
+            structure,
+            outputs,
+            layout: options.layout.clone(),
+            complex: false,
+            reconstructs: false,
+            known: Known::default(),
+            calibration: None,
+        };
+        Ok(Self::new(Arc::new(onnx), manifest.checked()?))
+    }
+
     /// Finds the multiple that sides must have, and checks that the engine's own layers do what the file's do.
     fn freed_from_its_matrix(&self, as_in_file: &Self) -> Result<Self> {
         let matrix = self.manifest.matrix;
         let refusal = |cause: &str| ModelError::Mismatch(format!("the model cannot take any matrix: {cause}"));
-        if !self.onnx.graph.node.iter().any(|node| node.output == [IMAGE]) {
+        let image = self.manifest.any_matrix().map(|any| &any.image);
+        if !self.onnx.graph.node.iter().any(|node| node.output.first() == image) {
             return Err(refusal("no tensor is named `image`"));
         }
-        let program = lower(&self.onnx, &self.manifest.outputs, entry(Some(matrix)))?;
+        let program = lower(&self.onnx, &self.manifest.outputs, self.manifest.entry(matrix))?;
         let strides = program.steps.iter().map(|step| match &step.work {
             Work::Linear(linear) => match linear.shape {
                 LinearShape::Convolution(shape) => shape.stride[0].max(shape.stride[1]),
@@ -106,20 +133,22 @@ impl Model {
             },
             _ => 1,
         });
-        let mut multiple = strides.fold(1, usize::saturating_mul).min(ANY_SIDES[0]);
+        let smallest = *ANY_SIDES.start();
+        let mut multiple = strides.fold(1, usize::saturating_mul).min(smallest);
         // Nodes such as SpaceToDepth divide the sides too, which shows on an odd number of multiples.
-        let runs_at =
-            |side: usize| lower(&self.onnx, &self.manifest.outputs, entry(Some(Matrix::new(side, side)))).is_ok();
-        while 2 * multiple <= ANY_SIDES[0] && !runs_at(multiple * (ANY_SIDES[0].div_ceil(multiple) | 1)) {
+        let runs_at = |side: usize| {
+            lower(&self.onnx, &self.manifest.outputs, self.manifest.entry(Matrix::new(side, side))).is_ok()
+        };
+        while 2 * multiple <= smallest && !runs_at(multiple * (smallest.div_ceil(multiple) | 1)) {
             multiple *= 2;
         }
-        let model =
-            self.with_manifest(|manifest| manifest.any_matrix.iter_mut().for_each(|any| any.multiple = multiple));
+        let structure = Structure::AnyMatrix(AnyMatrix::by_convention(ANY_SIDES, multiple));
+        let model = self.with_manifest(|manifest| manifest.structure = structure);
 
         let phantom = Phantom::noisy(matrix, None);
         let image = |model| -> Result<Vec<f32>> {
             let mut network = Blueprint::new(model, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
-            Ok(bytemuck::cast_slice(network.run(&phantom.input(1.0))).to_vec())
+            Ok(bytemuck::cast_slice(network.images_of(&phantom.input(1.0))).to_vec())
         };
         if relative_error(&image(&model)?, &image(as_in_file)?) <= 0.01 {
             return Ok(model);
@@ -130,9 +159,12 @@ impl Model {
     }
 
     fn with_known_output(&self) -> Result<Self> {
-        let mut network =
-            Blueprint::new(self, self.manifest.known_matrix(), NetworkOptions::OFFLINE)?.build_untested()?;
-        let output = network.known_outputs(self).remove(0);
+        let (matrix, options) = (self.manifest.known_matrix(), NetworkOptions::OFFLINE);
+        let output = if self.is_staged() {
+            StageBlueprint::new(self, matrix, true, true, options)?.known_outputs()?
+        } else {
+            Blueprint::new(self, matrix, options)?.build_untested()?.known_outputs(self).remove(0)
+        };
         if !output.as_flattened().iter().all(|value| value.is_finite()) {
             return Err(ModelError::Mismatch("the network's image of a phantom is not finite".into()));
         }

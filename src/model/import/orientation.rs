@@ -55,7 +55,7 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
                 ..given.clone()
             };
             network.ports = Ports::new(&layout, &ends)?;
-            matcher.compare(network.run(&phantom.input(unit)), &layout, given, &mut candidates);
+            matcher.compare(network.images_of(&phantom.input(unit)), &layout, given, &mut candidates);
         }
         let best = candidates.iter().map(|candidate| candidate.likeness).fold(0.0, f32::max);
         let is_good = |candidate: &&Candidate| candidate.likeness >= least.max(best - TIE);
@@ -67,15 +67,15 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
             for scale in [Scale::default(), Scale::Noise, Scale::Rms] {
                 let layout = Layout { scale, flip: [false; 2], shift: [0; 2], ..given.clone() };
                 (network.scale, network.ports) = (scale, Ports::new(&layout, &ends)?);
-                matcher.compare(network.run(&phantom.input(unit)), &layout, given, &mut rescaled);
+                matcher.compare(network.images_of(&phantom.input(unit)), &layout, given, &mut rescaled);
             }
             let keeps_place = |layout: &Layout| (layout.flip, layout.shift) == (given.flip, given.shift);
             let remedy = rescaled.iter().filter(is_good).find(|candidate| keeps_place(&candidate.layout));
             return Err(refusal(given, &remedy.unwrap_or(nearest).layout));
         }
         network.ports = Ports::new(given, &ends)?;
-        let real = network.run(&phantom.input(unit)).to_vec();
-        let imaginary = network.run(&phantom.times_i().input(unit));
+        let real = network.images_of(&phantom.input(unit)).to_vec();
+        let imaginary = network.images_of(&phantom.times_i().input(unit));
         if is_complex {
             check_imaginary_part(matcher.likeness_to_i_times(imaginary, &real), least, given)?;
         } else if deviation(imaginary) < 0.5 * deviation(&real) {

@@ -1,6 +1,6 @@
 //! Float weights to int8, and wide activations to 8 bits, written as QDQ nodes that any runtime understands.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ndarray::ArrayView3;
 use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
@@ -9,16 +9,18 @@ use super::rounding::Windows;
 use crate::{
     Complex32, Matrix,
     fourier::Fourier,
+    lanes,
+    memory::Memory,
     model::{
-        Blueprint, Model, ModelError, NetworkInput, NetworkOptions,
+        Blueprint, Model, ModelError, NetworkInput, NetworkOptions, apply_mask,
         error::Result,
         lower::lower,
-        onnx::{Onnx, integer_attribute, new_node, tensor_of},
-        phantom::apply_mask,
-        ports::Ends,
-        program::{Linear, LinearShape, Work},
+        manifest::Manifest,
+        onnx::{Constant, Onnx, integer_attribute, new_node, tensor_of},
+        program::{Linear, LinearShape, Program, Work},
     },
-    screen::NoiseMeter,
+    phase::Leveller,
+    screen::{Corners, NoiseMeter},
 };
 
 /// A convolution's input with no more channels is an image, whose range 8 bits cannot hold. Like k-space and the
@@ -53,29 +55,37 @@ impl Model {
         let is_quantized = |node: &NodeProto| node.op_type.ends_with("uantizeLinear");
         require(!self.onnx.graph.node.iter().any(is_quantized), "the model is already quantized".into())?;
 
-        let program = lower(
-            &self.onnx,
-            &self.manifest.outputs,
-            crate::model::manifest::entry(Ends::extended(&self.manifest, matrix)),
-        )?;
-        let layers: Vec<_> = program
-            .steps
-            .iter()
-            .map(|step| if let Work::Linear(layer) = &step.work { Some(&**layer) } else { None })
-            .collect();
-        let seen = self.watch_convolutions(samples, &layers)?;
         let mut onnx = Onnx::clone(&self.onnx);
-        for (layer, seen) in layers.into_iter().zip(seen) {
-            let Some(layer) = layer else { continue };
-            quantize_weights(&mut onnx, layer, seen.as_ref().and_then(|seen| seen.windows.as_ref()))?;
-            if let Some(Seen { range, .. }) = seen.filter(|_| takes_bytes(layer)) {
-                quantize_input(&mut onnx, layer, range);
+        if self.is_staged() {
+            self.quantize_stages(&mut onnx)?;
+        } else {
+            let program = lower(&self.onnx, &self.manifest.outputs, self.manifest.entry(matrix))?;
+            let layers = layers_of(&program);
+            for (layer, seen) in layers.iter().zip(self.watch_convolutions(samples, &layers)?) {
+                let Some(layer) = layer else { continue };
+                quantize_weights(&mut onnx, layer, seen.as_ref().and_then(|seen| seen.windows.as_ref()))?;
+                if let Some(Seen { range, .. }) = seen.filter(|_| takes_bytes(layer)) {
+                    quantize_input(&mut onnx, layer, range);
+                }
             }
         }
         onnx.prune();
         onnx.settle()?;
-        let model = Self { onnx: Arc::new(onnx), manifest: self.manifest.clone(), hash: OnceLock::new() };
-        model.with_manifest(|manifest| manifest.calibration = None).with_known_output()
+        Self::new(Arc::new(onnx), Manifest { calibration: None, ..Manifest::clone(&self.manifest) }).with_known_output()
+    }
+
+    /// Stages are trained with rounded weights and clipped activations, so that no scan can take them out of range. The
+    /// clips give the ranges, and what no clip bounds stays float.
+    fn quantize_stages(&self, onnx: &mut Onnx) -> Result<()> {
+        for (entry, output) in self.stage_ends() {
+            for layer in layers_of(&lower(&self.onnx, output, Some(entry))?).into_iter().flatten() {
+                quantize_weights(onnx, layer, None)?;
+                if let Some(range) = clipped_range(&self.onnx, layer) {
+                    quantize_input(onnx, layer, range);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Runs the samples through the network. `layers` and the result have an entry for each stage.
@@ -86,33 +96,53 @@ impl Model {
     ) -> Result<Vec<Option<Seen>>> {
         let matrix = Matrix::new(samples.dim().1, samples.dim().2);
         let mut network = Blueprint::new(self, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
-        let (mut fourier, mut meter) = (Fourier::new(matrix), NoiseMeter::new(matrix));
+        let (mut fourier, mut memory) = (Fourier::new(matrix), Memory::reserving());
+        let (mut meter, mut leveller) = (NoiseMeter::new(1, matrix, &mut memory), Leveller::new(matrix, &mut memory));
+        memory.finish()?;
+        let corners = if self.mask().is_some() { Corners::Unused } else { Corners::MaybeFiltered(1.0) };
         let nothing_yet = |layer: &Option<&Linear>| match layer.as_ref()?.shape {
             LinearShape::Convolution(shape) => Some(Seen { range: [0.0; 2], windows: Windows::new(shape) }),
             LinearShape::Dense(_) => None,
         };
         let mut seen: Vec<_> = layers.iter().map(nothing_yet).collect();
         for slice in samples.outer_iter() {
-            let peak = slice.iter().map(|sample| sample.re.abs().max(sample.im.abs())).fold(0.0, f32::max);
+            let mut kspace: Vec<_> = slice.iter().copied().collect();
+            let peak = lanes::peak(&kspace);
             if !peak.is_normal() {
                 continue;
             }
-            let mut kspace: Vec<_> = slice.iter().map(|sample| sample / peak).collect();
-            apply_mask(&mut kspace, self.mask());
+            kspace.iter_mut().for_each(|sample| *sample /= peak);
+            apply_mask(&mut kspace, self.mask().unwrap_or_default());
             let mut plain = kspace.clone();
             fourier.inverse_in_place(&mut plain);
-            let noise_sd = meter.measure(&plain).max(1e-9);
+            meter.measure(&plain, corners, &mut leveller);
+            let noise_sd = meter.map.level;
             let input =
                 NetworkInput { kspace: &kspace, plain: &plain, noise_sd, probe_amplitude: 0.0, unit: peak.into() };
-            network.run_watched(&input, |stage, values| {
+            let watched = network.run_watched(&input, |stage, values| {
                 let Some(Seen { range, windows }) = &mut seen[stage] else { return };
                 let values = bytemuck::cast_slice(values);
                 *range = values.iter().fold(*range, |[low, high], &value: &f32| [low.min(value), high.max(value)]);
                 windows.iter_mut().for_each(|windows| windows.take_from(values, samples.dim().0));
             });
+            watched.map_err(std::io::Error::other)?;
         }
         Ok(seen)
     }
+}
+
+/// One entry for each step.
+fn layers_of(program: &Program) -> Vec<Option<&Linear>> {
+    program.steps.iter().map(|step| if let Work::Linear(layer) = &step.work { Some(&**layer) } else { None }).collect()
+}
+
+/// The bounds of the `Clip` node that makes a layer's input, if one does.
+fn clipped_range(onnx: &Onnx, layer: &Linear) -> Option<[f32; 2]> {
+    let reader = &onnx.graph.node[position(onnx, &layer.site.node)?];
+    let maker = Some(&onnx.graph.node[position(onnx, reader.input.first()?)?]).filter(|node| node.op_type == "Clip")?;
+    let bound =
+        |index: usize| Constant::new(onnx.constants.get(maker.input.get(index)?)?.clone()).floats(onnx).ok()?.pop();
+    Some([bound(1)?.min(0.0), bound(2)?.max(0.0)])
 }
 
 fn takes_bytes(layer: &Linear) -> bool {

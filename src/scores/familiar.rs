@@ -5,7 +5,7 @@ use std::array;
 use serde::{Deserialize, Serialize};
 
 use super::shape::FEATURES;
-use crate::lanes::widest;
+use crate::{lanes::widest, memory::Memory};
 
 /// The most slices that a model remembers, which bounds its size and the time of a search.
 const MOST_SLICES: usize = 1024;
@@ -50,8 +50,9 @@ impl Familiar {
         shapes.iter().zip(groups).map(held_out).collect()
     }
 
-    pub fn reserved_bytes(&self) -> usize {
-        size_of_val(self.slices.as_slice())
+    /// A copy for an engine to keep.
+    pub fn kept_in(&self, memory: &mut Memory) -> Self {
+        Self { slices: memory.collect(self.slices.len(), |index| self.slices[index]), ..*self }
     }
 
     pub fn score(&self, shape: &[f32; FEATURES]) -> f64 {

@@ -1,0 +1,93 @@
+//! From the network's response to the error of its image.
+
+use std::f64::consts::FRAC_2_PI;
+
+use serde::{Deserialize, Serialize};
+
+use super::response::{Means, Response};
+
+const TERMS: usize = 9;
+/// Holds a fit to where it started along directions that the slices do not vary in.
+const RIDGE: f64 = 1e-3;
+
+/// The squared mean absolute error, in noise variances, as a weighted sum of [`ErrorModel::terms`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<f64>")]
+pub(crate) struct ErrorModel([f64; TERMS]);
+
+impl From<Vec<f64>> for ErrorModel {
+    /// Terms are only ever added at the end, so those that a stored model lacks have no weight.
+    fn from(weights: Vec<f64>) -> Self {
+        Self(std::array::from_fn(|term| weights.get(term).copied().unwrap_or(0.0)))
+    }
+}
+
+impl ErrorModel {
+    /// Stein's unbiased risk estimate, with normal errors.
+    pub const STEIN: Self = Self([-FRAC_2_PI, FRAC_2_PI, 2.0 * FRAC_2_PI, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    /// Stein's estimate does not reach samples that were never measured. With those, the squared error is about 0.79
+    /// times the noise that comes through, plus 0.076 times the power that was filled in.
+    pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0]);
+
+    /// Least squares on the relative miss, from responses and their true errors as shares of the brightness.
+    pub fn fitted(self, cases: &[(Response, f64)]) -> Self {
+        let mut equations = [[0.0; TERMS + 1]; TERMS];
+        for (index, (equation, prior)) in equations.iter_mut().zip(self.0).enumerate() {
+            (equation[index], equation[TERMS]) = (RIDGE, RIDGE * prior);
+        }
+        for (response, error) in cases {
+            let squared = (error * response.brightness / response.weighted.noise_sd).powi(2).max(1e-6);
+            let terms = Self::terms(response).map(|term| term / squared);
+            for (equation, term) in equations.iter_mut().zip(terms) {
+                equation.iter_mut().zip(terms.into_iter().chain([1.0])).for_each(|(sum, other)| *sum += term * other);
+            }
+        }
+        // The matrix is positive definite, so elimination needs no pivoting.
+        for pivot in 0..TERMS {
+            let row = equations[pivot].map(|entry| entry / equations[pivot][pivot]);
+            for equation in &mut equations {
+                let factor = equation[pivot];
+                equation.iter_mut().zip(row).for_each(|(entry, other)| *entry -= factor * other);
+            }
+            equations[pivot] = row;
+        }
+        Self(equations.map(|equation| equation[TERMS]))
+    }
+
+    /// Stein's three terms come first. The next three bend them: probes that are large beside the noise overstate the
+    /// divergence, and the noisier a slice is, the less of its error is detail. Those level off, so that a fit
+    /// extrapolates safely. Then come the noise that passes through, and what was filled in, by its power and its size.
+    fn terms(response: &Response) -> [f64; TERMS] {
+        let &Response { weighted, probe_amplitude, brightness, .. } = response;
+        let Means { noise_sd, residual, divergence, squared_gain, filled } = weighted;
+        let probe = probe_amplitude / (probe_amplitude + noise_sd);
+        let noisiness = noise_sd / (noise_sd + 0.1 * brightness);
+        [1.0, residual, divergence, divergence * divergence, probe, noisiness, squared_gain, filled, filled.sqrt()]
+    }
+
+    /// The mean absolute error as a share of the image's brightness.
+    pub fn relative(&self, response: &Response) -> f64 {
+        self.predict(response) / response.brightness
+    }
+
+    /// The mean absolute error in working units.
+    pub fn predict(&self, response: &Response) -> f64 {
+        let squared: f64 = self.0.iter().zip(Self::terms(response)).map(|(weight, term)| weight * term).sum();
+        // The sum can come out under zero by chance, but the noise that passes through is always there.
+        squared.max(FRAC_2_PI * response.weighted.divergence.powi(2)).sqrt() * response.weighted.noise_sd
+    }
+}
+
+/// The root mean square error of the network's image over that of the inverse FFT, by Stein's estimate.
+pub(crate) fn error_ratio(response: &Response) -> f64 {
+    let Means { residual, divergence, .. } = response.even;
+    (residual - 1.0 + 2.0 * divergence).max(divergence * divergence).sqrt()
+}
+
+/// The same over zero filling, whose squared error is the network's plus what the network gained: the noise that it
+/// took off the measured samples, and the power that it put in the gaps.
+pub(crate) fn error_ratio_when_filled(response: &Response, model: &ErrorModel) -> f64 {
+    let own = (model.predict(response) / response.even.noise_sd).powi(2) / FRAC_2_PI;
+    let gained = 1.0 - error_ratio(response).powi(2) + response.even.filled;
+    (own / (own + gained).max(0.01 * own)).sqrt()
+}

@@ -1,0 +1,46 @@
+//! Everything that is measured from a network's passes.
+
+mod error_model;
+mod familiar;
+mod probes;
+mod response;
+mod shape;
+
+pub(crate) use error_model::{ErrorModel, error_ratio, error_ratio_when_filled};
+pub(crate) use familiar::Familiar;
+pub use probes::MAX_PROBES;
+pub(crate) use probes::Probes;
+pub(crate) use response::{ANATOMY, PlaneImages, Region, Response, Tally, add_spread};
+use serde::Serialize;
+pub(crate) use shape::{FEATURES, features};
+
+/// Thresholds hold only for the scores that they were found on. Raise this with any change to what a score measures,
+/// and add the step to `Calibration::migrated`.
+pub(crate) const VERSION: u32 = 2;
+
+/// What was measured on a plane. All but `noise_sd` are `None` if the network did not run.
+///
+/// In a 3D scan, `lipschitz`, `error_ratio`, `ood_score` and `noisiness` are those of the whole volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The mean over the probes e of `|net(x + e) - net(x)| / |e|`, in the L2 norm. The default model takes both norms
+    /// inside the anatomy, and an imported AUTOMAP over the whole image.
+    pub lipschitz: Option<f64>,
+    /// The mean over pixels of the variance of the perturbed outputs, in the image's units squared. With one probe it is
+    /// taken about the unperturbed output.
+    pub variance: Option<f64>,
+    /// The expected mean absolute error of the network's image inside the anatomy, in the image's units.
+    pub predicted_error: Option<f64>,
+    /// The estimated root mean square error of the network's image inside the anatomy, over that of the inverse FFT.
+    /// A model with a mask of its own has none.
+    pub error_ratio: Option<f64>,
+    /// The root mean square of data minus image in the worst block of 8 x 8 pixels, in noise deviations.
+    pub disagreement: Option<f64>,
+    /// Higher means less like the calibration scans. An uncalibrated model has none.
+    pub ood_score: Option<f64>,
+    /// The deviation of the noise inside the anatomy, over the image's 99th percentile.
+    pub noisiness: Option<f64>,
+    /// The typical deviation of the noise in each part of a pixel of the inverse FFT.
+    pub noise_sd: Option<f64>,
+}

@@ -1,0 +1,125 @@
+//! What a model file stores of its calibration, and how that is brought up to date when a score changes.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::scores::{self, ErrorModel, Familiar};
+
+/// The highest value of each score at which a plane is accepted. `None` sets no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Thresholds {
+    /// For [`Scores::lipschitz`](crate::Scores::lipschitz).
+    pub lipschitz: Option<f64>,
+    /// For [`Scores::predicted_error`](crate::Scores::predicted_error). A calibration holds it as a share of the image's
+    /// 99th percentile, so that receiver gain does not matter; a verdict gives it in the image's units.
+    pub predicted_error: Option<f64>,
+    /// For [`Scores::error_ratio`](crate::Scores::error_ratio).
+    pub error_ratio: Option<f64>,
+    /// For [`Scores::disagreement`](crate::Scores::disagreement).
+    pub disagreement: Option<f64>,
+    /// For [`Scores::ood_score`](crate::Scores::ood_score).
+    pub ood_score: Option<f64>,
+    /// For [`Scores::noisiness`](crate::Scores::noisiness).
+    pub noisiness: Option<f64>,
+}
+
+impl Thresholds {
+    /// Each limit, with the name of its score.
+    pub fn named(&self) -> [(&'static str, Option<f64>); 6] {
+        [
+            ("lipschitz", self.lipschitz),
+            ("error_ratio", self.error_ratio),
+            ("disagreement", self.disagreement),
+            ("noisiness", self.noisiness),
+            ("ood_score", self.ood_score),
+            ("predicted_error", self.predicted_error),
+        ]
+    }
+
+    /// Only those whose scores no probe has a part in.
+    pub(crate) fn apart_from_probes(self) -> Self {
+        Self { lipschitz: None, predicted_error: None, error_ratio: None, ..self }
+    }
+}
+
+impl fmt::Display for Thresholds {
+    /// One line for each limit.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, limit) in self.named() {
+            let unit = if name == "predicted_error" { " of the image's 99th percentile" } else { "" };
+            limit.map_or(Ok(()), |limit| writeln!(formatter, "{name} at most {limit:.4}{unit}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// A model's probes and thresholds, and how they were found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Calibration {
+    /// The number of probes that the thresholds were found with.
+    pub probes: usize,
+    /// Their size.
+    pub probe_size: f32,
+    /// The limits on the scores.
+    pub thresholds: Thresholds,
+    /// How they were found, in words.
+    pub method: String,
+    /// Whether unfamiliar anatomy is delivered, and marked, when the other tests pass. Otherwise it is referred.
+    #[serde(default)]
+    pub delivers_unfamiliar: bool,
+    /// The limits for shortened scans, if the model has a filler and that has been calibrated.
+    pub filler: Option<FillerCalibration>,
+    /// The version of the scores that all this was found on. Format 1 had only the first, and did not say so.
+    #[serde(default = "first_version")]
+    pub(crate) scores_version: u32,
+    pub(crate) error_model: ErrorModel,
+    pub(crate) familiar: Familiar,
+}
+
+/// The part of a [`Calibration`] that is for shortened scans.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FillerCalibration {
+    /// The limits on the scores.
+    pub thresholds: Thresholds,
+    /// How they were found, in words.
+    pub method: String,
+    pub(crate) error_model: ErrorModel,
+}
+
+fn first_version() -> u32 {
+    1
+}
+
+impl Calibration {
+    /// The same calibration for today's scores, or the version of its own if that is a later one.
+    pub(crate) fn migrated(mut self) -> Result<Self, u32> {
+        if self.scores_version == 1 {
+            // Version 2 takes the least of three estimates of the noise. On real scans that is up to a tenth lower, and
+            // `disagreement` is counted in noise deviations. No other score moved by more than its own scatter.
+            self.thresholds.disagreement = self.thresholds.disagreement.map(|limit| limit * 1.1);
+            self.method += " Migrated from version 1 of the scores: the limit on disagreement is a tenth higher.";
+            self.scores_version = 2;
+        }
+        if self.scores_version == scores::VERSION { Ok(self) } else { Err(self.scores_version) }
+    }
+}
+
+impl fmt::Display for Calibration {
+    /// The probes, one line for each threshold, and the method.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            formatter,
+            "{} probes of size {}, for version {} of the scores",
+            self.probes, self.probe_size, self.scores_version
+        )?;
+        let unfamiliar = if self.delivers_unfamiliar { "delivered and marked" } else { "referred" };
+        write!(formatter, "{}unfamiliar anatomy is {unfamiliar}\n{}", self.thresholds, self.method.escape_debug())?;
+        self.filler.as_ref().map_or(Ok(()), |filler| {
+            write!(formatter, "\n\nfor shortened scans:\n{}{}", filler.thresholds, filler.method.escape_debug())
+        })
+    }
+}
