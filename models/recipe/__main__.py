@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--thickness", type=_count, nargs="+", default=[1, 2, 3], help="of a 3D scan's planes, in stored slices"
     )
+    command.add_argument("--marge", action="store_true", help="write 3D scans as MaRGE's .mat files, for `calibrate`")
     return parser
 
 
@@ -96,6 +97,8 @@ def _stacks(options: argparse.Namespace, pattern: str) -> list[np.ndarray]:
 
 def _simulate(rng: Generator, options: argparse.Namespace) -> list[list[Scan]] | list[Scan]:
     sized = list(zip(_stacks(options, options.files)[: options.subjects], cycle(options.matrix)))
+    if options.marge and not options.planes:
+        raise ValueError("--marge is for 3D scans, and needs --planes")
     if not options.planes:
         return [scans.simulate(rng, *each, options.noise, options.slices, varied=options.varied) for each in sized]
     # Each level and each thickness comes equally often. Shuffling keeps them from moving in step with the matrix.
@@ -131,7 +134,7 @@ def _run(options: argparse.Namespace) -> None:
             stacks, heads, limbs = (_stacks(options, each) for each in (options.files, options.brain, options.limb))
             experiment.run(rng, stacks, heads, limbs, options.steps, output)
         case "simulate":
-            scans.write(_simulate(rng, options), output)
+            scans.write(_simulate(rng, options), output, as_marge=options.marge)
 
 
 def main() -> None:

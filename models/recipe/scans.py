@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
+from scipy.io import savemat
 
 from .acquisition import Scan, Shape, acquire_ideal, acquire_realistic, to_kspace
 from .anatomy import cut, cut_planes, turn
@@ -38,10 +39,11 @@ def subject_name(index: int) -> str:
     return f"subject-{index:03}"
 
 
-def write(subjects: Sequence[list[Scan] | Scan], folder: Path) -> None:
+def write(subjects: Sequence[list[Scan] | Scan], folder: Path, *, as_marge: bool = False) -> None:
     """Each subject's k-space and true magnitude. A subject is a list of slices, or one 3D scan.
 
-    `noise.json` has a list of noise levels for the first kind, and one number for the second.
+    `noise.json` has a list of noise levels for the first kind, and one number for the second. A MaRGE file
+    says by itself that it holds a 3D scan, so `calibrate` can take it beside slices.
     """
     folder.mkdir(parents=True)
     noise: dict[str, list[float] | float] = {}
@@ -52,6 +54,9 @@ def write(subjects: Sequence[list[Scan] | Scan], folder: Path) -> None:
         else:
             kspace, truth = to_kspace(np.array([s.noisy for s in subject])), np.array([s.truth for s in subject])
             noise[name] = [scan.noise_sd for scan in subject]
-        np.save(folder / f"{name}.npy", kspace.astype(np.complex64))
+        if as_marge:
+            savemat(folder / f"{name}.mat", {"kSpace3D": kspace.astype(np.complex64)})
+        else:
+            np.save(folder / f"{name}.npy", kspace.astype(np.complex64))
         np.save(folder / f"{name}.truth.npy", abs(truth).astype(np.float32))
     (folder / "noise.json").write_text(json.dumps(noise) + "\n")
