@@ -28,6 +28,24 @@
 // Radio interference.
 #define AUTOMAP_FLAG_INTERFERENCE 4
 
+// The receiver saturated.
+#define AUTOMAP_FLAG_CLIPPED 8
+
+// The real or the imaginary part of the receiver is dead.
+#define AUTOMAP_FLAG_DEAD_PART 16
+
+// A constant is added to every sample.
+#define AUTOMAP_FLAG_OFFSET 32
+
+// The subject moved between lines.
+#define AUTOMAP_FLAG_MOTION 64
+
+// Readouts that were averaged differ by more than their noise.
+#define AUTOMAP_FLAG_UNLIKE_REPEATS 128
+
+// The noise level that was given is well above what the data show.
+#define AUTOMAP_FLAG_NOISE_MISMATCH 256
+
 // The outcome of a call. A referred or flagged slice is `AUTOMAP_STATUS_OK`: see its verdict.
 typedef enum AutomapStatus {
   // Done.
@@ -38,7 +56,7 @@ typedef enum AutomapStatus {
   AUTOMAP_STATUS_MODEL = 2,
   // The engine would not fit the memory budget.
   AUTOMAP_STATUS_MEMORY_BUDGET = 3,
-  // A buffer does not have one element for each pixel.
+  // A buffer does not have the size that the engine was opened for.
   AUTOMAP_STATUS_BUFFER_SIZE = 4,
   // A sample is NaN or infinite.
   AUTOMAP_STATUS_NOT_FINITE = 5,
@@ -46,9 +64,13 @@ typedef enum AutomapStatus {
   AUTOMAP_STATUS_OVERFLOW = 6,
   // A fault in the library. Close the engine.
   AUTOMAP_STATUS_INTERNAL = 7,
+  // The system would not give the memory.
+  AUTOMAP_STATUS_OUT_OF_MEMORY = 8,
+  // There are samples outside the measured block that the engine was opened for.
+  AUTOMAP_STATUS_OUTSIDE_BLOCK = 9,
 } AutomapStatus;
 
-// A model loaded for one matrix, with all its memory. One thread at a time may use it.
+// A model loaded for one shape of frame, with all its memory. One thread at a time may use it.
 typedef struct AutomapEngine AutomapEngine;
 
 // How an engine runs. Zero is the default of every field but `size`.
@@ -63,9 +85,10 @@ typedef struct AutomapSettings {
   double threshold;
   // The number of probes.
   uint32_t probes;
-  // A probe's deviation over that of the network's input.
+  // A probe's deviation over that of the noise, or of an imported AUTOMAP's input. With any but the model's own, its
+  // thresholds do not apply, and slices are referred as "uncalibrated".
   float probe_size;
-  // Threads that share the work on a slice, the caller's included.
+  // Threads that share the work, the caller's included.
   uint32_t threads;
   // An `AUTOMAP_PATH_` that overrides the gate's decision.
   uint32_t force;
@@ -73,21 +96,50 @@ typedef struct AutomapSettings {
   uint32_t forward_fft;
   // Not zero to let stock tract, which allocates on every slice, run nodes that have no operator here.
   uint32_t allow_allocation;
+  // Not zero to refer unfamiliar anatomy even if the model would deliver it.
+  uint32_t refer_unfamiliar;
+  // Not zero to run the network for its scores even on a frame whose sampling has already referred it.
+  uint32_t score_referred;
+  // The partitions of a frame. More than one makes a 3D scan.
+  uint32_t planes;
+  // The receiver channels of a frame, coils and antennas alike.
+  uint32_t channels;
+  // The planes, rows and columns that stay, about the centre, once oversampling is removed.
+  uint32_t kept[3];
+  // The rows and columns to which those are interpolated.
+  uint32_t delivered[2];
+  // If k-space is padded with zeros: the first plane, row and column of the block that holds the samples.
+  uint32_t measured_start[3];
+  // The size of that block.
+  uint32_t measured[3];
+  // Not zero for each of planes, rows and columns along which samples are left out of that block. Any of them loads
+  // the network that fills samples in; an engine without it refers shortened scans.
+  uint32_t shortened[3];
 } AutomapSettings;
 
-// Extras for one slice. Zero is the default of every field but `size`.
+// Extras for one slice or frame. Zero is the default of every field but `size`.
 typedef struct AutomapSliceOptions {
   // `sizeof(AutomapSliceOptions)`.
   size_t size;
-  // Receives the deviation that noise leaves in each pixel. It has the image's size.
+  // Receives the deviation that noise leaves in each pixel. It has the size of the images.
   float *uncertainty;
-  // The deviation of the noise in each part of a sample. By default it is estimated from the slice.
+  // The deviation of the noise in each part of a sample. The data's own level is used where that is lower.
   float noise_sd;
   // An `AUTOMAP_PATH_` that overrides the gate's decision.
   uint32_t force;
+  // Readouts of noise alone by readout, channel and column, as pairs of a real and an imaginary part.
+  const float *noise;
+  // The number of those pairs.
+  size_t noise_samples;
+  // The numbers of the channels that hear only interference. If it is null, they are found from the data.
+  const uint32_t *antennas;
+  // How many numbers there are, which may be none.
+  uint32_t antenna_count;
+  // The `AUTOMAP_FLAG_` bits of faults that the console knows of. Every verdict carries them.
+  uint32_t faults;
 } AutomapSliceOptions;
 
-// The engine's account of one slice. A score or threshold that does not exist is NaN.
+// The engine's account of one plane. A score or threshold that does not exist is NaN.
 typedef struct AutomapVerdict {
   // `sizeof(AutomapVerdict)`, set by the caller. The library lowers it if it knows fewer fields.
   size_t size;
@@ -121,6 +173,20 @@ typedef struct AutomapVerdict {
   double disagreement_threshold;
   // The limit on `ood_score`.
   double ood_score_threshold;
+  // The deviation of the noise inside the anatomy, over the image's 99th percentile.
+  double noisiness;
+  // The limit on `noisiness`.
+  double noisiness_threshold;
+  // The share of the samples of k-space that were measured.
+  double measured_share;
+  // How much subtracting what the antennas predict lowered the noise, in decibels.
+  double antenna_gain_db;
+  // One bit for each channel that was taken for an antenna: channels 0 to 63, and then 64 to 127.
+  uint64_t antennas[2];
+  // The number of channels that make the image.
+  uint32_t coils;
+  // Not zero if the image is unlike the calibration scans. Show this with the image, on either path.
+  uint32_t unfamiliar;
 } AutomapVerdict;
 
 #ifdef __cplusplus
@@ -133,9 +199,9 @@ const char *automap_version(void);
 // What an `AutomapStatus` means, as static text.
 const char *automap_status_message(uint32_t status);
 
-// Loads the model at the UTF-8 `path`, or the built-in one if that is null, for slices of this size.
+// Loads the model at the UTF-8 `path`, or the built-in one if that is null, for k-space of this size.
 //
-// `settings` may be null. On failure `*engine` is null, and `message`, unless null, receives the cause.
+// `settings` may be null, for fully sampled slices of one channel. On failure `*engine` is null, and `message`, unless null, receives the cause.
 //
 // # Safety
 // Each pointer that is not null must be valid: texts end in NUL, and `message` holds `message_size` bytes.
@@ -193,6 +259,37 @@ enum AutomapStatus automap_reconstruct(struct AutomapEngine *engine,
                                        size_t pixels,
                                        const struct AutomapSliceOptions *options,
                                        struct AutomapVerdict *verdict);
+
+// Reconstructs a whole frame, with no allocation and no I/O.
+//
+// As `automap_reconstruct`, but `kspace` goes by plane, channel, row and column, and `images` by plane, row and column,
+// at the sizes that the settings gave. `verdicts` receives one for each of the `planes` delivered planes, and
+// `verdict_size` is `sizeof(AutomapVerdict)`.
+//
+// # Safety
+// As `automap_reconstruct`.
+enum AutomapStatus automap_reconstruct_frame(struct AutomapEngine *engine,
+                                             const float *kspace,
+                                             size_t samples,
+                                             float *images,
+                                             size_t pixels,
+                                             const struct AutomapSliceOptions *options,
+                                             struct AutomapVerdict *verdicts,
+                                             size_t verdict_size,
+                                             size_t planes);
+
+// Sets `measured_start`, `measured` and `shortened` of `settings` as the k-space of one frame has them.
+//
+// Call it on one scan of a protocol, before `automap_open`. The other fields of `settings` describe that frame, as
+// `rows` and `columns` do. It allocates.
+//
+// # Safety
+// Each pointer that is not null must be valid, and `kspace` holds `samples` pairs.
+enum AutomapStatus automap_fit_settings(struct AutomapSettings *settings,
+                                        size_t rows,
+                                        size_t columns,
+                                        const float *kspace,
+                                        size_t samples);
 
 #ifdef __cplusplus
 }  // extern "C"
