@@ -15,7 +15,7 @@ const COST_SLICES: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A float, QDQ or QOperator ONNX file
+    /// An ONNX file: float, float16, or quantized in any usual way
     source: PathBuf,
     /// The size of the image
     #[arg(long, value_name = "ROWSxCOLUMNS", required_unless_present = "stages")]

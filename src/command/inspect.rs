@@ -26,7 +26,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         Settings { instruction_set: arguments.instruction_set, allow_allocation: true, ..Settings::default() };
     let engine = Engine::load(&model, matrix, &settings)?;
 
-    say!("{model}");
+    say!("{}", crate::wording::with_option_names(&model));
     match model.calibration() {
         Some(calibration) => say!("\n{}", calibration.to_string().trim_end()),
         None => say!("thresholds  none: every slice is referred as `uncalibrated`"),

@@ -14,6 +14,7 @@ mod inspect;
 mod options;
 mod recon;
 mod serve;
+mod wording;
 
 use std::{
     cell::Cell,
@@ -62,7 +63,14 @@ thread_local!(static LAST_PANIC: Cell<String> = const { Cell::new(String::new())
 fn main() -> ExitCode {
     env_logger::Builder::new()
         .filter_module("automap_gate", log::LevelFilter::Info)
-        .format(|out, record| writeln!(out, "{}: {}", record.level().as_str().to_lowercase(), one_line(record.args())))
+        .format(|out, record| {
+            writeln!(
+                out,
+                "{}: {}",
+                record.level().as_str().to_lowercase(),
+                one_line(wording::with_option_names(record.args()))
+            )
+        })
         .init();
     // Loading turns tract's panics on a malformed node into errors, and those must not be printed twice.
     panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));

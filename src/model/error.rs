@@ -53,10 +53,11 @@ pub enum ModelError {
     SelfTest(InstructionSet),
     /// A node needs stock tract, and allocation was not permitted.
     #[error(
-        "node {0} has no allocation-free operator: permit allocation (--allow-allocation) to run it on stock tract"
+        "node {0} has no allocation-free operator: permit allocation (`Settings::allow_allocation`) to run it \
+         on stock tract"
     )]
     NeedsAllocation(String),
-    /// A node runs neither here nor on stock tract.
+    /// A node makes no sense with the inputs that it has.
     #[error("node {node} cannot run: {cause}")]
     Node {
         /// Its name and type.
@@ -76,7 +77,7 @@ pub enum ModelError {
     Orientation {
         /// What is wrong with the image.
         fault: String,
-        /// The options to add or drop.
+        /// The fields of [`ImportOptions`](super::ImportOptions) and its layout to add or drop.
         remedy: String,
     },
 }

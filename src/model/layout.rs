@@ -139,43 +139,46 @@ impl Layout {
     }
 
     /// The size of the network's output for an image of this size.
-    pub(super) fn frame(&self, matrix: Matrix) -> Matrix {
+    pub(super) fn output_size(&self, matrix: Matrix) -> Matrix {
         Matrix::new(matrix.rows + 2 * self.crop, matrix.columns + 2 * self.crop)
     }
 
-    /// For each pixel of the image: its index in an output of the size `frame`.
-    pub(super) fn pixels(&self, matrix: Matrix, frame: Matrix) -> impl Iterator<Item = usize> + Clone {
+    /// For each pixel of the image: its index in an output of this size.
+    pub(super) fn pixels(&self, matrix: Matrix, output: Matrix) -> impl Iterator<Item = usize> + Clone {
         let source = move |at: usize, axis: usize, side: usize| {
             let at = ((at + self.crop) as i64 - i64::from(self.shift[axis])).rem_euclid(side as i64) as usize;
             if self.flip[axis] { side - 1 - at } else { at }
         };
-        (0..matrix.rows).map(move |row| source(row, 0, frame.rows)).flat_map(move |row| {
-            (0..matrix.columns).map(move |column| source(column, 1, frame.columns)).map(move |column| {
-                if self.transpose { column * frame.rows + row } else { row * frame.columns + column }
+        (0..matrix.rows).map(move |row| source(row, 0, output.rows)).flat_map(move |row| {
+            (0..matrix.columns).map(move |column| source(column, 1, output.columns)).map(move |column| {
+                if self.transpose { column * output.rows + row } else { row * output.columns + column }
             })
         })
     }
 
-    /// The options of `automap-gate import` that give this layout.
-    pub(super) fn options(&self) -> Vec<String> {
-        let options = [
-            (true, format!("--scale {}", self.scale)),
-            (self.interleaved, "--interleaved".into()),
-            (self.column_order, "--column-order".into()),
-            (self.uncentred, "--uncentred".into()),
-            (self.conjugate, "--conjugate".into()),
-            (self.mask.is_some(), "--mask".into()),
-            (self.input_factor != 1.0, format!("--input-factor={}", self.input_factor)),
-            (self.output_factor != 1.0, format!("--output-factor={}", self.output_factor)),
-            (self.run_twice, "--run-twice".into()),
-            (self.conjugate_output, "--conjugate-output".into()),
-            (self.transpose, "--transpose".into()),
-            (self.flip[0], "--flip-rows".into()),
-            (self.flip[1], "--flip-columns".into()),
-            (self.shift[0] != 0, format!("--shift-rows={}", self.shift[0])),
-            (self.shift[1] != 0, format!("--shift-columns={}", self.shift[1])),
-            (self.crop != 0, format!("--crop {}", self.crop)),
+    /// The scale and every other field that is not at its default, as messages name them.
+    pub(super) fn set_fields(&self) -> Vec<String> {
+        let flag = |is_set: bool, name: &str| is_set.then(|| format!("`Layout::{name}`"));
+        let value =
+            |is_set, name, value: &dyn fmt::Display| flag(is_set, name).map(|field| format!("{field} = {value}"));
+        let fields = [
+            value(true, "scale", &self.scale),
+            flag(self.interleaved, "interleaved"),
+            flag(self.column_order, "column_order"),
+            flag(self.uncentred, "uncentred"),
+            flag(self.conjugate, "conjugate"),
+            flag(self.mask.is_some(), "mask"),
+            value(self.input_factor != 1.0, "input_factor", &self.input_factor),
+            value(self.output_factor != 1.0, "output_factor", &self.output_factor),
+            flag(self.run_twice, "run_twice"),
+            flag(self.conjugate_output, "conjugate_output"),
+            flag(self.transpose, "transpose"),
+            flag(self.flip[0], "flip[0]"),
+            flag(self.flip[1], "flip[1]"),
+            value(self.shift[0] != 0, "shift[0]", &self.shift[0]),
+            value(self.shift[1] != 0, "shift[1]", &self.shift[1]),
+            value(self.crop != 0, "crop", &self.crop),
         ];
-        options.into_iter().filter_map(|(is_set, option)| is_set.then_some(option)).collect()
+        fields.into_iter().flatten().collect()
     }
 }

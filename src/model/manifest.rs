@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Layout, ModelError, Stages,
     error::{Result, malformed},
-    lower::Entry,
+    lower::EntryPoint,
 };
 use crate::{Calibration, Matrix};
 
@@ -137,11 +137,11 @@ impl Manifest {
     }
 
     /// Where the program of a model for any matrix starts, for an image of this size or a little more.
-    pub fn entry(&self, matrix: Matrix) -> Option<Entry<'_>> {
+    pub fn entry(&self, matrix: Matrix) -> Option<EntryPoint<'_>> {
         let any = self.any_matrix()?;
         let matrix =
             Matrix::new(matrix.rows.next_multiple_of(any.multiple), matrix.columns.next_multiple_of(any.multiple));
-        Some(Entry { tensor: &any.image, channels: 2, matrix, turning: Some(&any.turning) })
+        Some(EntryPoint { tensor: &any.image, channels: 2, matrix, turning: Some(&any.turning) })
     }
 
     /// The matrix of the known input: the smallest, so that replaying it costs little.

@@ -195,7 +195,7 @@ impl fmt::Display for Model {
         if self.is_staged() {
             writeln!(formatter, "structure   a denoiser, and a filler of {} stages", outputs.len() - 1)?;
         } else {
-            writeln!(formatter, "layout      {}", layout.options().join(" "))?;
+            writeln!(formatter, "layout      {}", layout.set_fields().join(" "))?;
         }
         writeln!(formatter, "output      {}, from {outputs:?}", if *complex { "complex" } else { "real" })?;
         if let Some(name) = self.onnx.data_name() {

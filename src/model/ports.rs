@@ -57,8 +57,8 @@ impl Ports {
         };
         if input_length != 2 * samples.len() {
             return Err(ModelError::Mismatch(format!(
-                "the network takes {input_length} numbers, but {} samples of a {matrix} matrix make {}: check --matrix, \
-                 and --mask if it was trained on fewer samples",
+                "the network takes {input_length} numbers, but {} samples of a {matrix} matrix make {}: \
+                 check `ImportOptions::matrix`, and `Layout::mask` if it was trained on fewer samples",
                 samples.len(),
                 2 * samples.len()
             )));
@@ -68,12 +68,13 @@ impl Ports {
         }
         samples.shrink_to_fit();
 
-        let frame = extended.unwrap_or(layout.frame(matrix));
+        let output_size = extended.unwrap_or(layout.output_size(matrix));
         let runs = if layout.run_twice { 2 } else { 1 };
         let mut parts = Vec::new();
         for (index, (output, pass_length)) in ends.outputs.iter().enumerate() {
-            let channels = output.indices.len() / frame.pixels();
-            if output.indices.len() % frame.pixels() != 0 || !(1..=2).contains(&(channels * runs * ends.outputs.len()))
+            let channels = output.indices.len() / output_size.pixels();
+            if output.indices.len() % output_size.pixels() != 0
+                || !(1..=2).contains(&(channels * runs * ends.outputs.len()))
             {
                 return Err(ModelError::Mismatch(misfit(output, matrix)));
             }
@@ -81,9 +82,9 @@ impl Ports {
             let in_pairs = if is_flat { layout.interleaved } else { output.shape.last() == Some(&2) };
             for (run, channel) in (0..runs).flat_map(|run| (0..channels).map(move |channel| (run, channel))) {
                 let element =
-                    |pixel| if in_pairs { pixel * channels + channel } else { channel * frame.pixels() + pixel };
+                    |pixel| if in_pairs { pixel * channels + channel } else { channel * output_size.pixels() + pixel };
                 let mut indices = Vec::with_capacity(matrix.pixels());
-                indices.extend(layout.pixels(matrix, frame).map(|pixel| output.indices[element(pixel)]));
+                indices.extend(layout.pixels(matrix, output_size).map(|pixel| output.indices[element(pixel)]));
                 parts.push(Part { output: index, run, pass_length: *pass_length, indices });
             }
         }
@@ -168,12 +169,12 @@ impl Ports {
 
 fn misfit(output: &Output, matrix: Matrix) -> String {
     let fits = |&crop: &usize| {
-        let pixels = Layout { crop, ..Layout::default() }.frame(matrix).pixels();
+        let pixels = Layout { crop, ..Layout::default() }.output_size(matrix).pixels();
         [pixels, 2 * pixels].contains(&output.indices.len())
     };
     let remedy = match (0..64).find(fits) {
-        Some(crop) => format!("it would fit with --crop {crop}, if it alone holds one part or both"),
-        None => "check --matrix and --output-index".into(),
+        Some(crop) => format!("it would fit with `Layout::crop` = {crop}, if it alone holds one part or both"),
+        None => "check `ImportOptions::matrix` and `ImportOptions::output_index`".into(),
     };
     format!("the network's output has shape {:?}, which does not give a {matrix} image: {remedy}", output.shape)
 }

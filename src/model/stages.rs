@@ -6,7 +6,7 @@ use std::{ops::Range, time::Duration};
 use super::{
     Model, ModelError, NetworkOptions, StageSummary,
     error::Result,
-    lower::{Entry, lower},
+    lower::{EntryPoint, lower},
     manifest::Structure,
     network::agrees_with_known,
     phantom::{Phantom, known_pixels},
@@ -25,11 +25,11 @@ const KNOWN_PIXELS: usize = 64;
 
 impl Model {
     /// Where each stage starts, at the smallest size, and its output. There are none for an AUTOMAP.
-    pub(super) fn stage_ends(&self) -> impl Iterator<Item = (Entry<'_>, &[String])> {
+    pub(super) fn stage_ends(&self) -> impl Iterator<Item = (EntryPoint<'_>, &[String])> {
         let inputs = if let Structure::Stages { inputs } = &self.manifest.structure { inputs.as_slice() } else { &[] };
         inputs.iter().zip(self.manifest.outputs.chunks(1)).enumerate().map(|(stage, (tensor, output))| {
             let channels = if stage == Stages::DENOISER { DENOISER_CHANNELS } else { FILLER_CHANNELS };
-            (Entry { tensor, channels, matrix: self.manifest.known_matrix(), turning: None }, output)
+            (EntryPoint { tensor, channels, matrix: self.manifest.known_matrix(), turning: None }, output)
         })
     }
 }
@@ -51,7 +51,7 @@ impl StageBlueprint {
         with_filler: bool,
         options: NetworkOptions,
     ) -> Result<Self> {
-        let program = |(entry, output): (Entry<'_>, &[String])| -> Result<Program> {
+        let program = |(entry, output): (EntryPoint<'_>, &[String])| -> Result<Program> {
             let program = lower(&model.onnx, output, Some(entry))?;
             if program.outputs[0].shape != [2, entry.matrix.rows, entry.matrix.columns] {
                 return Err(ModelError::Mismatch(format!(

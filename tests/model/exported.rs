@@ -93,6 +93,22 @@ fn a_refusal_writes_nothing_and_the_source_is_never_overwritten() {
 }
 
 #[test]
+fn the_command_names_its_own_options_where_the_library_names_fields() {
+    let folder = TempDir::new().unwrap();
+    let [model, image] = ["model.onnx", "image.npy"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+    let source = ["import", "erf-torch.onnx", "--matrix", "9x8", "--scale", "peak", "--output", &model];
+    assert_refused(command(&source), &["check --matrix and --output-index"]);
+    let source = [&source[..], &["--output-index", "1"]].concat();
+    assert_refused(command(&source), &["would fit with --crop 4,"]);
+    let source = [&source[..], &["--crop", "4"]].concat();
+    assert_refused(command(&[&source[..], &["--shift-rows=-2"]].concat()), &["drop --shift-rows=-2"]);
+
+    command(&source).unwrap();
+    assert!(command(&["inspect", &model]).unwrap().contains("layout      --scale percentile:100 --crop 4\n"));
+    assert_refused(command(&["recon", "kspace.npy", "--model", &model, "--output", &image]), &["(--allow-allocation)"]);
+}
+
+#[test]
 fn inspect_outlives_its_reader() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

@@ -61,15 +61,18 @@ fn a_misplaced_image_is_refused_and_the_named_option_mends_it() {
         );
     };
     let flipped = |flip| Layout { flip, ..plain.clone() };
-    check(&|row, column| [row, columns - 1 - column], &["mirrored", "add --flip-columns"], flipped([false, true]));
-    check(&|row, column| [rows - 1 - row, column], &["mirrored", "add --flip-rows"], flipped([true, false]));
+    check(&|row, column| [row, columns - 1 - column], &["mirrored", "add `Layout::flip[1]`"], flipped([false, true]));
+    check(&|row, column| [rows - 1 - row, column], &["mirrored", "add `Layout::flip[0]`"], flipped([true, false]));
     let by_column = |row, column| [(row * columns + column) % rows, (row * columns + column) / rows];
-    check(&by_column, &["transposed", "add --transpose"], Layout { transpose: true, ..plain.clone() });
+    check(&by_column, &["transposed", "add `Layout::transpose`"], Layout { transpose: true, ..plain.clone() });
     let shifted = |row, column| [row, (column + 1) % columns];
-    check(&shifted, &["shifted", "add --shift-columns=1"], Layout { shift: [0, 1], ..plain.clone() });
+    check(&shifted, &["shifted", "add `Layout::shift[1]` = 1"], Layout { shift: [0, 1], ..plain.clone() });
     // The forward transform, which mirrors about the centre.
     let forward = |row, column| [(rows / 2 * 2 + rows - row) % rows, (columns - column) % columns];
-    assert_refused(import(transform(MATRIX, forward), &ImportOptions::new(MATRIX)), &["mirrored", "add --conjugate"]);
+    assert_refused(
+        import(transform(MATRIX, forward), &ImportOptions::new(MATRIX)),
+        &["mirrored", "add `Layout::conjugate`"],
+    );
 }
 
 #[test]
@@ -84,7 +87,7 @@ fn the_imaginary_part_is_checked_too() {
     };
     assert_refused(with_second(1.0, true, false), &["imaginary part"]);
     assert_refused(with_second(0.0, false, false), &["imaginary part"]);
-    assert_refused(with_second(-1.0, false, false), &["conjugated", "add --conjugate-output"]);
+    assert_refused(with_second(-1.0, false, false), &["conjugated", "add `Layout::conjugate_output`"]);
     let kspace = noise(1, MATRIX).into_raw_vec_and_offset().0;
     for model in [with_second(1.0, false, false), with_second(-1.0, false, true)] {
         let (image, _) = reconstruct(&model.unwrap(), MATRIX, &Settings::default(), &kspace);
@@ -97,7 +100,7 @@ fn a_square_transposed_image_is_refused() {
     let matrix = Matrix::new(12, 12);
     assert_refused(
         import(transform(matrix, |row, column| [column, row]), &ImportOptions::new(matrix)),
-        &["--transpose"],
+        &["`Layout::transpose`"],
     );
 }
 
@@ -105,10 +108,10 @@ fn a_square_transposed_image_is_refused() {
 fn a_wrong_input_layout_is_named() {
     let plain = Layout::default;
     for (layout, remedy) in [
-        (Layout { interleaved: true, ..plain() }, "drop --interleaved"),
-        (Layout { column_order: true, ..plain() }, "drop --column-order"),
-        (Layout { uncentred: true, ..plain() }, "drop --uncentred"),
-        (Layout { conjugate: true, ..plain() }, "drop --conjugate"),
+        (Layout { interleaved: true, ..plain() }, "drop `Layout::interleaved`"),
+        (Layout { column_order: true, ..plain() }, "drop `Layout::column_order`"),
+        (Layout { uncentred: true, ..plain() }, "drop `Layout::uncentred`"),
+        (Layout { conjugate: true, ..plain() }, "drop `Layout::conjugate`"),
     ] {
         assert_refused(import(transform(MATRIX, |row, column| [row, column]), &with_layout(MATRIX, layout)), &[remedy]);
     }
@@ -117,7 +120,7 @@ fn a_wrong_input_layout_is_named() {
 #[test]
 fn a_wrong_scale_is_named_and_not_taken_for_a_wrong_layout() {
     let imported = Model::import("tests/fixtures/format-1/default.onnx", &ImportOptions::new(Matrix::new(64, 64)));
-    assert_refused(imported, &["add --scale noise"]);
+    assert_refused(imported, &["add `Layout::scale` = noise"]);
 }
 
 #[test]
@@ -131,7 +134,10 @@ fn a_transposed_convolution_that_tract_would_shift_is_refused() {
 #[test]
 fn sizes_that_do_not_fit_are_explained() {
     let identity = || transform(MATRIX, |row, column| [row, column]);
-    assert_refused(import(identity(), &ImportOptions::new(Matrix::new(15, 13))), &["360 numbers", "15x13", "--matrix"]);
+    assert_refused(
+        import(identity(), &ImportOptions::new(Matrix::new(15, 13))),
+        &["360 numbers", "15x13", "`ImportOptions::matrix`"],
+    );
     let mut options = ImportOptions::new(MATRIX);
     options.output_index = 1;
     assert_refused(import(identity(), &options), &["no output 1"]);
@@ -139,9 +145,12 @@ fn sizes_that_do_not_fit_are_explained() {
     assert_refused(import(identity(), &options), &["no tensor is named `image`"]);
 
     let mut padded = ImportOptions::new(Matrix::new(9, 8));
-    assert_refused(Model::import(fixture("exported/reference-keras.onnx"), &padded), &["--output-index"]);
+    assert_refused(
+        Model::import(fixture("exported/reference-keras.onnx"), &padded),
+        &["`ImportOptions::output_index`"],
+    );
     padded.output_index = 1;
-    assert_refused(Model::import(fixture("exported/reference-keras.onnx"), &padded), &["--crop 4"]);
+    assert_refused(Model::import(fixture("exported/reference-keras.onnx"), &padded), &["`Layout::crop` = 4"]);
     let model = import(identity(), &ImportOptions::new(MATRIX)).unwrap();
     assert_refused(model.quantize(noise(1, Matrix::new(12, 15)).view()), &["12x15"]);
     assert_refused(model.quantize((noise(1, MATRIX) * f32::NAN).view()), &["NaN"]);
@@ -162,7 +171,7 @@ fn a_node_without_an_operator_needs_permission_to_allocate() {
     let (model, kspace) = (import(graph, &unscaled(MATRIX)).unwrap(), noise(1, MATRIX));
     assert_refused(
         Engine::load(&model, MATRIX, &Settings::default()),
-        &["\"Softsign1\" (Softsign)", "--allow-allocation"],
+        &["\"Softsign1\" (Softsign)", "`Settings::allow_allocation`"],
     );
 
     let settings = Settings { allow_allocation: true, ..Settings::default() };

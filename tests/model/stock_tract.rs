@@ -4,7 +4,7 @@ use automap_gate::{Complex32, InstructionSet, Matrix, Model, Settings};
 use tempfile::TempDir;
 use tract_onnx::prelude::*;
 
-use crate::{Graph, import, noise, phantom, reconstruct, relative_error, unscaled};
+use crate::{Graph, fixture, import, noise, phantom, reconstruct, relative_error, unscaled};
 
 const MATRIX: Matrix = Matrix::new(11, 14);
 /// A value on the edge between two bytes may fall either way, and each that does tips more in the next layer.
@@ -113,10 +113,10 @@ fn a_fixed_batch_changes_nothing_even_where_constants_have_its_axis() {
 }
 
 #[test]
-fn the_default_model_at_its_files_own_size() {
+fn a_model_for_any_matrix_at_its_files_own_size() {
     let matrix = Matrix::new(64, 64);
     let kspace = phantom::scan(matrix, &phantom::head(matrix, 0), 0.08, 0);
-    check(&Model::embedded().unwrap(), matrix, &kspace, Some(0.08), INT8_TOLERANCE);
+    check(&Model::open(fixture("format-1/default.onnx")).unwrap(), matrix, &kspace, Some(0.08), INT8_TOLERANCE);
 }
 
 #[test]

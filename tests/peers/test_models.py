@@ -115,15 +115,20 @@ def test_what_onnx_runtimes_converters_write_gives_the_right_image(source, conve
     assert np.linalg.norm(np.load(image).squeeze() - wanted) < 0.01 * np.linalg.norm(wanted)
 
 
-def test_the_default_model_gives_our_image(tmp_path):
+def test_the_default_model_is_valid_onnx():
+    onnx.checker.check_model(ROOT / "models/default.onnx", full_check=True)
+    session(ROOT / "models/default.onnx")
+
+
+def test_a_model_for_any_matrix_gives_onnx_runtimes_image(tmp_path):
+    path = ROOT / "tests/fixtures/format-1/default.onnx"
     head = np.load(ROOT / "src/command/demo/head-96.npy")[0, 16:80, 16:80]
     np.save(tmp_path / "head.npy", head)
     noise_sd = float(head[:4].real.std())
-    options = ["--noise-sd", noise_sd, "--force", "network"]
+    options = ["--model", path, "--noise-sd", noise_sd, "--force", "network"]
     command("recon", tmp_path / "head.npy", *options, "--output", tmp_path / "image.npy")
 
-    onnx.checker.check_model(ROOT / "models/default.onnx")
-    model = session(ROOT / "models/default.onnx")
+    model = session(path)
     parts = np.stack([head.real, head.imag]).reshape(1, -1) / noise_sd
     wanted = noise_sd * np.hypot(*model.run(None, {model.get_inputs()[0].name: parts})[0][0])
     assert np.linalg.norm(np.load(tmp_path / "image.npy") - wanted) < 0.01 * np.linalg.norm(wanted)

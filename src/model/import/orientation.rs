@@ -80,13 +80,15 @@ pub(super) fn examine(model: &Model) -> Result<Finding> {
             check_imaginary_part(matcher.likeness_to_i_times(imaginary, &real), least, given)?;
         } else if deviation(imaginary) < 0.5 * deviation(&real) {
             log::warn!(
-                "the network gives only the real part: unless your images have no phase, add --run-twice or --imaginary"
+                "the network gives only the real part: unless your images have no phase, add `Layout::run_twice` \
+                 or `ImportOptions::imaginary`"
             );
         }
         if !(0.67..1.5).contains(&nearest.brightness) {
             let (brightness, factor) = (nearest.brightness, given.output_factor / nearest.brightness);
             log::warn!(
-                "the network's image is {brightness:.3} times as bright as the inverse FFT: try --output-factor={factor:.4}"
+                "the network's image is {brightness:.3} times as bright as the inverse FFT: \
+                 try `Layout::output_factor` = {factor:.4}"
             );
         }
         return Ok(Finding { is_complex, reconstructs: true, unit });
@@ -104,20 +106,20 @@ fn check_imaginary_part(likeness: f32, least: f32, given: &Layout) -> Result<()>
     }
     Err(ModelError::Orientation {
         fault: "right in its real part, but mirrored, shifted or missing in its imaginary part".into(),
-        remedy: "give an --imaginary network with the first one's layout, or --run-twice if the first gives the real \
-                 part, or neither if it gives the magnitude"
+        remedy: "give an `ImportOptions::imaginary` network with the first one's layout, or `Layout::run_twice` if \
+                 the first gives the real part, or neither if it gives the magnitude"
             .into(),
     })
 }
 
-/// The options that only `layout` has.
-fn extra_options(layout: &Layout, other: &Layout) -> Vec<String> {
-    let others = other.options();
-    layout.options().into_iter().filter(|option| !others.contains(option)).collect()
+/// The fields that only `layout` sets so.
+fn extra_fields(layout: &Layout, other: &Layout) -> Vec<String> {
+    let others = other.set_fields();
+    layout.set_fields().into_iter().filter(|field| !others.contains(field)).collect()
 }
 
 fn distance(given: &Layout, layout: &Layout) -> usize {
-    extra_options(given, layout).len() + extra_options(layout, given).len()
+    extra_fields(given, layout).len() + extra_fields(layout, given).len()
 }
 
 fn refusal(given: &Layout, right: &Layout) -> ModelError {
@@ -130,9 +132,9 @@ fn refusal(given: &Layout, right: &Layout) -> ModelError {
         (given.scale != right.scale, "blurred"),
     ];
     let faults: Vec<_> = faults.into_iter().filter_map(|(found, fault)| found.then_some(fault)).collect();
-    let changes = [("add", extra_options(right, given)), ("drop", extra_options(given, right))];
-    let changes = changes.iter().filter(|(_, options)| !options.is_empty());
-    let changes: Vec<_> = changes.map(|(verb, options)| format!("{verb} {}", options.join(" "))).collect();
+    let changes = [("add", extra_fields(right, given)), ("drop", extra_fields(given, right))];
+    let changes = changes.iter().filter(|(_, fields)| !fields.is_empty());
+    let changes: Vec<_> = changes.map(|(verb, fields)| format!("{verb} {}", fields.join(" "))).collect();
     ModelError::Orientation { fault: faults.join(" and "), remedy: changes.join(" and ") }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     model::{
         ModelError,
         error::{Result, unsupported},
-        lower::{Entry, lower, nodes_between},
+        lower::{EntryPoint, lower, nodes_between},
         onnx::{Constant, Node, Onnx, Operands, Rearrangement, Stock, unfused},
         plan::Draft,
         program::{Program, Work},
@@ -31,7 +31,7 @@ const LARGE_MATRIX: usize = 1 << 22;
 ///
 /// A graph that cannot be run a second time passes with a warning. That happens in a build without stock tract, and
 /// if a tensor other than a dense layer's matrix has over 2^26 values.
-pub(super) fn check(onnx: &Onnx, outputs: &[String], entry: Option<Entry<'_>>) -> Result<()> {
+pub(super) fn check(onnx: &Onnx, outputs: &[String], entry: Option<EntryPoint<'_>>) -> Result<()> {
     let program = lower(onnx, outputs, entry)?;
     let (name, shape) = entry.map_or_else(|| onnx.input(), |entry| Ok((entry.tensor, entry.shape())))?;
     let mut noise = StandardNormal.sample_iter(Xoshiro256PlusPlus::seed_from_u64(0));
@@ -41,7 +41,7 @@ pub(super) fn check(onnx: &Onnx, outputs: &[String], entry: Option<Entry<'_>>) -
         entry.map_or(input.clone(), |_| Rearrangement::transposing(&shape, &[0, 2, 3, 1]).apply(input.clone(), 0.0));
     let ours = run_program(onnx, program, &stored)?;
 
-    let nodes = nodes_between(onnx, entry.map(|entry| Entry { turning: None, ..entry }), outputs);
+    let nodes = nodes_between(onnx, entry.map(|entry| EntryPoint { turning: None, ..entry }), outputs);
     let nodes: Vec<_> = nodes.iter().map(|node| &**node).collect();
     // A file that fixes its batch gets copies of the one sample, and only the first of its outputs is kept.
     let run_file = |input: &[f32]| -> Result<Vec<f32>> {

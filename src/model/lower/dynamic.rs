@@ -36,7 +36,7 @@ impl Lowering<'_> {
 
 /// How a tensor of ours differs from the file's.
 #[derive(Clone, Copy)]
-enum Role {
+enum DynamicPart {
     Bytes,
     ZeroPoint,
     /// The file's is ours times the scale.
@@ -47,11 +47,11 @@ enum Role {
 
 /// Refuses a graph in which the bytes, scale or zero point of a `DynamicQuantizeLinear` have any other use.
 pub(super) fn check_use(nodes: &[Cow<'_, NodeProto>], input: &str, outputs: &[String]) -> Result<()> {
-    use Role::{Bytes, Scale, Sums, ZeroPoint};
+    use DynamicPart::{Bytes, Scale, Sums, ZeroPoint};
     const CAUSE: &str = "a dynamically quantized tensor may only be dequantized, or multiplied by constant weights \
                          and then by its scale";
     // Each role comes with the place of the node that it derives from.
-    let mut roles: HashMap<&str, (usize, Role)> = HashMap::new();
+    let mut roles: HashMap<&str, (usize, DynamicPart)> = HashMap::new();
     let mut varying = HashSet::from([input]);
     for (place, node) in nodes.iter().enumerate() {
         // Nodes on constants are computed just as the file has them.

@@ -20,7 +20,7 @@ pub(super) const TURN_BACK: &str = "TurnBack";
 
 /// A tensor of shape (1, channels, rows, columns) from which a program starts. It is stored with its channels last.
 #[derive(Clone, Copy)]
-pub(in crate::model) struct Entry<'a> {
+pub(in crate::model) struct EntryPoint<'a> {
     pub tensor: &'a str,
     pub channels: usize,
     pub matrix: Matrix,
@@ -28,7 +28,7 @@ pub(in crate::model) struct Entry<'a> {
     pub turning: Option<&'a Turning>,
 }
 
-impl Entry<'_> {
+impl EntryPoint<'_> {
     pub fn shape(&self) -> Vec<usize> {
         vec![1, self.channels, self.matrix.rows, self.matrix.columns]
     }
@@ -49,7 +49,7 @@ impl Entry<'_> {
 /// The nodes that lead to `outputs` from `entry`, or else from the graph's input.
 pub(in crate::model) fn nodes_between<'a>(
     onnx: &'a Onnx,
-    entry: Option<Entry<'_>>,
+    entry: Option<EntryPoint<'_>>,
     outputs: &[String],
 ) -> Vec<Cow<'a, NodeProto>> {
     let in_program = |node: &'a NodeProto| match entry.zip(node.output.first()) {

@@ -15,7 +15,7 @@ use super::*;
 use crate::{
     InstructionSet,
     model::{
-        lower::{Entry, lower},
+        lower::{EntryPoint, lower},
         network::relative_error,
         onnx::{integer_attribute, new_node, tensor_of},
     },
@@ -119,7 +119,7 @@ impl Network {
             ..ModelProto::default()
         };
         let onnx = Onnx::parse(&file.encode_to_vec(), None).unwrap();
-        let entry = Entry { tensor: "input", channels: CHANNELS, matrix: Matrix::new(16, 16), turning: None };
+        let entry = EntryPoint { tensor: "input", channels: CHANNELS, matrix: Matrix::new(16, 16), turning: None };
         Self { program: lower(&onnx, &[output], Some(entry)).unwrap(), file, onnx }
     }
 
