@@ -98,8 +98,8 @@ impl Calibration {
     /// The same calibration for today's scores, or the version of its own if that is a later one.
     pub(crate) fn migrated(mut self) -> Result<Self, u32> {
         if self.scores_version == 1 {
-            // Version 2 takes the least of three estimates of the noise. On real scans that is up to a tenth lower, and
-            // `disagreement` is counted in noise deviations. No other score moved by more than its own scatter.
+            // Version 2 takes the least of three estimates of the noise, which on real scans is a few percent lower.
+            // `disagreement` is counted in noise deviations. The other scores' medians moved by under 3%.
             self.thresholds.disagreement = self.thresholds.disagreement.map(|limit| limit * 1.1);
             self.method += " Migrated from version 1 of the scores: the limit on disagreement is a tenth higher.";
             self.scores_version = 2;

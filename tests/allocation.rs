@@ -4,10 +4,12 @@
 mod masked;
 #[path = "engine/phantom.rs"]
 mod phantom;
+#[path = "engine/volume.rs"]
+mod volume;
 
 use std::{alloc::System, collections::HashSet, hint::black_box};
 
-use automap_gate::{Complex32, Engine, LoadError, Matrix, Model, Path, Settings, SliceOptions};
+use automap_gate::{Complex32, Engine, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions};
 use ndarray::{ArrayView2, ArrayViewMut2};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, Stats, StatsAlloc};
 
@@ -38,12 +40,32 @@ fn everything_is_reserved_at_load() {
             assert_eq!(slices_do_not_allocate(model, matrix, &settings).len(), 3, "both paths and errors must be seen");
         }
         for (model, rows, columns) in [(&default, 16, 16), (&default, 127, 196), (&dense, 32, 32), (&dense, 300, 59)] {
-            reserved_bytes_are_true_and_budgeted(model, Matrix::new(rows, columns), &settings);
+            reserved_bytes_are_true_and_budgeted(model, &FrameShape::new(1, 1, Matrix::new(rows, columns)), &settings);
+        }
+        for (model, shape, kspace) in frames([&default, &dense]) {
+            frames_do_not_allocate(model, &shape, &kspace, &settings);
+            reserved_bytes_are_true_and_budgeted(model, &shape, &settings);
         }
     }
     slices_do_not_allocate(&dense, Matrix::new(59, 14), &Settings::default());
     slices_do_not_allocate(&masked::model(), masked::MATRIX, &Settings::default());
-    reserved_bytes_are_true_and_budgeted(&masked::model(), masked::MATRIX, &Settings::default());
+    reserved_bytes_are_true_and_budgeted(
+        &masked::model(),
+        &FrameShape::new(1, 1, masked::MATRIX),
+        &Settings::default(),
+    );
+
+    // Firmware budgets for these. The first two are no more than release 0.1.0 reserved.
+    let released = Model::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/default.onnx")).unwrap();
+    let [slice, volume] = [1, 20].map(|planes| FrameShape::new(planes, 1, Matrix::new(128, 128)));
+    let mut shortened = volume.clone();
+    shortened.shortened[0] = true;
+    for (model, shape, megabytes) in
+        [(&default, &slice, 6.5), (&released, &slice, 8.1), (&default, &volume, 24.0), (&default, &shortened, 38.0)]
+    {
+        let reserved = Engine::load_for_frames(model, shape, &Settings::default()).unwrap().reserved_bytes();
+        assert!(reserved as f64 <= megabytes * 1e6, "{reserved} bytes for {shape:?}");
+    }
 }
 
 /// Returns the paths taken, with `None` for errors.
@@ -74,14 +96,58 @@ fn slices_do_not_allocate(model: &Model, matrix: Matrix, settings: &Settings) ->
     paths
 }
 
-fn reserved_bytes_are_true_and_budgeted(model: &Model, matrix: Matrix, settings: &Settings) {
-    let load =
-        |budget| counted(|| Engine::load(model, matrix, &Settings { memory_budget: budget, ..settings.clone() }));
+/// A volume, one with coils and an antenna, a shortened one, and one that is padded, oversampled and interpolated.
+fn frames([default, dense]: [&Model; 2]) -> Vec<(&Model, FrameShape, Vec<Complex32>)> {
+    let (matrix, planes) = (Matrix::new(32, 32), 6);
+    let (whole, shape) =
+        (volume::scan(matrix, &volume::head(planes, matrix), 0.08), FrameShape::new(planes, 1, matrix));
+    let kept = |is_kept: fn(usize) -> bool| {
+        Vec::from_iter(whole.iter().enumerate().map(|(at, sample)| sample * f32::from(is_kept(at))))
+    };
+    let mut noise = phantom::noise(9).map(|sample| sample * 0.08);
+    let mut channel = |plane: &[Complex32], gain: f32| {
+        Vec::from_iter(plane.iter().zip(&mut noise).map(|(sample, noise)| sample * gain + noise))
+    };
+    let channels = whole
+        .chunks(matrix.pixels())
+        .flat_map(|plane| [1.0, -0.6, 0.0].map(|gain| channel(plane, gain)).concat())
+        .collect();
+    let mut resampled = shape.clone();
+    (resampled.kept[2], resampled.delivered) = (20, [planes, 50, 20]);
+    let frames = [
+        (default, shape.clone(), whole.clone()),
+        (dense, shape.clone(), whole.clone()),
+        (default, FrameShape::new(planes, 3, matrix), channels),
+        (default, shape, kept(|at| at / 1024 < 5)),
+        (default, resampled, kept(|at| (5..27).contains(&(at / 32 % 32)))),
+    ];
+    frames.into_iter().map(|(model, shape, kspace)| (model, shape.fitted_to(&kspace), kspace)).collect()
+}
+
+fn frames_do_not_allocate(model: &Model, shape: &FrameShape, kspace: &[Complex32], settings: &Settings) {
+    let mut engine = Engine::load_for_frames(model, shape, settings).unwrap();
+    let [mut images, mut map] = [(); 2].map(|()| vec![0.0; shape.pixels()]);
+    let noise: Vec<_> =
+        phantom::noise(4).take(100 * shape.channels * shape.encoded[2]).map(|sample| sample * 0.08).collect();
+    let ((), stats) = counted(|| {
+        for path in [Path::Network, Path::Ifft] {
+            let mut frame = Frame::new(kspace);
+            (frame.noise, frame.force) = (&noise, Some(path));
+            assert_eq!(engine.reconstruct_frame(&frame, &mut images, Some(&mut map)).unwrap()[0].path, path);
+        }
+    });
+    assert_eq!(stats, Stats::default(), "{shape:?} on {} threads", settings.threads);
+}
+
+fn reserved_bytes_are_true_and_budgeted(model: &Model, shape: &FrameShape, settings: &Settings) {
+    let load = |budget| {
+        counted(|| Engine::load_for_frames(model, shape, &Settings { memory_budget: budget, ..settings.clone() }))
+    };
     let (engine, stats) = load(None);
     let reserved = engine.unwrap().reserved_bytes();
     assert!(
         (reserved as f64 / kept_bytes(stats) - 1.0).abs() <= 0.03,
-        "{matrix}: {reserved} against {}",
+        "{shape:?}: {reserved} against {}",
         kept_bytes(stats)
     );
 
@@ -90,5 +156,5 @@ fn reserved_bytes_are_true_and_budgeted(model: &Model, matrix: Matrix, settings:
     assert!(matches!(refusal, Err(LoadError::Budget { needed, .. }) if needed == reserved));
     // Reading the graph to size it is common to both loads; everything that the engine keeps must come after.
     let spared = stats.bytes_allocated.saturating_sub(spent.bytes_allocated);
-    assert!(spared as f64 >= 0.97 * reserved as f64, "{matrix}: refusing {reserved} bytes spared {spared}");
+    assert!(spared as f64 >= 0.97 * reserved as f64, "{shape:?}: refusing {reserved} bytes spared {spared}");
 }

@@ -7,12 +7,13 @@ use std::{
 };
 
 use automap_gate::{
-    Complex32, Engine, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error, formats::npy,
+    Complex32, Engine, Frame, FrameShape, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error,
+    formats::npy,
 };
-use ndarray::Array3;
+use ndarray::{Array3, Axis};
 use tempfile::TempDir;
 
-use crate::phantom;
+use crate::{phantom, volume};
 
 const MATRIX: Matrix = Matrix::new(36, 32);
 const SLICES: u64 = 2;
@@ -149,4 +150,86 @@ fn a_console_with_the_forward_fft_and_upper_case_names_gets_the_same_model() {
     });
     let model = |folder: TempDir, options| std::fs::read(calibrate(folder.path(), options).1).unwrap();
     assert!(model(other, &["--fit", "--forward-fft"][..]) == model(site(12, true), &["--fit"]));
+}
+
+#[test]
+fn mirrored_references_noise_and_copies_are_refused() {
+    let mirrored = rewritten("truth.npy", |path| {
+        let mut images = npy::read_real(path).unwrap();
+        images.invert_axis(Axis(2));
+        npy::write(&mut File::create(path).unwrap(), images.view()).unwrap();
+    });
+    assert_refused(mirrored.path(), &["--fit"], "do not resemble");
+
+    let noise = site(0, false);
+    for subject in 0..12 {
+        let mut samples = phantom::noise(subject);
+        let kspace = Array3::from_shape_simple_fn((2, MATRIX.rows, MATRIX.columns), || samples.next().unwrap());
+        npy::write(&mut File::create(noise.path().join(format!("{subject}.npy"))).unwrap(), kspace.view()).unwrap();
+    }
+    assert_refused(noise.path(), &[], "shows nothing");
+
+    let copies = site(6, false);
+    let louder = npy::read_kspace(copies.path().join("subject 02.npy")).unwrap() * Complex32::new(0.0, 3.0);
+    npy::write(&mut File::create(copies.path().join("visitor.npy")).unwrap(), louder.view()).unwrap();
+    assert_refused(copies.path(), &[], "subject 02.npy");
+}
+
+#[test]
+fn extending_announces_each_threshold_that_it_loosens() {
+    let messages = |options: &[&str]| String::from_utf8(calibrate(site(6, false).path(), options).0.stderr).unwrap();
+    assert!(messages(&["--extend", "--max-noise", "0.25"]).contains("the limit on noisiness is looser"));
+    assert!(!messages(&["--extend", "--max-noise", "0.15"]).contains("noisiness"));
+}
+
+#[test]
+fn a_site_model_refers_unfamiliar_anatomy_and_keeps_the_thresholds_for_shortened_scans() {
+    let folder = site(6, false);
+    let (shipped, site) = (Model::embedded().unwrap(), Model::open(calibrate(folder.path(), &[]).1).unwrap());
+    let [shipped, site] = [&shipped, &site].map(|model| model.calibration().unwrap());
+    assert!(shipped.delivers_unfamiliar && !site.delivers_unfamiliar);
+    assert_eq!(
+        site.filler.as_ref().unwrap().thresholds.lipschitz,
+        shipped.filler.as_ref().unwrap().thresholds.lipschitz
+    );
+}
+
+#[test]
+fn whole_scans_alone_fit_the_error_of_shortened_ones() {
+    let folder = site(15, false);
+    let (output, model) = calibrate(folder.path(), &["--masks", "partial:0.65,lines:0.6", "--fit", "--max-error", "1"]);
+    assert!(String::from_utf8_lossy(&output.stdout).contains("The masks were partial:0.65, lines:0.6"), "{output:?}");
+    let mut shape = FrameShape::new(1, 1, MATRIX);
+    shape.shortened[1] = true;
+    let mut engine = Engine::load_for_frames(&Model::open(model).unwrap(), &shape, &Settings::default()).unwrap();
+    let ratio = |(truth, mut kspace): (Vec<f32>, Vec<Complex32>)| {
+        let mut image = vec![0.0; MATRIX.pixels()];
+        kspace[23 * MATRIX.columns..].fill(Complex32::ZERO);
+        let verdict = engine.reconstruct(&kspace, &mut image).unwrap();
+        verdict
+            .reason
+            .is_none()
+            .then(|| verdict.scores.predicted_error.unwrap() / relative_error(&image, &truth).unwrap())
+    };
+    let ratios: Vec<_> = (1000..1020).map(slice).filter_map(ratio).collect();
+    assert!(ratios.len() >= 10 && (ratios.iter().sum::<f64>() / ratios.len() as f64 - 1.0).abs() < 0.25, "{ratios:?}");
+}
+
+#[test]
+fn partitions_are_calibrated_as_the_volume_that_recon_makes_of_them() {
+    let folder = site(0, false);
+    let kspace = volume::scan(MATRIX, &volume::head(14, MATRIX), 0.08);
+    let kspace = Array3::from_shape_vec((14, MATRIX.rows, MATRIX.columns), kspace).unwrap();
+    npy::write(&mut File::create(folder.path().join("head.npy")).unwrap(), kspace.view()).unwrap();
+    assert_refused(folder.path(), &[], "--axes");
+
+    let (output, model) = calibrate(folder.path(), &["--axes", "partition,row,column"]);
+    assert!(output.status.success(), "{output:?}");
+    let mut engine =
+        Engine::load_for_frames(&Model::open(model).unwrap(), &FrameShape::new(14, 1, MATRIX), &Settings::default())
+            .unwrap();
+    let verdict = engine
+        .reconstruct_frame(&Frame::new(kspace.as_slice().unwrap()), &mut vec![0.0; kspace.len()], None)
+        .unwrap()[7];
+    assert_eq!(verdict.scores.lipschitz, verdict.thresholds.lipschitz);
 }

@@ -6,3 +6,8 @@ mod guarantee;
 #[cfg(feature = "command")]
 #[path = "../engine/phantom.rs"]
 mod phantom;
+#[cfg(feature = "command")]
+mod stored;
+#[cfg(feature = "command")]
+#[path = "../engine/volume.rs"]
+mod volume;

@@ -1,13 +1,17 @@
 //! The engine through its public interface. These tests also run under emulation, so their matrices are small.
 
 mod faults;
+mod frames;
 mod gate;
 mod imported;
 mod interface;
 mod masked;
+mod noise;
 mod phantom;
 mod properties;
+mod shortened;
 mod transform;
+mod volume;
 
 use std::f64::consts::TAU;
 

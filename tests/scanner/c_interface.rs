@@ -5,10 +5,11 @@
 use std::{ffi::CStr, mem::offset_of, ptr};
 
 use automap_gate::{
-    Complex32, Engine, Matrix, Model, Path, Settings,
+    Complex32, Engine, Frame, FrameShape, Matrix, Model, Path, Settings,
     ffi::{
         AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AutomapEngine, AutomapSettings, AutomapStatus,
-        AutomapVerdict, automap_close, automap_open, automap_reconstruct,
+        AutomapVerdict, automap_close, automap_fit_settings, automap_open, automap_reconstruct,
+        automap_reconstruct_frame,
     },
 };
 use ndarray::Array2;
@@ -132,4 +133,60 @@ fn bad_arguments_are_statuses() {
         let (status, verdict) = handle.run(kspace, image, pixels, size_of::<AutomapVerdict>());
         assert_eq!((status, verdict.path), (wanted, AUTOMAP_PATH_NONE));
     }
+}
+
+#[test]
+fn a_failed_call_never_leaves_the_last_path_in_place() {
+    let (handle, kspace, mut image) = (Handle::open(None, ptr::null()).unwrap(), noise(SHAPE, 5), [0.0; PIXELS]);
+    for size in [0, 3, size_of::<usize>(), 1 << 20] {
+        let (status, verdict) = handle.run(kspace.as_ptr(), image.as_mut_ptr(), PIXELS, size);
+        assert_eq!((status, verdict.path), (AutomapStatus::InvalidArgument, AUTOMAP_PATH_NONE));
+    }
+}
+
+#[test]
+fn a_shortened_frame_gives_the_engines_images_and_verdicts() {
+    const PLANES: usize = 6;
+    let mut kspace = noise((PLANES, SHAPE.0, SHAPE.1), 6).into_raw_vec_and_offset().0;
+    kspace[5 * PIXELS..].fill(Complex32::ZERO);
+    let mut theirs = AutomapSettings { planes: PLANES as u32, force: AUTOMAP_PATH_NETWORK, ..settings() };
+    // SAFETY: every pointer is valid.
+    let status = unsafe { automap_fit_settings(&mut theirs, SHAPE.0, SHAPE.1, kspace.as_ptr().cast(), kspace.len()) };
+    assert_eq!((status, theirs.shortened), (AutomapStatus::Ok, [1, 0, 0]));
+
+    let (handle, mut images, mut verdicts) =
+        (Handle::open(None, &theirs).unwrap(), vec![0.0; kspace.len()], [AutomapVerdict::default(); PLANES]);
+    let mut run = |planes: usize| {
+        let (samples, size) = (kspace.len(), size_of::<AutomapVerdict>());
+        // SAFETY: every pointer is valid or null.
+        unsafe {
+            automap_reconstruct_frame(
+                handle.0,
+                kspace.as_ptr().cast(),
+                samples,
+                images.as_mut_ptr(),
+                samples,
+                ptr::null(),
+                verdicts.as_mut_ptr(),
+                size,
+                planes,
+            )
+        }
+    };
+    assert_eq!([run(PLANES - 1), run(PLANES)], [AutomapStatus::BufferSize, AutomapStatus::Ok]);
+
+    let (shape, mut wanted) =
+        (FrameShape::new(PLANES, 1, Matrix::new(SHAPE.0, SHAPE.1)).fitted_to(&kspace), images.clone());
+    let settings = Settings { force: Some(Path::Network), ..Settings::default() };
+    let mut engine = Engine::load_for_frames(&Model::embedded().unwrap(), &shape, &settings).unwrap();
+    for (theirs, ours) in
+        verdicts.iter().zip(engine.reconstruct_frame(&Frame::new(&kspace), &mut wanted, None).unwrap())
+    {
+        assert_eq!(
+            (Some(theirs.predicted_error), theirs.unfamiliar != 0),
+            (ours.scores.predicted_error, ours.unfamiliar)
+        );
+        assert_eq!((theirs.measured_share, theirs.coils), (ours.measured_share.into(), 1));
+    }
+    assert_eq!(images, wanted);
 }
