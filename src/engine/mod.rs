@@ -11,7 +11,7 @@ mod settings;
 mod stopwatch;
 mod units;
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 pub use error::{LoadError, SliceError};
 use intake::Intake;
@@ -22,8 +22,10 @@ use scorer::{Scorer, ScorerPlan};
 pub use settings::{MAX_THREADS, Settings, SliceOptions};
 
 use crate::{
-    Complex32, Frame, FrameShape, InstructionSet, Matrix, Model, Verdict, frame::Geometry, memory::Memory,
-    model::StageSummary,
+    Complex32, Frame, FrameShape, InstructionSet, Matrix, Model, Verdict,
+    frame::Geometry,
+    memory::Memory,
+    model::{StageSummary, Stages},
 };
 
 /// Loading needs less than this for a while, beside what it keeps: graphs, and the weights of one layer as floats.
@@ -263,6 +265,16 @@ impl Engine {
     pub fn passes(&self) -> usize {
         let of = |scorer: &Scorer| scorer.automap().map_or(1 + scorer.probes(), |network| network.passes());
         self.pipeline.scorer.as_ref().map_or(0, of)
+    }
+
+    /// For the benchmark: runs these stages of the default model on one plane, with none of the engine's work around them.
+    /// Stage 0 is the denoiser, and the filler's follow. Returns how many of them this engine has and ran.
+    #[doc(hidden)]
+    pub fn run_bare_stages(&mut self, wanted: Range<usize>) -> usize {
+        let size = Stages::extended(self.pipeline.geometry.matrix());
+        let Some(stages) = &mut self.pipeline.crew.first().stages else { return 0 };
+        let wanted = wanted.start..wanted.end.min(stages.count);
+        wanted.filter(|&stage| stages.run(stage, size, |input| input.fill(0.5), |_| ()).is_ok()).count()
     }
 
     /// The frames that this engine takes.

@@ -77,7 +77,7 @@ impl StageBlueprint {
     pub fn build(&self, memory: &mut Memory) -> Result<Stages> {
         let mut stages = self.build_untested(memory)?;
         if memory.is_real() {
-            let found = stages.known_outputs(self.count)?;
+            let found = stages.known_outputs()?;
             let mut known = self.model.manifest.known.output.chunks(KNOWN_PIXELS);
             if !found
                 .chunks(KNOWN_PIXELS)
@@ -90,7 +90,11 @@ impl StageBlueprint {
     }
 
     fn build_untested(&self, memory: &mut Memory) -> Result<Stages> {
-        Ok(Stages { plan: self.draft.build(&self.model.onnx, memory)?, instruction_set: self.instruction_set })
+        Ok(Stages {
+            plan: self.draft.build(&self.model.onnx, memory)?,
+            count: self.count,
+            instruction_set: self.instruction_set,
+        })
     }
 
     /// What the manifest is to hold as the known output.
@@ -98,12 +102,13 @@ impl StageBlueprint {
         let mut memory = Memory::reserving();
         let mut stages = self.build_untested(&mut memory)?;
         memory.finish()?;
-        stages.known_outputs(self.count)
+        stages.known_outputs()
     }
 }
 
 pub(crate) struct Stages {
     plan: Plan,
+    pub count: usize,
     instruction_set: InstructionSet,
 }
 
@@ -139,7 +144,7 @@ impl Stages {
     }
 
     /// The known input has no neighbours, so that it suits the stages with and without them.
-    fn known_outputs(&mut self, count: usize) -> Result<Vec<[f32; 2]>> {
+    fn known_outputs(&mut self) -> Result<Vec<[f32; 2]>> {
         let size = Matrix::new(Self::SIDES[0], Self::SIDES[0]);
         let (phantom, mut known) = (Phantom::noisy(size, None), Vec::new());
         let fill = |input: &mut [f32]| {
@@ -148,7 +153,7 @@ impl Stages {
                 (channels[0], channels[1]) = (pixel.re / Phantom::NOISE, pixel.im / Phantom::NOISE);
             }
         };
-        for stage in 0..count {
+        for stage in 0..self.count {
             let read = |errors: &[Complex32]| known.extend(known_pixels(errors).take(KNOWN_PIXELS));
             self.run(stage, size, fill, read).map_err(std::io::Error::other)?;
         }
