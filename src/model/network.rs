@@ -55,7 +55,10 @@ pub(crate) struct NetworkInput<'a> {
     pub plain: &'a [Complex32],
     /// Deviation of the noise in each part of a pixel of `plain`; above zero.
     pub noise_sd: f32,
-    /// Each probe is multiplied by this before it is added to `kspace`.
+    /// The perturbations, one after another, as images if the network takes the image and otherwise as k-space. Passes
+    /// for which there is none stay unperturbed.
+    pub probes: &'a [Complex32],
+    /// Each probe is multiplied by this before it is added.
     pub probe_amplitude: f32,
     pub unit: f64,
 }
@@ -86,7 +89,7 @@ impl Blueprint {
         Ok(Self { model: model.clone(), options, instruction_set: kernels.set, ends, ports, draft })
     }
 
-    /// Packs the weights and, if `memory` is real, replays the manifest's known input. The probes are still zero.
+    /// Packs the weights and, if `memory` is real, replays the manifest's known input.
     pub fn build(&self, memory: &mut Memory) -> Result<Network> {
         let (model, known_matrix) = (&self.model, self.model.manifest.known_matrix());
         let replays_itself = self.ends.matrix == known_matrix;
@@ -113,7 +116,7 @@ impl Blueprint {
             instruction_set: self.instruction_set,
             scale: layout.scale,
             factors: [layout.input_factor, layout.output_factor],
-            probes: memory.zeros(probes * self.ports.runs * self.ends.input_length),
+            input_length: self.ports.runs * self.ends.input_length,
             images: memory.zeros((probes + 1) * self.ends.matrix.pixels()),
             pixels: self.ends.matrix.pixels(),
             plan: self.draft.build(&self.model.onnx, memory)?,
@@ -130,8 +133,8 @@ pub(crate) struct Network {
     factors: [f32; 2],
     pub(super) ports: Ports,
     plan: Plan,
-    /// Arranged as the network's input.
-    probes: Vec<f32>,
+    /// The floats that the passes of one image take as their input.
+    input_length: usize,
     images: Vec<Complex32>,
     pixels: usize,
     /// Before and after the plan.
@@ -144,13 +147,16 @@ impl Network {
         self.ports.takes_image
     }
 
-    /// Takes the perturbations, one after another, in the domain that the network starts from.
+    /// Tells the network the [probes](NetworkInput::probes) that every run will have, so that a dense first layer can
+    /// multiply them once and for all.
     pub fn fix_probes(&mut self, probes: &[Complex32]) -> Result<()> {
-        let length = self.probes.len() / (probes.len() / self.pixels);
-        for (probe, target) in probes.chunks(self.pixels).zip(self.probes.chunks_mut(length)) {
+        let mut memory = Memory::reserving();
+        let mut arranged = memory.zeros(probes.len() / self.pixels * self.input_length);
+        memory.finish()?;
+        for (probe, target) in probes.chunks(self.pixels).zip(arranged.chunks_mut(self.input_length)) {
             self.ports.arrange(probe, 1.0, target);
         }
-        Ok(self.plan.fix_offsets(&self.probes).map_err(std::io::Error::other)?)
+        Ok(self.plan.fix_offsets(&arranged).map_err(std::io::Error::other)?)
     }
 
     /// The image of the clean pass and then that of each perturbed pass, row by row, in working units. They are real
@@ -181,17 +187,19 @@ impl Network {
         let (factor, mut is_finite) = ((f64::from(self.factors[0]) / scale) as f32, true);
         let amplitude = input.probe_amplitude * factor;
         let fill = |passes: &mut [f32]| {
-            let (clean, perturbed) = passes.split_at_mut(passes.len() - self.probes.len());
+            let (clean, perturbed) = passes.split_at_mut(self.input_length);
             widest(
                 #[inline(always)]
                 || {
                     self.ports.arrange(if self.ports.takes_image { input.plain } else { input.kspace }, factor, clean);
                     // Quantizing would hide an overflow.
                     is_finite = clean.iter().fold(true, |all, value| all & value.is_finite());
-                    for (pass, probe) in perturbed.chunks_mut(clean.len()).zip(self.probes.chunks(clean.len())) {
-                        for ((value, clean), probe) in pass.iter_mut().zip(&*clean).zip(probe) {
-                            *value = clean + amplitude * probe;
+                    for (index, pass) in perturbed.chunks_mut(clean.len()).enumerate() {
+                        match input.probes.get(index * pixels..(index + 1) * pixels) {
+                            Some(probe) => self.ports.arrange(probe, amplitude, pass),
+                            None => pass.fill(0.0),
                         }
+                        lanes::add_to(pass, clean);
                     }
                 },
             );

@@ -68,7 +68,14 @@ impl Phantom {
 
     /// `unit` is its brightness, for a network that takes k-space unscaled.
     pub fn input(&self, unit: f64) -> NetworkInput<'_> {
-        NetworkInput { kspace: &self.kspace, plain: &self.plain, noise_sd: self.noise_sd, probe_amplitude: 0.0, unit }
+        NetworkInput {
+            kspace: &self.kspace,
+            plain: &self.plain,
+            noise_sd: self.noise_sd,
+            probes: &[],
+            probe_amplitude: 0.0,
+            unit,
+        }
     }
 }
 

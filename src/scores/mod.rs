@@ -20,7 +20,8 @@ pub(crate) const VERSION: u32 = 2;
 
 /// What was measured on a plane. All but `noise_sd` are `None` if the network did not run.
 ///
-/// In a 3D scan, `lipschitz`, `error_ratio`, `ood_score` and `noisiness` are those of the whole volume.
+/// In a 3D scan, `lipschitz`, `error_ratio`, `ood_score` and `noisiness` are those of the whole volume. A plane whose
+/// Lipschitz value stands far above its volume's has its own first two.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Scores {

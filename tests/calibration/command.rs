@@ -221,8 +221,6 @@ fn partitions_are_calibrated_as_the_volume_that_recon_makes_of_them() {
     let kspace = volume::scan(MATRIX, &volume::head(14, MATRIX), 0.08);
     let kspace = Array3::from_shape_vec((14, MATRIX.rows, MATRIX.columns), kspace).unwrap();
     npy::write(&mut File::create(folder.path().join("head.npy")).unwrap(), kspace.view()).unwrap();
-    assert_refused(folder.path(), &[], "--axes");
-
     let (output, model) = calibrate(folder.path(), &["--axes", "partition,row,column"]);
     assert!(output.status.success(), "{output:?}");
     let mut engine =

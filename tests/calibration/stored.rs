@@ -108,7 +108,7 @@ fn the_default_model_gains_and_predicts_what_the_manual_says() {
     let squared_error = |image: &[f32]| -> f32 {
         image.iter().zip(&truth).filter(|(_, truth)| **truth > 0.1).map(|(pixel, truth)| (pixel - truth).powi(2)).sum()
     };
-    for (noise_sd, gain_db) in [(0.05, 3.0), (0.1, 5.0)] {
+    for (noise_sd, gain_db) in [(0.05, 3.6), (0.1, 5.5)] {
         let noisy: Vec<_> =
             clean.iter().zip(phantom::noise(1)).map(|(sample, noise)| sample + noise * noise_sd).collect();
         let ((delivered, verdict), plain) = (image(&noisy, None), image(&noisy, Some(Path::Ifft)).0);

@@ -6,11 +6,18 @@ use automap_gate::{Complex32, Matrix};
 
 use crate::phantom;
 
-/// The head, with its brightness falling to nothing in the first and the last plane.
+/// The head, shrinking towards the first and the last plane, which are empty.
 pub fn head(planes: usize, matrix: Matrix) -> Vec<f32> {
-    let slice = phantom::head(matrix, 0);
-    let share = |plane: usize| (1.5 * (TAU / 2.0 * plane as f32 / (planes - 1) as f32).sin()).clamp(0.0, 1.0);
-    (0..planes).flat_map(|plane| slice.iter().map(move |pixel| pixel * share(plane))).collect()
+    let fine = Matrix::new(8 * matrix.rows, 8 * matrix.columns);
+    let slice = phantom::head(fine, 0);
+    let plane = |plane: usize| {
+        let size = (1.0 - (2.0 * plane as f32 / (planes - 1) as f32 - 1.0).powi(4)).sqrt();
+        let index =
+            |place: f32, side: usize| (place.abs() < size).then(|| ((place / size + 1.0) / 2.0 * side as f32) as usize);
+        let pixel = |down, across| slice.get(index(down, fine.rows)? * fine.columns + index(across, fine.columns)?);
+        phantom::draw(matrix, |down, across| pixel(down, across).copied().unwrap_or(0.0))
+    };
+    (0..planes).flat_map(plane).collect()
 }
 
 /// The k-space of a volume by partition, with noise of this deviation.

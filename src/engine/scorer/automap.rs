@@ -22,6 +22,8 @@ pub(super) struct Automap {
     amplitude_per_norm: f32,
     /// The inverse FFT of each probe.
     probe_images: Vec<Complex32>,
+    /// Empty if the network takes the image.
+    probe_kspace: Vec<Complex32>,
     /// Empty unless the model is one for undersampled data. Then so is `masked`.
     mask: Vec<bool>,
     /// The inverse FFT of the samples under the mask, and then that with the network's samples in the gaps.
@@ -43,18 +45,12 @@ impl Automap {
         let mut network = blueprint.build(memory)?;
         let masked = memory.zeros(2 * mask.len());
         let kept_mask = memory.collect(mask.len(), |at| mask[at]);
+        let probe_kspace =
+            memory.collect(if network.takes_image() { 0 } else { probes * pixels }, |at| probe_images[at]);
         if memory.is_real() {
             let mut fourier = Fourier::new(matrix);
-            let mut to_images = |probes: &mut [Complex32]| {
-                probes.chunks_exact_mut(pixels).for_each(|probe| fourier.inverse_in_place(probe))
-            };
-            if network.takes_image() {
-                to_images(&mut probe_images);
-                network.fix_probes(&probe_images)?;
-            } else {
-                network.fix_probes(&probe_images)?;
-                to_images(&mut probe_images);
-            }
+            probe_images.chunks_exact_mut(pixels).for_each(|probe| fourier.inverse_in_place(probe));
+            network.fix_probes(if network.takes_image() { &probe_images } else { &probe_kspace })?;
         }
         let samples = pixels - mask.iter().filter(|&&read| !read).count();
         let amplitude_per_norm = probe_size / ((2 * samples) as f32).sqrt();
@@ -65,6 +61,7 @@ impl Automap {
             is_complex: model.is_complex(),
             amplitude_per_norm,
             probe_images,
+            probe_kspace,
             mask: kept_mask,
             masked,
         })
@@ -98,8 +95,15 @@ impl Automap {
             }
             let probe_amplitude = self.amplitude_per_norm * lanes::dot(cast_slice(plain), cast_slice(plain)).sqrt();
             squared_amplitude += probe_amplitude * probe_amplitude;
-            let input =
-                NetworkInput { kspace, plain, noise_sd: noise.map.level, probe_amplitude, unit: intake.unit.value() };
+            let probes = if self.network.takes_image() { &self.probe_images } else { &self.probe_kspace };
+            let input = NetworkInput {
+                kspace,
+                plain,
+                noise_sd: noise.map.level,
+                probes,
+                probe_amplitude,
+                unit: intake.unit.value(),
+            };
             self.network.run(&input).map_err(|_| SliceError::Internal)?;
             if is_slice {
                 self.network.stage_times().for_each(|(name, time)| stopwatch.part(name, time));

@@ -20,6 +20,10 @@ use crate::{
 /// A plane shows something if it is at least this share as bright as the brightest of its volume.
 const SHOWS_SOMETHING: f32 = 0.5;
 
+/// A plane whose Lipschitz value is over this many times its volume's is judged alone. That happens where a burst of
+/// interference falls into one plane: the network is not told of it, and takes it for texture.
+const STANDS_OUT: f64 = 1.4;
+
 /// A network lowered for one matrix, with nothing large reserved yet.
 pub(super) enum ScorerPlan {
     Automap(Box<Blueprint>),
@@ -227,11 +231,11 @@ impl Scorer {
         let respond = |tally: Tally| tally.response(probes, self.matrix.pixels(), probe_amplitude, brightness);
         let volume = planes.iter().fold(Tally::default(), |volume, plane| volume.plus(&plane.tally, 1.0));
         let whole = respond(volume);
-        let error_ratio = match (is_filled, self.has_mask) {
-            (true, _) => Some(scores::error_ratio_when_filled(&whole, &error_model)),
+        let error_ratio = |response: &Response| match (is_filled, self.has_mask) {
+            (true, _) => Some(scores::error_ratio_when_filled(response, &error_model)),
             // An imported model has no fit for the error in the samples that its mask leaves out.
             (false, true) => None,
-            (false, false) => Some(scores::error_ratio(&whole)),
+            (false, false) => Some(scores::error_ratio(response)),
         };
         // Leaving samples out lowers the noise of the inverse FFT, but not what the filler makes of that noise.
         let share = if is_filled { intake.findings.pattern.share } else { 1.0 };
@@ -239,11 +243,12 @@ impl Scorer {
         for plane in planes {
             let own = respond(plane.tally.within(&volume));
             plane.response = Some(own);
+            let judged = if own.lipschitz > STANDS_OUT * whole.lipschitz { &own } else { &whole };
             plane.scores = Scores {
-                lipschitz: Some(whole.lipschitz),
+                lipschitz: Some(judged.lipschitz),
                 variance: Some(own.variance * worth * worth),
                 predicted_error: Some(error_model.predict(&own) * worth),
-                error_ratio,
+                error_ratio: error_ratio(judged),
                 disagreement: Some(own.disagreement),
                 ood_score,
                 noisiness: Some(noisiness),

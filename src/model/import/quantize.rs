@@ -117,8 +117,14 @@ impl Model {
             fourier.inverse_in_place(&mut plain);
             meter.measure(&plain, corners, &mut leveller);
             let noise_sd = meter.map.level;
-            let input =
-                NetworkInput { kspace: &kspace, plain: &plain, noise_sd, probe_amplitude: 0.0, unit: peak.into() };
+            let input = NetworkInput {
+                kspace: &kspace,
+                plain: &plain,
+                noise_sd,
+                probes: &[],
+                probe_amplitude: 0.0,
+                unit: peak.into(),
+            };
             let watched = network.run_watched(&input, |stage, values| {
                 let Some(Seen { range, windows }) = &mut seen[stage] else { return };
                 let values = bytemuck::cast_slice(values);
