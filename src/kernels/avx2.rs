@@ -8,6 +8,7 @@ use fearless_simd::{Avx2, Level, f32x8, prelude::*, u8x32};
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
     multiply::{Inner, blocked},
+    pipelined,
 };
 
 pub(super) fn kernels() -> Option<Kernels> {
@@ -15,8 +16,8 @@ pub(super) fn kernels() -> Option<Kernels> {
     // SAFETY: the level proves AVX2 and FMA.
     let (floats, words, words_by_bytes) = unsafe {
         (
-            Kernel::new::<Floats>(run::<Floats>),
-            Kernel::new::<Words<i16>>(run::<Words<i16>>),
+            Kernel::new::<Floats>(run_pipelined::<_, Floats, 2>),
+            Kernel::new::<Words<i16>>(run_pipelined::<_, Words<i16>, 2>).with_half(run_pipelined::<_, Words<i16>, 1>),
             Kernel::new::<Words<i8>>(run::<Words<i8>>),
         )
     };
@@ -27,6 +28,22 @@ pub(super) fn kernels() -> Option<Kernels> {
 unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
+}
+
+/// [`run`], by the faster loop where that applies, which sums only the first `HALVES` halves of a panel.
+unsafe fn run_pipelined<A, I: Inner<Input = A, Weight = A>, const HALVES: usize>(
+    rows: &Rows<'_, A>,
+    weights: &[A],
+    sums: &mut [I::Sum],
+) {
+    // SAFETY: the caller's promises are those of `blocked`, and both of its types are words or floats.
+    unsafe {
+        if pipelined::suits(rows) {
+            pipelined::multiply::<_, _, HALVES>(rows, weights, sums)
+        } else {
+            run::<I>(rows, weights, sums)
+        }
+    }
 }
 
 fearless_simd::kernel!(

@@ -37,6 +37,11 @@ pub struct Fusion {
 }
 
 impl Fusion {
+    /// Whether a convolution of this shape can take an addend. Larger windows may use Winograd's method, which cannot.
+    pub fn allows_addend(self, shape: &ConvolutionShape) -> bool {
+        shape.kernel[0] < 3 && shape.filters.is_multiple_of(self.lines() * PANEL)
+    }
+
     /// The rows of the stored output that one row of the convolution fills.
     pub(super) fn lines(self) -> usize {
         if self.spreads { 2 } else { 1 }
@@ -47,6 +52,9 @@ impl Fusion {
 /// layer gives the same results on an image whatever size it was planned for.
 ///
 /// `windows` are from [`ConvolutionShape::read_windows`], and are read only if `memory` is real.
+///
+/// # Panics
+/// If `fusion` has an addend that it does not [allow](Fusion::allows_addend).
 pub fn plan_convolution(
     shape: ConvolutionShape,
     fusion: Fusion,
@@ -54,6 +62,7 @@ pub fn plan_convolution(
     windows: &[f32],
     memory: &mut Memory,
 ) -> Box<dyn Layer> {
+    assert!(fusion.addend.is_none() || fusion.allows_addend(&shape));
     // How many times as fast the direct product is as the one that Winograd's method needs.
     let advantage = match (arithmetic.kernels.set, arithmetic.byte_kernel(), arithmetic.input) {
         (InstructionSet::NeonDot, Some(_), _) => 4.0,
@@ -63,7 +72,7 @@ pub fn plan_convolution(
     // The transforms add about a quarter, and more where few filters share them.
     let cost = advantage + if shape.filters > PANEL { advantage / 4.0 } else { 1.0 };
     let is_reference = arithmetic.kernels.set == InstructionSet::Scalar;
-    match winograd::Method::of(&shape, fusion, arithmetic).filter(|_| !is_reference) {
+    match winograd::Method::of(&shape, arithmetic).filter(|_| !is_reference) {
         Some(method) if cost * method.products_per_pixel(&shape, arithmetic) < direct::products_per_pixel(&shape) => {
             method.plan(shape, fusion, arithmetic, windows, memory)
         }

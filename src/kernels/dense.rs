@@ -64,7 +64,7 @@ impl Builder for (DenseShape, &Arithmetic<'_>, &mut Reader<'_>, &mut Memory) {
             level: arithmetic.kernels.level,
             kernel,
             staging,
-            epilogue: Epilogue::new(arithmetic, columns, |column| column % shape.columns, memory),
+            epilogue: Epilogue::new(arithmetic, None, columns, |column| column % shape.columns, memory),
             passes,
             rows: passes * shape.rows,
             offset_rows,
@@ -243,7 +243,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
     #[inline(always)]
     fn finish<V: Simd>(&self, simd: V, product: &Product<'_>, amplitude: f32, output: &mut [u8]) {
         let offset_sums = self.offset_sums.read().unwrap_or_else(PoisonError::into_inner);
-        let (mut sums, mut finished) = ([0.0; CHUNK], [0; CHUNK * size_of::<f32>()]);
+        let mut sums = [0.0; CHUNK];
         for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.size()).enumerate() {
             for (chunk, output) in output.chunks_mut(CHUNK * self.epilogue.size()).enumerate() {
                 self.read_sums(product, row % self.rows, chunk * CHUNK, &mut sums);
@@ -251,8 +251,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
                     let offsets = &offset_sums[row * self.columns + chunk * CHUNK..];
                     sums.iter_mut().zip(offsets).for_each(|(sum, offset)| *sum += offset * amplitude);
                 }
-                self.epilogue.finish(simd, (chunk, &sums), 1.0, &[], &mut finished);
-                output.copy_from_slice(&finished[..output.len()]);
+                self.epilogue.finish(simd, chunk..chunk + 1, &sums, 1.0, &[], output);
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{
     Aligned, Arithmetic, Call, ConvolutionShape, Cost, Fusion, Kernel, Layer, PANEL, Panicked, Rows, Storage,
     aligned::{bytes_for, carve},
     convolution::Band,
-    epilogue::{CHUNK, Epilogue, QUAD},
+    epilogue::{Epilogue, QUAD, copy},
     layer::{Builder, product_name},
     values::{Factor, Staging, Sum},
 };
@@ -48,6 +48,9 @@ struct Block {
     line: usize,
     /// Of the product: one line after another, and spare ones up to a whole panel.
     columns: usize,
+    /// The columns that are multiplied together. Lines of whole panels are multiplied one by one, so that their sums lie
+    /// in the order of the output.
+    part: usize,
 }
 
 impl Block {
@@ -59,12 +62,15 @@ impl Block {
             5..=8 => [1, 2],
             _ => [1, 1],
         };
+        let line = pixels[1] * shape.filters / fusion.lines();
+        let columns = (pixels[0] * pixels[1] * shape.filters).next_multiple_of(PANEL);
         Self {
             pixels,
             window: [0, 1].map(|axis| (pixels[axis] - 1) * shape.stride[axis] + shape.kernel[axis]),
             fusion,
-            line: pixels[1] * shape.filters / fusion.lines(),
-            columns: (pixels[0] * pixels[1] * shape.filters).next_multiple_of(PANEL),
+            line,
+            columns,
+            part: if line.is_multiple_of(PANEL) { line } else { columns },
         }
     }
 
@@ -81,20 +87,19 @@ impl Builder for (Block, ConvolutionShape, &Arithmetic<'_>, &[f32], &mut Memory)
     fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Box<dyn Layer> {
         let (block, shape, arithmetic, windows, memory) = self;
         let run_length = kernel.padded(block.window[1] * shape.channels);
-        let filter_of = |place: usize| block.meaning(place % block.columns).1;
+        let filter_of = |place: usize| block.meaning(place / (QUAD * block.part) * block.part + place % block.part).1;
         let mut layer = Direct {
             shape,
             level: arithmetic.kernels.level,
             kernel,
             staging,
-            epilogue: Epilogue::new(arithmetic, QUAD * block.columns, filter_of, memory),
+            epilogue: Epilogue::new(arithmetic, block.fusion.addend, QUAD * block.columns, filter_of, memory),
             block,
             run_length,
             passes: arithmetic.passes.count,
             weights: Aligned::zeroed(block.window[0] * run_length * block.columns, memory),
             terms: memory.collect(block.columns, |_| S::zeroed()),
         };
-        layer.epilogue.addend = block.fusion.addend;
         if memory.is_real() {
             layer.pack(windows);
         }
@@ -107,7 +112,7 @@ struct Direct<A, W, S> {
     level: Level,
     kernel: Kernel<A, W, S>,
     staging: Staging,
-    /// For the sums of `QUAD` blocks, which make whole chunks.
+    /// For each part: the sums of `QUAD` blocks, which make whole chunks.
     epilogue: Epilogue,
     block: Block,
     run_length: usize,
@@ -130,7 +135,10 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
             }
             if self.staging.zero() != 0 {
                 let sum_of_zeros = f32::from(self.staging.zero()) * weights.iter().sum::<f32>();
-                (0..QUAD).for_each(|block| self.epilogue.subtract(block * self.block.columns + column, sum_of_zeros));
+                let (part, within) = (self.block.part, column % self.block.part);
+                (0..QUAD).for_each(|block| {
+                    self.epilogue.subtract(QUAD * (column - within) + block * part + within, sum_of_zeros)
+                });
             }
         }
         self.kernel.study(&self.weights[..depth * self.block.columns], &mut self.terms);
@@ -179,13 +187,12 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     #[inline(always)]
     fn run_band<V: Simd>(&self, simd: V, mut scratch: &mut [u8], step: f32, band: Band<'_>) {
-        let (Block { pixels, window, fusion, line, columns }, shape) = (self.block, band.shape);
+        let (Block { pixels, window, fusion, line, columns, part }, shape) = (self.block, band.shape);
         let (size, addend_size) = (self.epilogue.size(), fusion.addend.map_or(0, Storage::size));
         let (row_length, blocks) = (self.row_length(&shape), self.blocks(&shape, 1));
         let factors = carve(&mut scratch, self.input_rows(band.rows) * row_length);
-        let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * columns);
+        let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * part);
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
-        let gathered: &mut [u8] = carve(&mut scratch, size_of_val(sums));
         self.stage(&band, step, factors);
 
         // These count values of the stored output.
@@ -193,7 +200,6 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
         let block_row = pixels[0] * fusion.lines() * stored_row;
         for (index, output) in band.output.chunks_mut(block_row * size).enumerate() {
             let factors = &factors[index * pixels[0] * shape.stride[0] * row_length..];
-            let addend = &band.addend[index * block_row * addend_size..][..output.len() / size * addend_size];
             for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
                 let rows = Rows {
                     values: &factors[first * self.block_stride()..],
@@ -203,47 +209,38 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
                     run_stride: row_length,
                     run_length: self.run_length,
                 };
-                self.kernel.multiply_studied(&rows, &self.weights[..self.weight_count()], &self.terms, sums);
-
-                // Blocks that are one whole line, with no spare columns, are finished in place.
-                let whole = rows.count.min(stored_row / line - first);
-                let in_place = if line == columns { whole - whole % QUAD } else { 0 };
-                let (sums, rest) = sums[..rows.count.next_multiple_of(QUAD) * columns].split_at(in_place * columns);
-                self.finish(
-                    simd,
-                    sums,
-                    step,
-                    &addend[first * line * addend_size..],
-                    &mut output[first * line * size..],
-                );
-
-                // The others pass through scratch memory, line by line.
-                let (start, count) = ((first + in_place) * line, rows.count - in_place);
-                for (down, row) in addend.chunks((stored_row * addend_size).max(1)).enumerate() {
-                    let sources = row[row.len().min(start * addend_size)..].chunks(line * addend_size).take(count);
-                    for (source, block) in sources.zip(gathered.chunks_mut(columns * addend_size)) {
-                        block[down * line * addend_size..][..source.len()].copy_from_slice(source);
+                let (start, end) = (first * line, stored_row.min((first + rows.count) * line));
+                let stored_rows = output.chunks_mut(stored_row * size).map(|row| &mut row[start * size..end * size]);
+                if part == line {
+                    for (down, target) in stored_rows.enumerate() {
+                        let addend = &band.addend[(index * block_row + down * stored_row + start) * addend_size..];
+                        self.multiply(&rows, down, sums);
+                        self.finish(simd, (down, sums), step, addend, target);
                     }
-                }
-                self.finish(simd, rest, step, gathered, finished);
-                for (down, row) in output.chunks_mut(stored_row * size).enumerate() {
-                    let targets = row[start * size..].chunks_mut(line * size).take(count);
-                    for (target, block) in targets.zip(finished.chunks(columns * size)) {
-                        target.copy_from_slice(&block[down * line * size..][..target.len()]);
+                } else {
+                    self.multiply(&rows, 0, sums);
+                    self.finish(simd, (0, sums), step, &[], &mut finished[..rows.count * columns * size]);
+                    for (down, row) in stored_rows.enumerate() {
+                        for (target, block) in row.chunks_mut(line * size).zip(finished.chunks(columns * size)) {
+                            copy(&block[down * line * size..][..target.len()], target);
+                        }
                     }
                 }
             }
         }
     }
 
-    /// Finishes the sums of a multiple of `QUAD` blocks.
+    fn multiply(&self, rows: &Rows<'_, A>, part: usize, sums: &mut [S]) {
+        let (columns, length) = (self.block.part, self.block.part * rows.runs * rows.run_length);
+        let (weights, terms) = (&self.weights[part * length..][..length], &self.terms[part * columns..][..columns]);
+        self.kernel.multiply_studied(rows, weights, terms, sums);
+    }
+
+    /// Fills `target` from the sums of one part.
     #[inline(always)]
-    fn finish<V: Simd>(&self, simd: V, sums: &[S], step: f32, addend: &[u8], target: &mut [u8]) {
-        let (chunks, addend_size) = (self.block.columns / PANEL, self.epilogue.addend.map_or(0, Storage::size));
-        for (index, chunk) in (0..chunks).cycle().zip(sums.as_chunks().0).enumerate() {
-            let target = &mut target[index * CHUNK * self.epilogue.size()..];
-            self.epilogue.finish(simd, chunk, step, &addend[index * CHUNK * addend_size..], target);
-        }
+    fn finish<V: Simd>(&self, simd: V, (part, sums): (usize, &[S]), step: f32, addend: &[u8], target: &mut [u8]) {
+        let chunks = self.block.part / PANEL;
+        self.epilogue.finish(simd, part * chunks..(part + 1) * chunks, sums, step, addend, target);
     }
 }
 
@@ -254,7 +251,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
             method: format!("direct, {}", product_name::<A, W>()),
             multiply_adds: blocks as u64 * self.weight_count() as u64,
             scratch_bytes: bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length(&self.shape))
-                + 3 * bytes_for::<S>(BLOCKS_AT_ONCE * self.block.columns),
+                + 2 * bytes_for::<S>(BLOCKS_AT_ONCE * self.block.part),
             common_bytes: bytes_for::<f32>(self.passes),
         }
     }

@@ -1,4 +1,7 @@
 //! The work after a layer's sums: scale, bias, a second tensor, clamp and rounding.
+#![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
+
+use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
@@ -32,15 +35,34 @@ impl Rounding {
         Self { low, high, output }
     }
 
+    /// Stores vectors one after another. `target` has room for whole quads of them.
     #[inline(always)]
-    pub fn to_floats<S: Simd>(self, simd: S, values: S::f32s) -> S::u8s {
-        // In this order of operands a NaN survives on every instruction set.
-        S::f32s::splat(simd, self.high).min(S::f32s::splat(simd, self.low).max(values)).to_bytes()
+    pub fn store<S: Simd>(self, simd: S, vectors: &[S::f32s], target: &mut [u8]) {
+        if let Storage::Bytes(grid) = self.output {
+            return self.store_bytes(simd, vectors, grid.zero, target);
+        }
+        let (low, high) = (S::f32s::splat(simd, self.low), S::f32s::splat(simd, self.high));
+        for (index, &values) in vectors.iter().enumerate() {
+            // In this order of operands a NaN survives on every instruction set.
+            high.min(low.max(values)).to_bytes().store_slice(&mut target[index * S::u8s::LEN..][..S::u8s::LEN]);
+        }
+    }
+
+    /// [`Rounding::store`] for an output of bytes with this zero point.
+    #[inline(always)]
+    pub fn store_bytes<S: Simd>(self, simd: S, vectors: &[S::f32s], zero: u8, target: &mut [u8]) {
+        for index in 0..vectors.len().div_ceil(QUAD) {
+            let quad = std::array::from_fn(
+                #[inline(always)]
+                |at| vectors[(index * QUAD + at).min(vectors.len() - 1)],
+            );
+            self.to_bytes(simd, quad, zero).store_slice(&mut target[index * S::u8s::LEN..][..S::u8s::LEN]);
+        }
     }
 
     /// The zero point is added after rounding, so that ties go to an even number of steps, as ONNX has it.
     #[inline(always)]
-    pub fn to_bytes<S: Simd>(self, simd: S, quad: [S::f32s; QUAD], zero: u8) -> S::u8s {
+    fn to_bytes<S: Simd>(self, simd: S, quad: [S::f32s; QUAD], zero: u8) -> S::u8s {
         let lowest = ((self.low + ROUNDER).to_bits() as u8).wrapping_add(zero);
         #[cfg(target_arch = "x86_64")]
         if let fearless_simd::Level::Avx2(avx2) = simd.level() {
@@ -65,15 +87,17 @@ impl Rounding {
 pub(super) struct Epilogue {
     scale: Vec<[f32; CHUNK]>,
     bias: Vec<[f32; CHUNK]>,
-    /// How the tensor that is added is stored, if there is one.
-    pub addend: Option<Storage>,
-    pub rounding: Rounding,
+    /// How the tensor that is added is stored, if there is one, and what takes its steps to those of the output.
+    addend: Option<Storage>,
+    addend_gain: f32,
+    rounding: Rounding,
 }
 
 impl Epilogue {
     /// For a run of at least `length` sums, each of the output channel that `channel_of` gives for its place.
     pub fn new(
         arithmetic: &Arithmetic<'_>,
+        addend: Option<Storage>,
         length: usize,
         channel_of: impl Fn(usize) -> usize,
         memory: &mut Memory,
@@ -85,7 +109,8 @@ impl Epilogue {
         Self {
             scale: chunks(&|channel| arithmetic.scale_of(channel)),
             bias: chunks(&|channel| arithmetic.bias_of(channel)),
-            addend: None,
+            addend,
+            addend_gain: addend.map_or(0.0, |addend| addend.step() / arithmetic.output.step()),
             rounding: Rounding::new(arithmetic),
         }
     }
@@ -100,45 +125,80 @@ impl Epilogue {
         self.rounding.output.size()
     }
 
-    /// Finishes one chunk of the run, whose sums are each worth `step`. `addend` and `target` start at that chunk.
+    /// Fills `target` from `sums`, which are each worth `step`, and are whole chunks even if `target` is not. The scales
+    /// and biases are those of `chunks`, over and over.
     #[inline(always)]
     pub fn finish<V: Simd, S: Sum>(
         &self,
         simd: V,
-        (chunk, sums): (usize, &[S; CHUNK]),
+        chunks: Range<usize>,
+        sums: &[S],
         step: f32,
         addend: &[u8],
         target: &mut [u8],
     ) {
-        let (lanes, scale, bias) = (V::f32s::LEN, &self.scale[chunk], &self.bias[chunk]);
-        let gain = self.addend.map_or(0.0, |addend| addend.step() / self.rounding.output.step());
-        for first in (0..CHUNK).step_by(QUAD * lanes) {
-            let mut quad = [V::f32s::splat(simd, 0.0); QUAD];
-            for (index, values) in quad.iter_mut().enumerate() {
-                let at = first + index * lanes;
-                *values = (S::load(simd, &sums[at..]) * step)
-                    .mul_add(f32::load(simd, &scale[at..]), f32::load(simd, &bias[at..]));
-                let added = match self.addend {
-                    None => continue,
-                    Some(Storage::Floats) => V::u8s::from_slice(simd, &addend[4 * at..][..4 * lanes]).bitcast(),
-                    Some(Storage::Bytes(grid)) => {
-                        let bytes = &addend[..CHUNK][at..][..lanes];
-                        (V::i32s::from_fn(simd, |lane| bytes[lane].into()) - i32::from(grid.zero)).to_float::<V::f32s>()
-                    }
-                };
-                *values = added.mul_add(gain, *values);
+        let (rounding, addend_size) = (self.rounding, self.addend.map_or(0, Storage::size));
+        let factors = self.scale[chunks.clone()].iter().zip(&self.bias[chunks]).cycle();
+        let (mut spare, mut addend) = ([0; CHUNK * size_of::<f32>()], addend);
+        for ((sums, factors), target) in
+            sums.as_chunks().0.iter().zip(factors).zip(target.chunks_mut(CHUNK * self.size()))
+        {
+            let is_whole = target.len() == CHUNK * self.size();
+            if !is_whole {
+                let length = target.len() / self.size() * addend_size;
+                spare[..length].copy_from_slice(&addend[..length]);
             }
-            match self.rounding.output {
-                Storage::Bytes(grid) => {
-                    self.rounding.to_bytes(simd, quad, grid.zero).store_slice(&mut target[first..][..QUAD * lanes]);
+            let values = self.scaled(simd, sums, step, factors, if is_whole { addend } else { &spare });
+            rounding.store(simd, &values[..CHUNK / V::f32s::LEN], if is_whole { &mut *target } else { &mut spare });
+            if is_whole {
+                addend = &addend[CHUNK * addend_size..];
+            } else {
+                target.copy_from_slice(&spare[..target.len()]);
+            }
+        }
+    }
+
+    /// One chunk in steps of the output, in as many vectors as it takes.
+    #[inline(always)]
+    fn scaled<V: Simd, S: Sum>(
+        &self,
+        simd: V,
+        sums: &[S; CHUNK],
+        step: f32,
+        (scale, bias): (&[f32; CHUNK], &[f32; CHUNK]),
+        addend: &[u8],
+    ) -> [V::f32s; QUAD * QUAD] {
+        let (lanes, mut vectors) = (V::f32s::LEN, [V::f32s::splat(simd, 0.0); QUAD * QUAD]);
+        for index in 0..CHUNK / lanes {
+            let at = index * lanes;
+            vectors[index] = (S::load(simd, &sums[at..]) * step)
+                .mul_add(f32::load(simd, &scale[at..]), f32::load(simd, &bias[at..]));
+        }
+        match self.addend {
+            None => {}
+            Some(Storage::Floats) => {
+                for index in 0..CHUNK / lanes {
+                    let bytes = V::u8s::from_slice(simd, &addend[..4 * CHUNK][4 * index * lanes..][..4 * lanes]);
+                    vectors[index] = bytes.bitcast::<V::f32s>().mul_add(self.addend_gain, vectors[index]);
                 }
-                Storage::Floats => {
-                    for (index, values) in quad.into_iter().enumerate() {
-                        let target = &mut target[4 * (first + index * lanes)..][..4 * lanes];
-                        self.rounding.to_floats(simd, values).store_slice(target);
-                    }
+            }
+            Some(Storage::Bytes(grid)) => {
+                for index in 0..CHUNK / lanes {
+                    let bytes = &addend[..CHUNK][index * lanes..][..lanes];
+                    let steps = V::i32s::from_fn(simd, |lane| bytes[lane].into()) - i32::from(grid.zero);
+                    vectors[index] = steps.to_float::<V::f32s>().mul_add(self.addend_gain, vectors[index]);
                 }
             }
         }
+        vectors
+    }
+}
+
+/// Copies a slice. The 16 bytes that are the most common length need no call.
+#[inline(always)]
+pub(super) fn copy(source: &[u8], target: &mut [u8]) {
+    match target.as_mut_array::<16>() {
+        Some(target) => target.copy_from_slice(source),
+        None => target.copy_from_slice(source),
     }
 }

@@ -42,6 +42,8 @@ mod multiply;
 mod neon;
 #[cfg(target_arch = "x86_64")]
 mod paired;
+#[cfg(target_arch = "x86_64")]
+mod pipelined;
 mod pointwise;
 mod scalar;
 mod threads;

@@ -73,6 +73,8 @@ pub struct Kernel<A, W, S> {
     group: usize,
     step: usize,
     blocked: Blocked<A, W, S>,
+    /// Like `blocked`, but it may leave out the second half of each panel.
+    half: Blocked<A, W, S>,
     pub(super) shortcut: Option<Shortcut<A, W, S>>,
 }
 
@@ -88,7 +90,19 @@ impl<A, W, S> Kernel<A, W, S> {
     /// # Safety
     /// `blocked` is [`blocked`] for `I`, compiled for instructions that this processor has.
     pub(super) unsafe fn new<I: Inner<Input = A, Weight = W, Sum = S>>(blocked: Blocked<A, W, S>) -> Self {
-        Self { group: I::GROUP, step: I::STEP, blocked, shortcut: None }
+        Self { group: I::GROUP, step: I::STEP, blocked, half: blocked, shortcut: None }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::new`], except that `half` need not write the second half of a panel's sums.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) unsafe fn with_half(self, half: Blocked<A, W, S>) -> Self {
+        Self { half, ..self }
+    }
+
+    /// The kernel for a layer of this many filters. With half a panel or fewer, the spare sums may be left as they are.
+    pub fn for_filters(self, filters: usize) -> Self {
+        Self { blocked: if filters <= PANEL / 2 { self.half } else { self.blocked }, ..self }
     }
 
     /// The run length that holds `length` values. The weights of the surplus must be zero.

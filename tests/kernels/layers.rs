@@ -82,8 +82,14 @@ fn results_are_scaled_clamped_and_rounded_before_the_zero_point_is_added() {
 
 #[test]
 fn results_are_spread_and_added_to_another_tensor() {
-    let shapes =
-        [([5, 53], 1, 16, 64), ([3, 7], 1, 5, 12), ([9, 11], 3, 48, 8), ([6, 13], 3, 16, 40), ([5, 9], 2, 3, 4)];
+    let shapes = [
+        ([5, 53], 1, 16, 64),
+        ([3, 7], 1, 5, 12),
+        ([9, 3], 2, 3, 96),
+        ([9, 11], 3, 48, 8),
+        ([6, 13], 3, 16, 40),
+        ([5, 9], 2, 3, 4),
+    ];
     let addends = [None, Some(Storage::Floats), Some(BYTES)];
     for ((size, side, channels, filters), addend, spreads) in shapes
         .into_iter()
@@ -92,6 +98,9 @@ fn results_are_spread_and_added_to_another_tensor() {
         let mut trial = Trial::random(convolution(size, side, 1, channels, filters), BYTES, WeightKind::Int8);
         let added = random(5, -ZERO, 255 - ZERO, trial.wanted.len());
         trial.fusion = Fusion { spreads, addend };
+        if matches!(trial.shape, Shape::Convolution(shape) if addend.is_some() && !trial.fusion.allows_addend(&shape)) {
+            continue;
+        }
         trial.addend = added.iter().map(|&value| value as f32).collect();
         if addend == Some(BYTES) {
             let bytes = bytemuck::cast_slice_mut::<_, u8>(&mut trial.addend).iter_mut();

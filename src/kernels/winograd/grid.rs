@@ -37,10 +37,11 @@ impl TileGrid {
         [tile * self.side / self.pitch * self.side, tile * self.side % self.pitch]
     }
 
-    /// The pixel that lies at `column` of the row of tiles at `top`, counting on into the next row of tiles.
-    #[inline(always)]
-    pub fn pixel(self, top: usize, column: usize) -> Option<[usize; 2]> {
-        let [row, column] = if column < self.pitch { [top, column] } else { [top + self.side, column - self.pitch] };
-        (column < self.width).then_some([row, column])
+    /// The output pixels along the first row of the tiles from a corner on, with `None` for those that the image lacks.
+    pub fn pixels(self, row: usize, column: usize) -> impl Iterator<Item = Option<[usize; 2]>> {
+        let next = move |&[row, column]: &[usize; 2]| {
+            Some(if column + 1 < self.pitch { [row, column + 1] } else { [row + self.side, 0] })
+        };
+        std::iter::successors(Some([row, column]), next).map(move |pixel| (pixel[1] < self.width).then_some(pixel))
     }
 }

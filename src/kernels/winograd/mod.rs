@@ -13,12 +13,13 @@
 //! Floats stay floats. With a stride of 2, each 2x2 pixels count as one pixel of four times the channels, which makes
 //! the window 3x3.
 
-mod floats;
+mod domain;
 mod grid;
+mod input;
+mod output;
 mod run;
 mod tiling;
 mod transforms;
-mod words;
 
 use super::{
     Arithmetic, Call, ConvolutionShape, Cost, Fusion, Layer, PANEL, Panicked, Passes, Storage, WeightKind,
@@ -30,14 +31,12 @@ use tiling::Tiling;
 
 /// The most tiles transformed together: enough to pay for reading the weights, few enough to stay in the second cache.
 const BATCH: usize = 36;
-/// Neighbouring tiles transformed together: few enough to stay in the first cache.
-const RUN: usize = 6;
-/// The most pixels across such a run.
-const RUN_WIDTH: usize = 4 * RUN + 4;
+/// The most filters that are summed together before the output transform.
+const STRIP: usize = 4 * PANEL;
 /// With more, staying within 32 bits would round the weights too much.
 const MAX_CHANNELS: usize = 256;
-/// With fewer float channels, the transforms cost more than the method saves.
-const LEAST_FLOAT_CHANNELS: usize = 2;
+/// With fewer float channels, the transforms cost more than the method saves. With more, too few tiles fit a batch.
+const FLOAT_CHANNELS: std::ops::RangeInclusive<usize> = 2..=16;
 /// Under this, the rounding in a tile of 8 would move the scores of 128 channels by over 2%.
 const LEAST_PERTURBATION: f32 = 0.05;
 
@@ -53,14 +52,14 @@ pub(super) enum Method {
 
 impl Method {
     /// `None` if the method does not apply.
-    pub fn of(shape: &ConvolutionShape, fusion: Fusion, arithmetic: &Arithmetic<'_>) -> Option<Self> {
+    pub fn of(shape: &ConvolutionShape, arithmetic: &Arithmetic<'_>) -> Option<Self> {
         let Passes { count, clean, perturbation } = arithmetic.passes;
         let has_large_probes =
             count > clean && perturbation >= LEAST_PERTURBATION * (shape.channels as f32 / 128.0).max(1.0);
         let fits_words = shape.channels.is_multiple_of(PANEL) && arithmetic.weights != WeightKind::Float;
         match (arithmetic.input, shape.kernel, shape.stride) {
-            _ if fusion.addend.is_some() || shape.channels > MAX_CHANNELS => None,
-            (Storage::Floats, [6, 6], [2, 2]) if shape.channels >= LEAST_FLOAT_CHANNELS => Some(Self::StridedSix),
+            _ if shape.channels > MAX_CHANNELS => None,
+            (Storage::Floats, [6, 6], [2, 2]) if FLOAT_CHANNELS.contains(&shape.channels) => Some(Self::StridedSix),
             (Storage::Bytes(_), [3, 3], [1, 1]) if fits_words => Some(Self::Three),
             (Storage::Bytes(_), [5, 5], [1, 1]) if fits_words && has_large_probes => Some(Self::MixedFive),
             (Storage::Bytes(_), [5, 5], [1, 1]) if fits_words => Some(Self::FineFive),

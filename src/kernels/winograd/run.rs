@@ -1,37 +1,24 @@
 //! One band of a layer: transform a batch of tiles, multiply, and transform back.
 
-use fearless_simd::prelude::*;
+use bytemuck::Pod;
 
 use super::{
-    BATCH, RUN, RUN_WIDTH, TileGrid, Tiles,
-    tiling::{Domain, Tiling},
-    transforms::{Floats, transform_output},
+    BATCH, STRIP, TileGrid, Tiles,
+    domain::Domain,
+    input::{LINE, Line, Run, SPARE},
+    output::{NOWHERE, Placement, Plane},
+    tiling::Tiling,
 };
 use crate::kernels::{
-    ConvolutionShape, PANEL, Rows, Storage,
+    ConvolutionShape, PANEL, Rows,
     aligned::{bytes_for, carve},
     convolution::Band,
-    epilogue::QUAD,
     layer::product_name,
-    values::Sum,
 };
 
-/// The most filters summed together before the output transform.
-pub(super) const STRIP: usize = 4 * PANEL;
-/// Spare bytes after each product's values, which keep the products of one tile out of a single cache set.
-const SKEW: usize = 64;
-const SUM_STRIDE: usize = BATCH * STRIP + SKEW / size_of::<i32>();
-/// Stands for the place of a pixel that a tile covers but the image lacks. It lies beyond every band.
-const NOWHERE: usize = usize::MAX / 2;
-
-/// Tiles that follow one another in a band.
-pub(super) struct Run<'a> {
-    pub shape: &'a ConvolutionShape,
-    pub grid: TileGrid,
-    pub image: &'a [u8],
-    /// The row and column of the first tile's first output.
-    pub corner: [usize; 2],
-    pub tiles: usize,
+/// Takes `count` arrays off the front of the scratch memory.
+fn carve_arrays<'a, T: Pod, const LENGTH: usize>(scratch: &mut &'a mut [u8], count: usize) -> &'a mut [[T; LENGTH]] {
+    carve(scratch, count * LENGTH).as_chunks_mut().0
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
@@ -44,164 +31,73 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        bytes_for::<A>(N * N * self.input_stride())
-            + bytes_for::<A::Sum>(N * N * SUM_STRIDE)
-            + bytes_for::<A>(self.half_done_length())
+        bytes_for::<Line>(N * N + N + 1) + bytes_for::<Plane<A::Sum>>(N) + bytes_for::<Plane<f32>>(N * M)
     }
 
     fn run_band(&self, mut scratch: &mut [u8], band: Band<'_>) {
-        let inputs: &mut [A] = carve(&mut scratch, N * N * self.input_stride());
-        let sums: &mut [A::Sum] = carve(&mut scratch, N * N * SUM_STRIDE);
-        let half_done: &mut [A] = carve(&mut scratch, self.half_done_length());
+        let inputs = &mut carve_arrays(&mut scratch, N * N).as_chunks_mut().0.as_chunks_mut().0[0];
+        let half_done = carve_arrays(&mut scratch, N + 1);
+        let sums = &mut carve_arrays(&mut scratch, N).as_chunks_mut().0[0];
+        let columns = &mut carve_arrays(&mut scratch, N * M).as_chunks_mut().0.as_chunks_mut().0[0];
         let (shape, grid) = (&band.shape, TileGrid::new(&band.shape, M));
+        let row_bytes = band.output.len() / band.rows;
+        let pixel_bytes = row_bytes / shape.output[1] / self.fusion.lines();
         let tiles = grid.tiles(band.rows);
-        let batch = tiles.div_ceil(tiles.div_ceil(BATCH));
+        let batch = tiles.div_ceil(tiles.div_ceil(BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()))));
 
         for first in (0..tiles).step_by(batch) {
-            let (count, mut corners) = (batch.min(tiles - first), [[0; 2]; BATCH]);
-            corners[..count].iter_mut().zip(first..).for_each(|(corner, tile)| *corner = grid.corner(tile));
+            let (count, mut starts) = (batch.min(tiles - first), [[NOWHERE; M]; BATCH]);
             let mut tile = 0;
             while tile < count {
-                let [row, column] = corners[tile];
-                let tiles = RUN.min(count - tile).min(if grid.is_joined() { RUN } else { (grid.pitch - column) / M });
-                let run = Run { shape, grid, image: band.input, corner: [band.first_row + row, column], tiles };
-                dispatch!(self.level, simd => A::transform(simd, self, run, half_done, &mut inputs[tile * self.depth..]));
+                let [row, column] = grid.corner(first + tile);
+                let left = if grid.is_joined() { count - tile } else { (count - tile).min((grid.pitch - column) / M) };
+                let tiles = left.div_ceil(left.div_ceil(self.run_tiles()));
+                let run = Run {
+                    shape,
+                    grid,
+                    image: band.input,
+                    corner: [band.first_row + row, column],
+                    tiles: tile..tile + tiles,
+                };
+                dispatch!(self.level, simd => self.transform(simd, &run, half_done, inputs));
+                for (start, pixel) in
+                    starts[tile..tile + tiles].as_flattened_mut().iter_mut().zip(grid.pixels(row, column))
+                {
+                    *start = pixel.map_or(NOWHERE, |[row, column]| row * row_bytes + column * pixel_bytes);
+                }
                 tile += tiles;
             }
+            let mut placement =
+                Placement { band: band.output, starts: &starts[..count], row_bytes, filters: shape.filters };
             for strip in (0..self.columns).step_by(STRIP) {
-                self.multiply(inputs, count, strip, sums);
-                let output = &mut *band.output;
-                dispatch!(self.level, simd => self.finish(simd, shape, grid, (strip, sums), &corners[..count], output));
+                let panels = STRIP.min(self.columns - strip) / PANEL;
+                for (across, column) in columns.iter_mut().enumerate() {
+                    self.multiply(inputs, count, [strip, across], sums);
+                    let gains =
+                        &self.output_gains.as_chunks().0.as_chunks().0[strip / PANEL * N + across * panels..][..panels];
+                    dispatch!(self.level, simd => Self::finish_column(simd, sums, gains, count, column));
+                }
+                dispatch!(self.level, simd => self.finish_rows(simd, columns, [strip, panels], &mut placement));
             }
         }
     }
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
-    /// From the transformed inputs of one product to those of the next.
-    #[inline(always)]
-    pub fn input_stride(&self) -> usize {
-        BATCH * self.depth + SKEW / size_of::<A>()
-    }
-
-    fn half_done_length(&self) -> usize {
-        N * (RUN_WIDTH * self.depth + 2 * PANEL)
-    }
-
-    /// Sums every product of `count` tiles, for the filters from `strip` on.
-    fn multiply(&self, inputs: &[A], count: usize, strip: usize, sums: &mut [A::Sum]) {
-        let (depth, width) = (self.depth, STRIP.min(self.columns - strip));
-        for product in 0..N * N {
-            let column = strip * N * N + product * width;
-            let rows = Rows::plain(&inputs[product * self.input_stride()..], count, depth, depth);
-            let (weights, terms) = (&self.weights[column * depth..][..width * depth], &self.terms[column..][..width]);
-            self.kernel.multiply_studied(&rows, weights, terms, &mut sums[product * SUM_STRIDE..]);
-        }
-    }
-
-    /// Turns the sums of a strip of filters into pixels of the band, for the tiles at `corners`.
-    #[inline(always)]
-    fn finish<S: Simd>(
+    /// Sums the products in column `across` of `count` tiles, for the filters from `strip` on.
+    fn multiply(
         &self,
-        simd: S,
-        shape: &ConvolutionShape,
-        grid: TileGrid,
-        (strip, sums): (usize, &[A::Sum]),
-        corners: &[[usize; 2]],
-        band: &mut [u8],
+        inputs: &[[Line; N]; N],
+        count: usize,
+        [strip, across]: [usize; 2],
+        sums: &mut [Plane<A::Sum>; N],
     ) {
-        let (lanes, size, width) = (S::f32s::LEN, self.rounding.output.size(), STRIP.min(self.columns - strip));
-        // A pixel of the convolution puts this many filters in each line of the stored output.
-        let line = shape.filters / self.fusion.lines();
-        let (line_bytes, row_bytes) = (shape.output[1] * line * size, shape.output[1] * shape.filters * size);
-        let mut finished = [0; QUAD * QUAD * size_of::<[f32; PANEL]>()];
-        for (tile, &[top, left]) in corners.iter().enumerate() {
-            let starts: [usize; M] = std::array::from_fn(|across| {
-                grid.pixel(top, left + across).map_or(NOWHERE, |[row, column]| row * row_bytes + column * line * size)
-            });
-            let mut first = strip;
-            while first < shape.filters.min(strip + width) {
-                self.finish_tile(simd, &sums[tile * width + first - strip..], first, &mut finished);
-                let (mut filter, end) = (first, shape.filters.min(first + lanes));
-                while filter < end {
-                    let (offset, count) = match filter.checked_sub(line) {
-                        None => (filter * size, line.min(end) - filter),
-                        Some(in_second_line) => (line_bytes + in_second_line * size, end - filter),
-                    };
-                    let (source, starts) = (&finished[(filter - first) * size..], starts.map(|start| start + offset));
-                    // A length that the compiler knows needs no call.
-                    match (size, count) {
-                        (1, _) if count == lanes => place(source, lanes, lanes, starts, row_bytes, band),
-                        (4, 4) => place(source, 4 * lanes, 16, starts, row_bytes, band),
-                        _ => place(source, size * lanes, size * count, starts, row_bytes, band),
-                    }
-                    filter += count;
-                }
-                first = end;
-            }
-        }
-    }
-
-    /// Turns one vector of a tile's sums, for the filters from `first` on, into its stored pixels in reading order.
-    #[inline(always)]
-    fn finish_tile<S: Simd>(&self, simd: S, sums: &[A::Sum], first: usize, finished: &mut [u8]) {
-        let (lanes, blank) = (S::f32s::LEN, Floats(S::f32s::splat(simd, 0.0), simd));
-        let sums = &sums[..(N * N - 1) * SUM_STRIDE + lanes];
-        let gains = &self.output_gains[first / PANEL * N * N * PANEL + first % PANEL..][..(N * N - 1) * PANEL + lanes];
-        let mut half_done = [[blank; M]; N];
-        for (across, half_done) in half_done.iter_mut().enumerate() {
-            let [mut column, mut factors] = [[blank; N]; 2];
-            for down in 0..N {
-                column[down].0 = A::Sum::load(simd, &sums[(down * N + across) * SUM_STRIDE..]);
-                factors[down].0 = f32::load(simd, &gains[(down * N + across) * PANEL..]);
-            }
-            *half_done = transform_output(column, Some(factors));
-        }
-        let bias = f32::load(simd, &self.bias[first..]);
-        let mut quads = [[blank.0; QUAD]; QUAD];
-        for down in 0..M {
-            let mut row = [blank; N];
-            for (values, half_done) in row.iter_mut().zip(&half_done) {
-                *values = half_done[down];
-            }
-            // Every output takes the product at the point 1 as it is, so the bias is added only there.
-            row[1].0 += bias;
-            let row: [_; M] = transform_output(row, None);
-            for (across, values) in row.into_iter().enumerate() {
-                quads.as_flattened_mut()[down * M + across] = values.0;
-            }
-        }
-        if let Storage::Bytes(grid) = self.rounding.output {
-            for (index, &quad) in quads[..M * M / QUAD].iter().enumerate() {
-                let target = &mut finished[index * QUAD * lanes..][..QUAD * lanes];
-                self.rounding.to_bytes(simd, quad, grid.zero).store_slice(target);
-            }
-        } else {
-            for (index, &values) in quads.as_flattened()[..M * M].iter().enumerate() {
-                self.rounding.to_floats(simd, values).store_slice(&mut finished[index * 4 * lanes..][..4 * lanes]);
-            }
-        }
-    }
-}
-
-/// Copies `length` bytes of each of a tile's pixels, which lie `pitch` apart, to those that the band has. `starts` are
-/// the places of the tile's first row.
-#[inline(always)]
-fn place<const M: usize>(
-    tile: &[u8],
-    pitch: usize,
-    length: usize,
-    starts: [usize; M],
-    row_bytes: usize,
-    band: &mut [u8],
-) {
-    let (tile, last) = (&tile[..(M * M - 1) * pitch + length], band.len() - length);
-    for down in 0..M {
-        for (across, start) in starts.into_iter().enumerate() {
-            let start = start + down * row_bytes;
-            if start <= last {
-                band[start..][..length].copy_from_slice(&tile[(down * M + across) * pitch..][..length]);
-            }
+        let (depth, width) = (self.depth, STRIP.min(self.columns - strip));
+        for (down, sums) in sums.iter_mut().enumerate() {
+            let column = strip * N * N + (across * N + down) * width;
+            let rows = Rows::plain(bytemuck::cast_slice(&inputs[down][across]), count, depth, depth);
+            let (weights, terms) = (&self.weights[column * depth..][..width * depth], &self.terms[column..][..width]);
+            self.kernel.multiply_studied(&rows, weights, terms, sums.as_flattened_mut());
         }
     }
 }

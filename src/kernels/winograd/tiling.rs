@@ -1,42 +1,17 @@
 //! A layer's weights, transformed for one size of tile, and the gains that keep every product within its bits.
 
-use fearless_simd::{Level, Simd};
+use fearless_simd::Level;
 
 use super::{
-    RUN_WIDTH,
-    run::{Run, STRIP},
+    STRIP,
+    domain::Domain,
+    input::LINE,
     transforms::{points, powers, transform_input},
 };
 use crate::{
-    kernels::{
-        Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, Kernels, PANEL, Storage,
-        epilogue::Rounding,
-        values::{Factor, Sum},
-    },
+    kernels::{Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, PANEL, Storage, epilogue::Rounding},
     memory::Memory,
 };
-
-/// The type in which a tiling multiplies.
-pub(super) trait Domain: Factor {
-    type Sum: Sum;
-    /// The largest transformed input.
-    const INPUT_LIMIT: f32;
-
-    fn kernel(kernels: &Kernels) -> Kernel<Self, Self, Self::Sum>;
-
-    /// What to multiply one filter's weights of one product by, if that product's inputs reach this far.
-    fn weight_gain(weights: &[f32], input_reach: f32) -> f32;
-
-    /// Transforms the inputs of a run of tiles. `products` starts with the first tile's first product, and
-    /// `half_done` is scratch memory.
-    fn transform<S: Simd, const N: usize, const M: usize>(
-        simd: S,
-        tiling: &Tiling<Self, N, M>,
-        run: Run<'_>,
-        half_done: &mut [Self],
-        products: &mut [Self],
-    );
-}
 
 /// Tiles of `N` by `N` inputs and `M` by `M` outputs.
 pub(super) struct Tiling<A: Domain, const N: usize, const M: usize> {
@@ -48,18 +23,19 @@ pub(super) struct Tiling<A: Domain, const N: usize, const M: usize> {
     pub depth: usize,
     /// The filters, in whole panels.
     pub columns: usize,
-    /// By strip, then product, then panel.
+    /// By strip, then column and row of the product, then panel.
     pub weights: Aligned<A>,
     /// In the same order: what the kernel knows of each column of them.
     pub terms: Aligned<A::Sum>,
     /// For each product: what brings its inputs into 16 bits.
     pub input_gains: [[f32; N]; N],
-    /// By panel, product and filter: what takes the sums to steps of the output. One gain for all filters would
+    /// By strip, column of the product, panel, row and filter: what takes the sums to steps of the output. One gain for all filters would
     /// coarsen those with a few large weights, which in a trained network carry the image.
     pub output_gains: Aligned<f32>,
-    pub bias: Vec<f32>,
-    /// For bytes: a run's width of the input's zero point.
-    pub padding: Vec<u8>,
+    pub bias: Vec<[f32; PANEL]>,
+    /// The input's zero point, and a line's worth of it.
+    pub zero: u8,
+    pub padding: Vec<A::Stored>,
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
@@ -69,10 +45,10 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     ) -> Self {
         let depth = shape.channels * shape.stride[0] * shape.stride[1];
         let columns = shape.filters.next_multiple_of(PANEL);
-        let zero = if let Storage::Bytes(input) = arithmetic.input { Some(input.zero) } else { None };
+        let zero = if let Storage::Bytes(input) = arithmetic.input { input.zero } else { 0 };
         let mut tiling = Self {
             level: arithmetic.kernels.level,
-            kernel: A::kernel(&arithmetic.kernels),
+            kernel: A::kernel(&arithmetic.kernels).for_filters(shape.filters),
             rounding: Rounding::new(arithmetic),
             fusion,
             depth,
@@ -81,16 +57,21 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             terms: Aligned::zeroed(N * N * columns, memory),
             input_gains: [[1.0; N]; N],
             output_gains: Aligned::zeroed(N * N * columns, memory),
-            bias: memory.collect(columns, |filter| arithmetic.bias_of(filter % shape.filters)),
-            padding: zero.map_or(Vec::new(), |zero| memory.collect(RUN_WIDTH * depth, |_| zero)),
+            bias: memory.collect(columns / PANEL, |panel| {
+                std::array::from_fn(|lane| arithmetic.bias_of((panel * PANEL + lane) % shape.filters))
+            }),
+            zero,
+            padding: Vec::new(),
         };
+        tiling.padding = memory.zeros(LINE / size_of::<A>());
+        bytemuck::cast_slice_mut(&mut tiling.padding).fill(zero);
         if memory.is_real() {
-            tiling.pack(&shape, arithmetic, windows, zero.unwrap_or(0));
+            tiling.pack(&shape, arithmetic, windows);
         }
         tiling
     }
 
-    fn pack(&mut self, shape: &ConvolutionShape, arithmetic: &Arithmetic<'_>, windows: &[f32], zero: u8) {
+    fn pack(&mut self, shape: &ConvolutionShape, arithmetic: &Arithmetic<'_>, windows: &[f32]) {
         let (depth, taps, points) = (self.depth, N - M + 1, points::<N>());
         let by_input: [[i32; N]; N] =
             std::array::from_fn(|input| transform_input(std::array::from_fn(|index| i32::from(index == input))));
@@ -99,7 +80,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             std::array::from_fn(|row| powers(points[row], N).zip(rows[row]).map(|(a, b)| a * b).sum::<i32>() as f32);
         let mut reaches = Vec::new();
         for (down, across) in (0..N).flat_map(|down| (0..N).map(move |across| (down, across))) {
-            let reach = input_reach(rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b)), zero);
+            let reach = input_reach(rows[down].iter().flat_map(|a| rows[across].iter().map(move |b| a * b)), self.zero);
             self.input_gains[down][across] = (A::INPUT_LIMIT / reach).min(1.0);
             reaches.push((reach * self.input_gains[down][across]).ceil());
         }
@@ -112,17 +93,17 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
         for (filter, windows) in windows.chunks(planes.len()).enumerate() {
             places.iter().zip(windows).for_each(|(&place, &weight)| planes[place] = weight);
             let strip = filter - filter % STRIP;
+            let width = STRIP.min(self.columns - strip);
             let first = strip * N * N * depth + self.kernel.position(depth, 0, filter - strip);
             for down in 0..N {
                 weigh(&planes, &point_powers[down], &mut half_done);
                 for (across, powers) in point_powers.iter().enumerate() {
                     weigh(&half_done, powers, &mut weights);
-                    let product = down * N + across;
-                    let gain = A::weight_gain(&weights, reaches[product]);
-                    self.output_gains[(filter / PANEL * N * N + product) * PANEL + filter % PANEL] = arithmetic
-                        .scale_of(filter)
+                    let gain = A::weight_gain(&weights, reaches[down * N + across]);
+                    let panel = (strip * N + across * width + filter - strip) / PANEL;
+                    self.output_gains[(panel * N + down) * PANEL + filter % PANEL] = arithmetic.scale_of(filter)
                         / (self.input_gains[down][across] * gain * norms[down] * norms[across]);
-                    let packed = &mut self.weights[first + product * STRIP.min(self.columns - strip) * depth..];
+                    let packed = &mut self.weights[first + (across * N + down) * width * depth..];
                     offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = A::from_float(weight * gain));
                 }
             }

@@ -143,9 +143,8 @@ fn is_unclamped(finish: &Finish) -> bool {
     finish.low == f32::NEG_INFINITY && finish.high == f32::INFINITY
 }
 
-/// Larger windows are left alone, since an addend would keep them from Winograd's method.
 fn takes_addend(linear: &Linear) -> bool {
-    matches!(linear.shape, LinearShape::Convolution(shape) if shape.kernel[0] < 3)
+    matches!(linear.shape, LinearShape::Convolution(shape) if linear.edits.fusion.allows_addend(&shape))
         && linear.edits.fusion.addend.is_none()
         && is_unclamped(&linear.finish)
 }

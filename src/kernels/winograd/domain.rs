@@ -1,0 +1,148 @@
+//! The two types in which tiles are multiplied: 16 bits for bytes, and floats for floats.
+
+use bytemuck::Pod;
+use fearless_simd::{f32x16, i16x16, i16x32, prelude::*, u8x32};
+
+use super::transforms::{Floats, Lanes, transform_input};
+use crate::kernels::{
+    Kernel, Kernels,
+    values::{Factor, ROUNDER, Sum, clamp},
+};
+
+pub(super) trait Domain: Factor {
+    /// A value of the layer's input.
+    type Stored: Pod + Default + Send + Sync;
+    type Sum: Sum;
+    type Vector<S: Simd>: Lanes;
+    /// The largest transformed input.
+    const INPUT_LIMIT: f32;
+
+    fn kernel(kernels: &Kernels) -> Kernel<Self, Self, Self::Sum>;
+    /// What to multiply one filter's weights of one product by, if that product's inputs reach this far.
+    fn weight_gain(weights: &[f32], input_reach: f32) -> f32;
+
+    /// The size of a vector.
+    fn bytes<S: Simd>() -> usize;
+    fn splat<S: Simd>(simd: S, value: i16) -> Self::Vector<S>;
+    /// This and the next two take slices of exactly one vector.
+    fn load_stored<S: Simd>(simd: S, values: &[Self::Stored]) -> Self::Vector<S>;
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Self::Vector<S>;
+    fn store<S: Simd>(vector: Self::Vector<S>, bytes: &mut [u8]);
+
+    /// The second half of the input transform, after which each product is multiplied by its gain.
+    #[inline(always)]
+    fn transform_row<S: Simd, const N: usize>(_: S, row: [Self::Vector<S>; N], _: &[f32; N]) -> [Self::Vector<S>; N] {
+        transform_input(row)
+    }
+}
+
+impl Domain for i16 {
+    type Stored = u8;
+    type Sum = i32;
+    type Vector<S: Simd> = i16x16<S>;
+    /// No tile of 6 takes bytes further. Weights get the rest of 16 bits.
+    const INPUT_LIMIT: f32 = 17_340.0;
+
+    fn kernel(kernels: &Kernels) -> Kernel<i16, i16, i32> {
+        kernels.words
+    }
+
+    /// At most 1. It keeps each weight plus an input within 16 bits, and the sum of their products within 32.
+    fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
+        let (mut largest, mut total) = ([0.0_f32; 4], [0.0_f32; 4]);
+        for weights in weights.as_chunks::<4>().0 {
+            largest = std::array::from_fn(|lane| clamp(weights[lane].abs(), largest[lane], f32::INFINITY));
+            total = std::array::from_fn(|lane| total[lane] + weights[lane].abs());
+        }
+        let (largest, total) = (largest.into_iter().fold(0.0, f32::max), total.iter().sum::<f32>());
+        // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
+        let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
+        ((32766.0 - input_reach) / largest).min(room / total).min(1.0)
+    }
+
+    #[inline(always)]
+    fn bytes<S: Simd>() -> usize {
+        size_of::<[i16; 16]>()
+    }
+
+    #[inline(always)]
+    fn splat<S: Simd>(simd: S, value: i16) -> i16x16<S> {
+        i16x16::splat(simd, value)
+    }
+
+    #[inline(always)]
+    fn load_stored<S: Simd>(simd: S, values: &[u8]) -> i16x16<S> {
+        i16x16::from_fn(simd, |lane| values[lane].into())
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> i16x16<S> {
+        u8x32::from_slice(simd, bytes).bitcast()
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(vector: i16x16<S>, bytes: &mut [u8]) {
+        vector.to_bytes().store_slice(bytes);
+    }
+
+    /// A tile of 8 would pass 16 bits, so it is transformed in floats and scaled back.
+    #[inline(always)]
+    fn transform_row<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: &[f32; N]) -> [i16x16<S>; N] {
+        if N == 6 {
+            return transform_input(row);
+        }
+        let mut floats = [Floats(f32x16::splat(simd, 0.0), simd); N];
+        for at in 0..N {
+            let (low, high) = row[at].widen();
+            floats[at].0 = low.combine(high).to_float();
+        }
+        floats = transform_input(floats);
+        for pair in 0..N / 2 {
+            let at = 2 * pair;
+            let first: i16x32<S> = floats[at].0.mul_add(gains[at], ROUNDER).bitcast();
+            let second: i16x32<S> = floats[at + 1].0.mul_add(gains[at + 1], ROUNDER).bitcast();
+            (row[at], row[at + 1]) = first.unzip_low(second).split();
+        }
+        row
+    }
+}
+
+impl Domain for f32 {
+    type Stored = f32;
+    type Sum = f32;
+    type Vector<S: Simd> = Floats<S::f32s, S>;
+    const INPUT_LIMIT: f32 = f32::INFINITY;
+
+    fn kernel(kernels: &Kernels) -> Kernel<f32, f32, f32> {
+        kernels.floats
+    }
+
+    fn weight_gain(_: &[f32], _: f32) -> f32 {
+        1.0
+    }
+
+    #[inline(always)]
+    fn bytes<S: Simd>() -> usize {
+        S::u8s::LEN
+    }
+
+    #[inline(always)]
+    fn splat<S: Simd>(simd: S, value: i16) -> Self::Vector<S> {
+        Floats(S::f32s::splat(simd, value.into()), simd)
+    }
+
+    #[inline(always)]
+    fn load_stored<S: Simd>(simd: S, values: &[f32]) -> Self::Vector<S> {
+        Floats(S::f32s::from_slice(simd, values), simd)
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Self::Vector<S> {
+        Floats(S::u8s::from_slice(simd, bytes).bitcast(), simd)
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(vector: Self::Vector<S>, bytes: &mut [u8]) {
+        vector.0.to_bytes().store_slice(bytes);
+    }
+}
