@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::response::{Means, Response};
 
-const TERMS: usize = 10;
-/// Holds a fit to where it started along directions that the slices do not vary in.
-const RIDGE: f64 = 1e-3;
+const TERMS: usize = 9;
+/// Holds a fit to where it started along directions that the slices hardly vary in. It counts for each slice.
+const RIDGE: f64 = 5e-4;
 
 /// The squared mean absolute error, in noise variances, as a weighted sum of [`ErrorModel::terms`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,16 +24,16 @@ impl From<Vec<f64>> for ErrorModel {
 
 impl ErrorModel {
     /// Stein's unbiased risk estimate, with normal errors.
-    pub const STEIN: Self = Self([-FRAC_2_PI, FRAC_2_PI, 2.0 * FRAC_2_PI, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    pub const STEIN: Self = Self([-FRAC_2_PI, FRAC_2_PI, 2.0 * FRAC_2_PI, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     /// Stein's estimate does not reach samples that were never measured. With those, the squared error is about 0.79
     /// times the noise that comes through, plus 0.076 times the power that was filled in.
-    pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0, 0.0]);
+    pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0]);
 
     /// Least squares on the relative miss, from responses and their true errors as shares of the brightness.
     pub fn fitted(self, cases: &[(Response, f64)]) -> Self {
-        let mut equations = [[0.0; TERMS + 1]; TERMS];
+        let (mut equations, ridge) = ([[0.0; TERMS + 1]; TERMS], RIDGE * cases.len() as f64);
         for (index, (equation, prior)) in equations.iter_mut().zip(self.0).enumerate() {
-            (equation[index], equation[TERMS]) = (RIDGE, RIDGE * prior);
+            (equation[index], equation[TERMS]) = (ridge, ridge * prior);
         }
         for (response, error) in cases {
             let squared = (error * response.brightness / response.weighted.noise_sd).powi(2).max(1e-6);
@@ -56,25 +56,13 @@ impl ErrorModel {
 
     /// Stein's three terms come first. The next three bend them: probes that are large beside the noise overstate the
     /// divergence, and the noisier a slice is, the less of its error is detail. Those level off, so that a fit
-    /// extrapolates safely. Then come the noise that passes through, and what was filled in: its power, its size,
-    /// and its power again where the network is unsteady.
+    /// extrapolates safely. Then come the noise that passes through, and what was filled in, by its power and its size.
     fn terms(response: &Response) -> [f64; TERMS] {
         let &Response { weighted, probe_amplitude, brightness, .. } = response;
         let Means { noise_sd, residual, divergence, squared_gain, filled } = weighted;
         let probe = probe_amplitude / (probe_amplitude + noise_sd);
         let noisiness = noise_sd / (noise_sd + 0.1 * brightness);
-        [
-            1.0,
-            residual,
-            divergence,
-            divergence * divergence,
-            probe,
-            noisiness,
-            squared_gain,
-            filled,
-            filled.sqrt(),
-            filled * squared_gain,
-        ]
+        [1.0, residual, divergence, divergence * divergence, probe, noisiness, squared_gain, filled, filled.sqrt()]
     }
 
     /// The mean absolute error as a share of the image's brightness.

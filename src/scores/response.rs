@@ -184,6 +184,11 @@ impl Tally {
         self
     }
 
+    /// The number of pixels in the anatomy.
+    pub fn anatomy(&self) -> f64 {
+        self.even[WEIGHT]
+    }
+
     /// A plane's sums, with a little of its volume's.
     pub fn within(self, volume: &Self) -> Self {
         self.plus(volume, BORROWED_PIXELS / volume.even[WEIGHT].max(BORROWED_PIXELS))

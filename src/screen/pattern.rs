@@ -12,8 +12,9 @@ use super::{
 
 /// Scanners leave a few lines empty at the edges of a plane, and lose a few: up to one in this many is allowed.
 const LINES_PER_EMPTY_LINE: usize = 10;
-/// A random pattern may happen to leave out more at its edges: up to one in this many is not taken for padding.
-const LINES_PER_UNDRAWN_LINE: usize = 4;
+/// A random pattern leaves its edges empty by chance: together up to this many times its widest gap, and this share.
+const UNDRAWN_GAPS: usize = 5;
+const UNDRAWN_SHARE: f32 = 0.4;
 /// Partial Fourier keeps at least this share of its axis.
 const LEAST_PARTIAL: f32 = 0.55;
 /// Random lines keep at least this share, and random points of (partition, line) this.
@@ -61,6 +62,12 @@ pub(crate) struct Pattern {
     pub share: f32,
 }
 
+/// The empty lines at the edges that still leave an axis of this length whole. Planes are thick, so even the outermost
+/// partition holds much of the signal.
+fn allowance(axis: usize, length: usize) -> usize {
+    if axis == 0 { 0 } else { length.div_ceil(LINES_PER_EMPTY_LINE) }
+}
+
 /// The lines that run across one in-plane axis, within the measured extent.
 struct Table<'a> {
     sampling: &'a Sampling,
@@ -77,15 +84,10 @@ impl Sampling {
         if columns.share() < rows.share() { columns } else { rows }
     }
 
-    /// The empty lines at the edges that still leave an axis of this length whole.
-    fn allowance(&self, axis: usize, length: usize) -> usize {
-        let is_sparse = self.extent(axis).any(|at| self.profiles[axis][at] == 0.0);
-        match axis {
-            // Planes are thick, so even the outermost partition holds much of the signal.
-            0 => 0,
-            _ if is_sparse => length.div_ceil(LINES_PER_UNDRAWN_LINE),
-            _ => length.div_ceil(LINES_PER_EMPTY_LINE),
-        }
+    /// The empty lines at the edges of an axis that a random pattern like this one could leave by chance.
+    fn undrawn(&self, axis: usize) -> usize {
+        let gaps = self.profiles[axis][self.extent(axis)].split(|&power| power > 0.0).map(<[f32]>::len);
+        (UNDRAWN_GAPS * gaps.max().unwrap_or(0)).min((UNDRAWN_SHARE * self.sides[axis] as f32) as usize)
     }
 
     /// The smallest range about the centre of k-space that holds the measured extent.
@@ -100,10 +102,11 @@ impl Sampling {
         /// Fewer planes about the centre are a scan that broke off, and not one that was padded.
         const LEAST_PADDED: usize = 4;
         let (extent, hull, length) = (self.extent(axis), self.hull(axis), self.sides[axis]);
-        let is_even = hull.len() - extent.len() <= self.allowance(axis, hull.len()).max(1);
+        let is_even = hull.len() - extent.len() <= allowance(axis, hull.len()).max(1);
         let has_two_margins = extent.start > 0 && extent.end < length;
         let block = if is_even && has_two_margins { extent } else { hull };
-        let is_padded = length - block.len() > self.allowance(axis, length) && block.len() >= LEAST_PADDED;
+        let is_padded =
+            length - block.len() > allowance(axis, length).max(self.undrawn(axis)) && block.len() >= LEAST_PADDED;
         if is_padded { block } else { 0..length }
     }
 
@@ -114,7 +117,7 @@ impl Sampling {
         let (mut is_padded, mut broke_off) = (false, false);
         for (axis, block) in block.iter().enumerate() {
             let (extent, centre) = (self.extent(axis), self.sides[axis] / 2);
-            if block.len() - extent.len() > self.allowance(axis, block.len()) {
+            if block.len() - extent.len() > allowance(axis, block.len()) {
                 let ends = [extent.start, extent.end - 1].map(|end| end as isize - centre as isize);
                 pattern.gaps[axis] = true;
                 pattern.cuts[axis] = Some(if -ends[0] < ends[1] { ends[0] } else { ends[1] });
@@ -198,7 +201,14 @@ impl Sampling {
             let near = |plane: usize, at: usize| {
                 [power(plane, at - 1), power(plane, at + 1), power(plane.wrapping_sub(1), at), power(plane + 1, at)]
             };
-            (0..planes).any(|plane| (1..length - 1).any(|at| is_faint(power(plane, at), &near(plane, at))))
+            // A line across a plane that is mostly empty, as at the tip of an ellipse, is faint by chance.
+            let across = self.extent(2 - table);
+            let is_long = |&plane: &usize| {
+                2 * across.clone().filter(|&at| self.lines[1 - table].has(plane, at)).count() > across.len()
+            };
+            (0..planes)
+                .filter(is_long)
+                .any(|plane| (1..length - 1).any(|at| is_faint(power(plane, at), &near(plane, at))))
         };
         rows.min(columns) >= SHORTEST_SIDE
             && (self.profiles[1..].iter().any(in_every_plane)

@@ -5,7 +5,9 @@
 
 use std::{fs, path::PathBuf};
 
-use automap_gate::{Complex32, Engine, Matrix, Model, Path, Settings, calibration::relative_error, formats::npy};
+use automap_gate::{
+    Complex32, Engine, FrameShape, Matrix, Model, Path, Settings, calibration::relative_error, formats::npy,
+};
 use serde_json::Value;
 
 use crate::phantom;
@@ -98,24 +100,31 @@ fn the_default_model_gains_and_predicts_what_the_manual_says() {
     let clean = &scan.as_slice().unwrap()[3 * matrix.pixels()..][..matrix.pixels()];
     let image = |kspace: &[Complex32], force| {
         let (mut image, settings) = (vec![0.0; kspace.len()], Settings { force, ..Settings::default() });
-        let verdict = Engine::load(&Model::embedded().unwrap(), matrix, &settings)
-            .unwrap()
-            .reconstruct(kspace, &mut image)
-            .unwrap();
+        let verdict = Engine::load_for_frames(
+            &Model::embedded().unwrap(),
+            &FrameShape::new(1, 1, matrix).fitted_to(kspace),
+            &settings,
+        )
+        .unwrap()
+        .reconstruct(kspace, &mut image)
+        .unwrap();
         (image, verdict)
     };
     let truth = image(clean, Some(Path::Ifft)).0;
     let squared_error = |image: &[f32]| -> f32 {
         image.iter().zip(&truth).filter(|(_, truth)| **truth > 0.1).map(|(pixel, truth)| (pixel - truth).powi(2)).sum()
     };
-    for (noise_sd, gain_db) in [(0.05, 3.6), (0.1, 5.5)] {
-        let noisy: Vec<_> =
+    for (noise_sd, measured_rows, gain_db, predicted) in
+        [(0.05, 96, 3.6, 1.02), (0.1, 96, 5.5, 0.98), (0.05, 60, 5.3, 1.16)]
+    {
+        let mut noisy: Vec<_> =
             clean.iter().zip(phantom::noise(1)).map(|(sample, noise)| sample + noise * noise_sd).collect();
+        noisy[measured_rows * matrix.columns..].fill(Complex32::ZERO);
         let ((delivered, verdict), plain) = (image(&noisy, None), image(&noisy, Some(Path::Ifft)).0);
         let gain = 10.0 * (squared_error(&plain) / squared_error(&delivered)).log10();
         let predicted_over_true = verdict.scores.predicted_error.unwrap() / relative_error(&delivered, &truth).unwrap();
         assert!(
-            (gain - gain_db).abs() < 0.1 && (predicted_over_true - 1.0).abs() < 0.1,
+            (gain - gain_db).abs() < 0.1 && (predicted_over_true - predicted).abs() < 0.06,
             "{noise_sd}: {gain} dB, {predicted_over_true}"
         );
     }

@@ -2,6 +2,7 @@
 
 use automap_gate::{
     Complex32, Engine, Flag, Fourier, Frame, FrameShape, Matrix, Path, Settings, SliceOptions, Verdict,
+    calibration::relative_error,
 };
 
 use crate::{
@@ -52,7 +53,7 @@ fn the_level_is_found_with_and_without_air() {
 
 #[test]
 fn curved_and_tissue_dependent_phase_are_not_noise() {
-    let bowl = phantom::draw(MATRIX, |down, across| 14.0 * (down * down + across * across));
+    let bowl = phantom::draw(MATRIX, |down, across| 20.0 * (down * down + across * across));
     for image in [phantom::head(MATRIX, 0), no_air()] {
         for phase in [bowl.clone(), image.iter().map(|pixel| 2.0 * pixel).collect()] {
             assert_near(level(&scan(&image, &phase, |_, _| 0.02)), 0.02, 0.25);
@@ -71,6 +72,27 @@ fn neither_an_echo_off_centre_nor_a_filter_misleads_the_estimate() {
     let filtered: Vec<_> = head_scan(MATRIX, NOISE).iter().zip(&window).map(|(sample, gain)| sample * gain).collect();
     let passed = (window.iter().map(|gain| gain * gain).sum::<f32>() / window.len() as f32).sqrt();
     assert_near(level(&filtered), (NOISE * passed).into(), 0.12);
+}
+
+#[test]
+fn a_windowed_scan_is_referred_or_knows_its_error() {
+    for edge in [0.7, 0.4, 0.08] {
+        let taper = |place: f32| edge + (1.0 - edge) * (place * std::f32::consts::FRAC_PI_2).cos().powi(2);
+        let window = phantom::draw(MATRIX, |down, across| taper(down) * taper(across));
+        let windowed = |noise_sd| {
+            Vec::from_iter(head_scan(MATRIX, noise_sd).iter().zip(&window).map(|(sample, gain)| sample * gain))
+        };
+        let (image, verdict) = run(&mut load(&default_model(), MATRIX), &windowed(0.12));
+        assert!(verdict.reason.is_none() || edge < 0.1);
+        if verdict.reason.is_none() {
+            let error = relative_error(&image, &plain(MATRIX, &windowed(0.0))).unwrap();
+            // The fit is to real heads, which have more fine detail to lose than a phantom.
+            assert!(
+                (0.8..1.6).contains(&(verdict.scores.predicted_error.unwrap() / error)),
+                "{edge}: {error}, {verdict:?}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -50,10 +50,10 @@ fn known_patterns_are_filled_in_unflagged_and_know_their_error() {
             1e-5,
         );
         // The fit is to real heads, which have more fine detail to lose than a phantom.
-        assert_near(
-            verdict.scores.predicted_error.unwrap(),
-            relative_error(&images[middle.clone()], &truth[middle]).unwrap(),
-            0.6,
+        let error = relative_error(&images[middle.clone()], &truth[middle]).unwrap();
+        assert!(
+            (0.8..2.0).contains(&(verdict.scores.predicted_error.unwrap() / error)),
+            "{mask}: {error}, {verdict:?}"
         );
     }
 }

@@ -230,7 +230,7 @@ impl Scorer {
         let error_model = if is_filled { self.shortened.error_model } else { self.usual.error_model };
         let respond = |tally: Tally| tally.response(probes, self.matrix.pixels(), probe_amplitude, brightness);
         let volume = planes.iter().fold(Tally::default(), |volume, plane| volume.plus(&plane.tally, 1.0));
-        let whole = respond(volume);
+        let (whole, count) = (respond(volume), planes.len() as f64);
         let error_ratio = |response: &Response| match (is_filled, self.has_mask) {
             (true, _) => Some(scores::error_ratio_when_filled(response, &error_model)),
             // An imported model has no fit for the error in the samples that its mask leaves out.
@@ -243,7 +243,9 @@ impl Scorer {
         for plane in planes {
             let own = respond(plane.tally.within(&volume));
             plane.response = Some(own);
-            let judged = if own.lipschitz > STANDS_OUT * whole.lipschitz { &own } else { &whole };
+            // A nearly empty plane holds only edges, which respond more than tissue does.
+            let is_full = 2.0 * plane.tally.anatomy() * count >= volume.anatomy();
+            let judged = if is_full && own.lipschitz > STANDS_OUT * whole.lipschitz { &own } else { &whole };
             plane.scores = Scores {
                 lipschitz: Some(judged.lipschitz),
                 variance: Some(own.variance * worth * worth),

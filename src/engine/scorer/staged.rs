@@ -1,5 +1,7 @@
 //! The passes of the default model: the clean one, and then one probe after another, each sized by the noise.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
 
 use super::Outcome;
@@ -18,8 +20,9 @@ use crate::{
     scores::{self, ANATOMY, PlaneImages, Probes, Region, Tally},
 };
 
-/// Above this share of the brightness, so little of a probe comes through that one no longer ranks errors well.
-const VERY_NOISY: f32 = 0.085;
+/// With noise in this range, as a share of the brightness, so little of a probe comes through that one no longer ranks
+/// errors well. Beyond the range the slice is referred anyway.
+const VERY_NOISY: Range<f32> = 0.1..0.25;
 const PROBES_WHEN_VERY_NOISY: usize = 3;
 /// The uncertainty map rests on single pixels, and so on more probes than the scores.
 const PROBES_FOR_SPREAD: usize = 4;
@@ -102,7 +105,7 @@ impl Staged {
         stopwatch.lap("scores");
 
         // The planes of a volume lend each other their probes, so only a slice needs more.
-        let is_very_noisy = outcome.planes.len() == 1 && noise.level > VERY_NOISY * outcome.brightness;
+        let is_very_noisy = outcome.planes.len() == 1 && VERY_NOISY.contains(&(noise.level / outcome.brightness));
         outcome.probes =
             self.least_probes.max(if self.may_add_probes && is_very_noisy { PROBES_WHEN_VERY_NOISY } else { 1 });
         outcome.probe_amplitude = self.probe_size * feed.unit;
@@ -148,8 +151,13 @@ impl Staged {
         crew: &mut Crew,
     ) -> Result<(), SliceError> {
         let (pixels, planes) = (self.matrix.pixels(), plain.len() / self.matrix.pixels());
-        crew.each(self.probe.chunks_exact_mut(pixels).enumerate(), |_, (index, plane)| {
-            feed.noise.shape(self.pool.plane(probe * planes + index), self.probe_size * feed.unit, plane);
+        crew.each(self.probe.chunks_exact_mut(pixels).enumerate(), |worker, (index, plane)| {
+            feed.noise.shape(
+                self.pool.plane(probe * planes + index),
+                self.probe_size * feed.unit,
+                &mut worker.leveller,
+                plane,
+            );
         })?;
         feed.gaps.map_or(Ok(()), |gaps| self.chain.keep_measured(&mut self.probe, gaps, crew))?;
         self.probe.iter_mut().zip(plain).for_each(|(probe, plain)| *probe += plain);
@@ -160,7 +168,7 @@ impl Staged {
 /// The region that a probe runs on. It lies on the grid that the stages' strides lay over the whole plane, or the same
 /// input would give another output.
 fn around(anatomy: &Region, matrix: Matrix) -> Region {
-    let widened = |span: &std::ops::Range<usize>, side: usize| {
+    let widened = |span: &Range<usize>, side: usize| {
         let end = side.min((span.end + MARGIN).next_multiple_of(Stages::MULTIPLE).max(Stages::SIDES[0]));
         let start = span.start.saturating_sub(MARGIN).min(end - Stages::SIDES[0]);
         start - start % Stages::MULTIPLE..end

@@ -46,11 +46,21 @@ pub(crate) struct NoiseMap {
     pub level: f32,
     pub rows: Vec<f32>,
     pub columns: Vec<f32>,
+    /// A console's filter makes the noise of neighbours alike, as if each pixel got this share of the next on each axis.
+    blur: f32,
 }
 
 impl NoiseMap {
-    /// Writes `white` times `level` and the factors of each pixel, which gives it the shape of the noise.
-    pub fn shape(&self, white: &[Complex32], level: f32, plane: &mut [Complex32]) {
+    /// Writes `white` with the colour of the noise, times `level` and the factors of each pixel. Stein's estimate holds
+    /// only for probes that are like the noise.
+    pub fn shape(&self, white: &[Complex32], level: f32, room: &mut Leveller, plane: &mut [Complex32]) {
+        let taps = [0.0, self.blur, 1.0, self.blur, 0.0].map(|tap| tap / (1.0 + 2.0 * self.blur * self.blur).sqrt());
+        let white = if self.blur == 0.0 {
+            white
+        } else {
+            filter(cast_slice(white), 2 * self.columns.len(), 2, taps, &mut room.line, cast_slice_mut(&mut room.plane));
+            &room.plane
+        };
         let lines = plane.chunks_exact_mut(self.columns.len()).zip(white.chunks_exact(self.columns.len()));
         for ((line, white), row) in lines.zip(&self.rows) {
             for ((pixel, white), column) in line.iter_mut().zip(white).zip(&self.columns) {
@@ -70,6 +80,13 @@ impl NoiseMap {
         }
         ratio > GIVEN_MISMATCH
     }
+}
+
+/// The outer tap of a filter of three that leaves this share of the level in the corners of k-space.
+fn blur_that_leaves(share: f32) -> f32 {
+    // Behind the high-pass filter, taps (b, 1, b) pass (1 - 3.2 b + 2.8 b^2) / (1 + 2 b^2) of the power on each axis.
+    let curve = 2.8 - 2.0 * share;
+    if share < 1.0 { (1.6 - (2.56 - curve * (1.0 - share)).max(0.0).sqrt()) / curve } else { 0.0 }
 }
 
 /// How far the corners of k-space can be trusted to show the noise.
@@ -110,7 +127,7 @@ impl NoiseMeter {
             filtered: memory.zeros(matrix.pixels()),
             fields: Fields::new(planes.min(MOST_PLANES) * matrix.pixels(), memory),
             profilers: [columns, rows].map(|length| Profiler::new(length, memory)),
-            map: NoiseMap { level: 0.0, rows: memory.zeros(rows), columns: memory.zeros(columns) },
+            map: NoiseMap { level: 0.0, rows: memory.zeros(rows), columns: memory.zeros(columns), blur: 0.0 },
             brightness: 0.0,
         }
     }
@@ -134,7 +151,7 @@ impl NoiseMeter {
         );
 
         // A bare array does not say which axis is the readout. It is the one along which the noise varies more.
-        let NoiseMap { level, rows, columns } = &mut self.map;
+        let NoiseMap { level, rows, columns, blur } = &mut self.map;
         rows.fill(1.0);
         columns.fill(1.0);
         let (shape, profiler, factors) = if across.unevenness >= down.unevenness {
@@ -142,6 +159,7 @@ impl NoiseMeter {
         } else {
             (down, &self.profilers[1], rows)
         };
+        *blur = blur_that_leaves(shape.left_by_filter);
         let least = (1e-6 * self.brightness).max(LEAST_LEVEL);
         let has_interference = shape.peak > INTERFERENCE * shape.typical && shape.peak > VISIBLE * self.brightness;
         if shape.is_uneven() || has_interference {

@@ -11,6 +11,8 @@ const BESIDE: usize = 4;
 const SCATTER: f32 = 0.9;
 /// A line must stand out in each of this many parts: interference crosses the whole image, and edges do not.
 const PARTS: usize = 3;
+/// It counts as at most this many times as strong as its quietest part.
+const OVER_QUIETEST: f32 = 1.5;
 /// A pixel is air if its surroundings have no more than this many times the variance of the noise.
 const AIR: f32 = 1.4;
 /// Air bounds the level where it makes up this share of the columns around.
@@ -18,8 +20,10 @@ const LEAST_AIR: f32 = 0.07;
 /// The air and the corners rest on fewer independent samples, so they bound the level only beyond these margins.
 const AIR_MARGIN: f32 = 1.05;
 const CORNER_MARGIN: f32 = 1.15;
-/// No filter that a network was trained with leaves less than this share of the level in the corners of k-space.
-const STRONGEST_FILTER: f32 = 1.0 / 3.0;
+/// A Hamming window leaves a tenth of the level in the corners of k-space, and no console filters more.
+const STRONGEST_FILTER: f32 = 0.08;
+/// The squared mean of the magnitude over its mean square is 0.785 for noise, and near 1 for smooth tissue.
+const NOISE_LIKE: f32 = 0.85;
 
 /// What each pixel says about the noise, for some planes one below the other.
 pub(super) struct Fields {
@@ -74,6 +78,8 @@ pub(super) struct Summary {
     pub peak: f32,
     /// How much the levels vary, over how much they would by chance.
     pub unevenness: f32,
+    /// The share of the noise in the corners of k-space that the console's filter has left.
+    pub left_by_filter: f32,
 }
 
 impl Summary {
@@ -124,22 +130,23 @@ impl Profiler {
             }
         }
 
-        let in_corners = match corners {
+        let (share, margin, left_by_filter) = match corners {
             Corners::MaybeFiltered(unfiltered) => {
-                Some(self.corners_over_air(fields).map_or(unfiltered, |share| share.max(STRONGEST_FILTER * unfiltered)))
+                let left = self.left_by_filter(fields, unfiltered);
+                (left * unfiltered, CORNER_MARGIN, left)
             }
-            Corners::Exactly(share) => Some(share),
-            Corners::Unused => None,
+            Corners::Exactly(share) => (share, 1.0, 1.0),
+            Corners::Unused => (0.0, 1.0, 1.0),
         };
-        if let Some(share) = in_corners.filter(|&share| share > 0.0) {
+        if share > 0.0 {
             self.limits.fill(f32::INFINITY);
             self.deviations(&fields.corners, fields, MAGNITUDE);
             for column in 0..columns {
-                self.levels[column] = self.levels[column].min(CORNER_MARGIN * self.smoothed(column).0 / share);
+                self.levels[column] = self.levels[column].min(margin * self.smoothed(column).0 / share);
             }
         }
         self.levels.iter_mut().zip(&self.sharpness).for_each(|(level, sharpness)| *level *= sharpness);
-        self.summary(height)
+        self.summary(height, left_by_filter)
     }
 
     /// Fills `raw` with deviations that edges and flow cannot drag far, from clipped means, and `counts` with the number
@@ -184,12 +191,20 @@ impl Profiler {
         }
         let chance = 1.05 + 3.3 * SCATTER / height.sqrt();
         for column in 0..columns {
-            let mut near: [f32; 2 * BESIDE + 1] =
-                std::array::from_fn(|at| self.raw[(column + at).saturating_sub(BESIDE).min(columns - 1)]);
-            let usual = lanes::quantile(&mut near, 0.5);
+            let usual = self.usual(column);
             let is_sharp = usual > 0.0 && self.raw[column] > chance * usual && self.sharpness[column] > 1.15 * usual;
-            self.sharpness[column] = if is_sharp { (self.raw[column] / usual).min(1e3) } else { 1.0 };
+            self.sharpness[column] = if is_sharp {
+                (self.raw[column].min(OVER_QUIETEST * self.sharpness[column]) / usual).min(1e3)
+            } else {
+                1.0
+            };
         }
+    }
+
+    /// The median of `raw` around a column.
+    fn usual(&self, column: usize) -> f32 {
+        let near = |at: usize| self.raw[(column + at).saturating_sub(BESIDE).min(self.raw.len() - 1)];
+        lanes::quantile(&mut std::array::from_fn::<_, { 2 * BESIDE + 1 }, _>(near), 0.5)
     }
 
     /// The mean of `raw` around a column, leaving out sharp lines, and the mean number of pixels behind it.
@@ -204,17 +219,29 @@ impl Profiler {
         (total / pixels.max(f32::MIN_POSITIVE), pixels / weights)
     }
 
-    /// The share of the air's level that the corners of k-space hold, if there is enough air to tell.
+    /// The share of the air's level that the corners of k-space hold, over the `unfiltered` one. It is 1 unless the air
+    /// plainly shows a filter. Faint tissue under a wild phase can be chosen as air, and must not pass for filtered noise.
     #[inline(always)]
-    fn corners_over_air(&mut self, fields: &Fields) -> Option<f32> {
-        let pixels = lanes::sum(&self.counts);
-        let weighted = |profiler: &Self| lanes::dot(&profiler.raw, &profiler.counts);
-        let air = weighted(self);
+    fn left_by_filter(&mut self, fields: &Fields, unfiltered: f32) -> f32 {
+        let (pixels, columns, mut moments) = (lanes::sum(&self.counts), self.raw.len(), [0.0; 2]);
+        for (magnitudes, keys) in fields.magnitude.chunks_exact(columns).zip(fields.surroundings.chunks_exact(columns))
+        {
+            for (((chosen, &magnitude), key), limit) in self.sums.iter_mut().zip(magnitudes).zip(keys).zip(&self.limits)
+            {
+                *chosen = if key < limit { magnitude } else { 0.0 };
+            }
+            moments = [moments[0] + lanes::sum(&self.sums), moments[1] + lanes::dot(&self.sums, &self.sums)];
+        }
+        let is_air = pixels > LEAST_AIR * fields.magnitude.len() as f32
+            && moments[0] * moments[0] < NOISE_LIKE * moments[1] * pixels;
+        let air = lanes::dot(&self.raw, &self.counts);
         self.deviations(&fields.corners, fields, MAGNITUDE);
-        (pixels > LEAST_AIR * fields.magnitude.len() as f32 && air > 0.0).then(|| (weighted(self) / air).min(1.0))
+        let left = lanes::dot(&self.raw, &self.counts) / (air * unfiltered);
+        // Chance and the image's edges, where the air lies, lower the share of white noise this far.
+        if is_air && left < 0.95 - 2.5 / pixels.sqrt() { left.max(STRONGEST_FILTER) } else { 1.0 }
     }
 
-    fn summary(&mut self, height: f32) -> Summary {
+    fn summary(&mut self, height: f32, left_by_filter: f32) -> Summary {
         let columns = self.levels.len();
         self.sums.iter_mut().zip(&self.levels).for_each(|(logarithm, level)| *logarithm = level.max(1e-20).ln());
         let centre = lanes::sum(&self.sums) / columns as f32;
@@ -228,6 +255,7 @@ impl Profiler {
             typical: lanes::quantile(&mut self.sums[columns / 6..columns - columns / 6], 0.5),
             peak: lanes::largest(&self.levels),
             unevenness: spread / chance,
+            left_by_filter,
         }
     }
 }
