@@ -18,7 +18,9 @@ const WEAK_ENERGY: f64 = 0.25;
 const FAR_ENERGY: f64 = 0.3;
 /// Weak partitions have under this share of the strongest one's concentration.
 const WEAK_CONCENTRATION: f64 = 0.8;
-/// They have over this share of its extent.
+/// One slice may fall short of another's concentration by this share, and the median of several by less.
+const CONCENTRATION_SCATTER: f64 = 0.5;
+/// Weak partitions have over this share of the strongest one's extent.
 const WEAK_EXTENT: f64 = 0.5;
 /// A signal with a greater extent is not that of an object, but of a spike.
 const WIDEST_OBJECT: f64 = 0.9;
@@ -65,10 +67,11 @@ impl ThirdAxis {
             values.sort_by(f64::total_cmp);
             (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0
         };
+        let concentration = WEAK_CONCENTRATION.min(1.0 - CONCENTRATION_SCATTER / (weak.len() as f64).sqrt());
         let is_3d = 3 * centre.abs_diff(count / 2) <= count
             && falls_away(&signals, centre)
             && main.extent < WIDEST_OBJECT
-            && of_weak(|signal| signal.concentration) < WEAK_CONCENTRATION * main.concentration
+            && of_weak(|signal| signal.concentration) < concentration * main.concentration
             && of_weak(|signal| signal.extent) > WEAK_EXTENT * main.extent;
         if is_3d { Self::Partitions } else { Self::Unclear }
     }

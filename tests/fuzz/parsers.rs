@@ -31,6 +31,8 @@ static RECONSTRUCTOR: LazyLock<Reconstructor> = LazyLock::new(|| {
 /// libFuzzer passes over arguments that begin with two dashes.
 static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match env::args().nth(1).as_deref() {
     Some("--stream") => stream,
+    Some("--mrd2") => pipes,
+    Some("--npy" | "--npz" | "--mat" | "--hdf5") => file,
     Some("--xml") => xml,
     Some("--cfl") => cfl,
     Some("--scenario") => scenario,
@@ -46,9 +48,15 @@ unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> i32
     0
 }
 
+fn options() -> mrd::ServeOptions {
+    let mut options = mrd::ServeOptions::default();
+    options.max_samples = 1 << 12;
+    options
+}
+
 fn serve(receive: impl FnMut() -> Result<Option<Message>, FormatError>) {
     let mut last = None;
-    let _ = mrd::serve(&RECONSTRUCTOR, 1 << 12, receive, |reply| {
+    let _ = mrd::serve(&RECONSTRUCTOR, &options(), receive, |reply| {
         if let Message::Image(image) = &reply {
             assert!(image.pixels.iter().all(|pixel| pixel.is_finite()) && image.attributes().is_ok());
         }
@@ -61,11 +69,15 @@ fn stream(mut bytes: &[u8]) {
     serve(|| Message::read(&mut bytes));
 }
 
+fn pipes(bytes: &[u8]) {
+    let _ = mrd::serve_pipes(&RECONSTRUCTOR, &options(), io::Cursor::new(bytes.to_vec()), io::sink());
+}
+
 fn xml(bytes: &[u8]) {
     let line = |kspace_encode_step_1| {
         let header =
             AcquisitionHeader { active_channels: 1, center_sample: 2, kspace_encode_step_1, ..Default::default() };
-        Message::Acquisition(Box::new(Acquisition { header, samples: vec![Complex32::ONE; 4] }))
+        Message::Acquisition(Box::new(Acquisition { header, trajectory: Vec::new(), samples: vec![Complex32::ONE; 4] }))
     };
     let mut script = [Message::Header(bytes.into()), line(0), line(1), Message::Close].into_iter();
     serve(|| Ok(script.next()));
@@ -74,8 +86,20 @@ fn xml(bytes: &[u8]) {
 fn cfl(bytes: &[u8]) {
     replace_file("k.cfl", &[1; 8 * 24]);
     replace_file("k.hdr", bytes);
-    if let Ok(scan) = ScanFile::open("k.hdr".as_ref(), &[]) {
-        assert_eq!(scan.volumes.flat_map(|volume| RECONSTRUCTOR.slices(volume).unwrap()).count(), scan.layout.slices());
+    open("k.hdr");
+}
+
+fn file(bytes: &[u8]) {
+    replace_file("scan", bytes);
+    open("scan");
+}
+
+/// A scan that opens and is reconstructed has as many images as it announced.
+fn open(name: &str) {
+    let Ok(scan) = ScanFile::open(name.as_ref(), &[]) else { return };
+    if scan.arrangement.pixels() <= 1 << 12 {
+        let planes = scan.volumes.map(|volume| Some(RECONSTRUCTOR.slices(volume.ok()?).ok()?.count()));
+        assert!(planes.sum::<Option<usize>>().is_none_or(|planes| planes == scan.arrangement.slices()));
     }
 }
 

@@ -129,5 +129,6 @@ if __name__ == "__main__":
     volume = noise(4, 5, 6)
     np.save(folder / "volume-images.npy", abs(transform(volume, (0, 1, 2))).astype(np.float32))
     np.savez_compressed(folder / "arrays.npz", echo_time=3.0, signal=volume, image=transform(volume))
+    np.savez(folder / "one-array.npz", kspace=volume)
     write_marge(folder / "marge.mat", volume)
     (folder / "marge.mrd").write_bytes(mrd2(volume))
