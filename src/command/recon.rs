@@ -1,14 +1,13 @@
 //! `recon`: a file of k-space to gated images and a report.
 
-use std::{collections::BTreeMap, fmt::Write as _, mem, path::PathBuf};
+use std::{collections::BTreeMap, fmt::Write as _, path::PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use automap_gate::{
     Path,
-    formats::{AxisName, FieldOfView, FileError, ImageFile, Outputs, ReadOptions, ScanFile, report},
+    formats::{AxisName, FieldOfView, FileError, ImageFile, Outputs, ReadOptions, Reconstruction, ScanFile, report},
     scan::Slice,
 };
-use ndarray::Array2;
 
 use crate::{LostSlices, options::EngineOptions, progress};
 
@@ -58,7 +57,8 @@ impl InputOptions {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let reconstructor = arguments.engine.reconstructor(arguments.uncertainty.is_some())?;
-    let ScanFile { arrangement, volumes, .. } = arguments.reading.open(&arguments.input)?;
+    let scan = arguments.reading.open(&arguments.input)?;
+    let arrangement = scan.arrangement.clone();
     let image_file = ImageFile::new(&arguments.output, &arrangement)?;
     let map_file = arguments.uncertainty.as_ref().map(|path| ImageFile::new(path, &arrangement)).transpose()?;
     let mut outputs = Outputs::new(
@@ -66,21 +66,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         ScanFile::sources(&arguments.input).into_iter().chain(arguments.engine.model.clone()),
     )?;
 
-    let (mut slices, mut images, mut maps) = (Vec::new(), Vec::new(), Vec::new());
-    slices.try_reserve_exact(arrangement.slices()).context("not enough memory for the verdicts")?;
-    images.try_reserve_exact(arrangement.pixels()).context("not enough memory for the images")?;
-    maps.try_reserve_exact(map_file.as_ref().map_or(0, |_| arrangement.pixels()))
-        .context("not enough memory for the maps")?;
     let bar = progress(arrangement.slices());
-    for volume in volumes {
-        for slice in reconstructor.slices(volume?)? {
-            let mut slice = slice?;
-            append(&mut images, mem::take(&mut slice.image));
-            append(&mut maps, slice.uncertainty.take().unwrap_or_default());
-            slices.push(slice);
-            bar.inc(1);
-        }
-    }
+    let Reconstruction { images, maps, slices, .. } = scan.reconstruct(&reconstructor, || bar.inc(1))?;
     bar.finish_and_clear();
 
     let model = reconstructor.model().hash();
@@ -96,10 +83,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let lost = slices.iter().filter(|slice| slice.verdict.is_err()).count();
     ensure!(lost == 0, LostSlices(lost));
     Ok(())
-}
-
-fn append(pixels: &mut Vec<f32>, image: Array2<f32>) {
-    pixels.extend_from_slice(image.as_slice().expect("the layout is standard"));
 }
 
 /// A line for each slice, and one for all.
@@ -121,10 +104,11 @@ pub fn summary(slices: &[Slice]) -> String {
     let reasons: Vec<_> = reasons.iter().map(|(reason, count)| format!("{} {count}", reason.name())).collect();
     let _ = write!(
         text,
-        "{} in all: {accepted} network, {} inverse FFT{}, {} flagged, {} lost",
+        "{} in all: {accepted} network, {} inverse FFT{}, {} unfamiliar, {} flagged, {} lost",
         slices.len(),
         verdicts().count() - accepted,
         if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
+        verdicts().filter(|verdict| verdict.unfamiliar).count(),
         verdicts().filter(|verdict| !verdict.flags.is_empty()).count(),
         slices.len() - verdicts().count(),
     );

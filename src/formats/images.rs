@@ -110,7 +110,7 @@ fn sheet(arrangement: &Arrangement, pixels: &[f32], slices: &[Slice]) -> Result<
             zoom,
             white,
         );
-        let caption = format!("{index}: {}", report::caption(slice)).replace(", flagged", "\nflagged");
+        let caption = format!("{index}: {}", report::caption(slice)).replacen(", ", "\n", 2);
         let lines: Vec<_> = caption.lines().take(3).map(|line| format!("{line:.*}", width / letter.1)).collect();
         picture.text((top + rows * zoom + 2, left), &lines.join("\n"), Picture::colour_of(slice));
     }

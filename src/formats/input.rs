@@ -3,11 +3,12 @@
 use std::{
     fs::File,
     io::BufReader,
+    mem,
     path::{Path, PathBuf},
     str::FromStr,
 };
 
-use ndarray::ArrayD;
+use ndarray::{Array2, ArrayD};
 
 use super::{
     Arrangement, AxisName, FileError, FormatError, array, cfl,
@@ -18,7 +19,7 @@ use super::{
 use crate::{
     Complex32,
     scan::{
-        Framing, ScanError, Volume,
+        Framing, Reconstructor, ScanError, Slice, Volume,
         limits::{self, MAX_SAMPLES},
     },
 };
@@ -79,6 +80,18 @@ pub struct ScanFile {
     pub volumes: Box<dyn Iterator<Item = Result<Volume, ScanError>> + Send>,
 }
 
+/// All planes of a scan, in the order of its [`Arrangement`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reconstruction {
+    /// The pixels of one image after another.
+    pub images: Vec<f32>,
+    /// The same of the uncertainty maps, or none if they were not asked for.
+    pub maps: Vec<f32>,
+    /// The verdict and the time of each plane. Its pixels have moved to the other two fields.
+    pub slices: Vec<Slice>,
+}
+
 impl ScanFile {
     /// Reads a file in any of the formats that `recon` takes. `axes` names those of a bare array, and may be empty.
     pub fn open(path: &Path, axes: &[AxisName]) -> Result<Self, FileError> {
@@ -99,6 +112,32 @@ impl ScanFile {
     /// the same axes.
     pub fn from_array(kspace: ArrayD<Complex32>, options: &ReadOptions) -> Result<Self, FormatError> {
         array::scan(kspace, options, &[], Framing::whole)
+    }
+
+    /// Reconstructs every volume, and calls `progress` after each plane.
+    pub fn reconstruct(
+        self,
+        reconstructor: &Reconstructor,
+        mut progress: impl FnMut(),
+    ) -> Result<Reconstruction, ScanError> {
+        let Self { arrangement, volumes } = self;
+        let (mut slices, mut images, mut maps) =
+            (limits::room(arrangement.slices())?, limits::room(arrangement.pixels())?, Vec::new());
+        let pixels_of = |image: Array2<f32>| image.into_raw_vec_and_offset().0;
+        for volume in volumes {
+            for slice in reconstructor.slices(volume?)? {
+                let mut slice = slice?;
+                images.extend(pixels_of(mem::take(&mut slice.image)));
+                if let Some(map) = slice.uncertainty.take() {
+                    let missing = arrangement.pixels() - maps.len();
+                    limits::grow(&mut maps, missing)?;
+                    maps.extend(pixels_of(map));
+                }
+                slices.push(slice);
+                progress();
+            }
+        }
+        Ok(Reconstruction { images, maps, slices })
     }
 
     /// The files that [`ScanFile::open`] reads for this path.

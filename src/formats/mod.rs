@@ -31,6 +31,6 @@ pub use arrangement::Arrangement;
 pub use axes::AxisName;
 pub use error::{FileError, FormatError};
 pub use images::ImageFile;
-pub use input::{FieldOfView, ReadOptions, ScanFile};
+pub use input::{FieldOfView, ReadOptions, Reconstruction, ScanFile};
 pub use output::Outputs;
 pub use picture::Picture;

@@ -45,10 +45,12 @@ impl Picture {
         Ok(Self(Canvas(limits::collect(ndarray::Ix2(height, width), std::iter::repeat(BACKGROUND))?)))
     }
 
-    /// Green for the network's image, amber for a referred or flagged slice, and red for a lost one.
+    /// Green for the network's image, amber for a referred, flagged or unfamiliar slice, and red for a lost one.
     pub fn colour_of(slice: &Slice) -> [u8; 3] {
         match &slice.verdict {
-            Ok(verdict) if verdict.path == Path::Network && verdict.flags.is_empty() => [110, 220, 140],
+            Ok(verdict) if verdict.path == Path::Network && verdict.flags.is_empty() && !verdict.unfamiliar => {
+                [110, 220, 140]
+            }
             Ok(_) => [255, 190, 80],
             Err(_) => [255, 100, 100],
         }
@@ -85,6 +87,8 @@ impl Picture {
         let Size { width, height } = self.0.size();
         let mut encoder = png::Encoder::new(writer, width, height);
         encoder.set_color(png::ColorType::Rgb);
+        // The usual setting takes longer than reconstructing the scan.
+        encoder.set_deflate_compression(png::DeflateCompression::Level(1));
         let mut png = encoder.write_header().map_err(invalid)?;
         let mut rows = png.stream_writer().map_err(invalid)?;
         rows.write_all(self.0.0.as_slice().expect("the layout is standard").as_flattened())?;

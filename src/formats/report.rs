@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Arrangement, FormatError, error::invalid, readouts::Counters};
-use crate::{Flags, Path, Scores, scan::Slice};
+use crate::{Channels, Flags, Path, Reason, Scores, Thresholds, scan::Slice};
 
 #[derive(Serialize)]
 struct Entry<'a> {
@@ -25,9 +25,15 @@ enum Outcome<'a> {
         path: &'static str,
         reason: &'static str,
         error: String,
+        /// The rest of a verdict's fields, so that every entry has the same keys.
+        overruled: (),
+        unfamiliar: bool,
         flags: Flags,
+        measured_share: (),
+        channels: Channels,
         #[serde(flatten)]
         scores: Scores,
+        thresholds: Thresholds,
     },
 }
 
@@ -45,8 +51,13 @@ impl<'a> Entry<'a> {
                 path: "none",
                 reason: "error",
                 error: error.to_string(),
+                overruled: (),
+                unfamiliar: false,
                 flags: Flags::default(),
+                measured_share: (),
+                channels: Channels::default(),
                 scores: Scores::default(),
+                thresholds: Thresholds::default(),
             },
         };
         Self { outcome, elapsed_us: slice.elapsed.as_nanos() as f64 / 1e3, place }
@@ -72,7 +83,7 @@ pub fn write(
     Ok(writeln!(writer).and_then(|()| writer.flush())?)
 }
 
-/// The path, the reason and the flags, such as `ifft (lipschitz), flagged spike`.
+/// The path, the reason and the marks, such as `ifft (lipschitz), unfamiliar, flagged spike`.
 pub fn caption(slice: &Slice) -> String {
     let verdict = match &slice.verdict {
         Ok(verdict) => verdict,
@@ -80,17 +91,20 @@ pub fn caption(slice: &Slice) -> String {
     };
     let reason = verdict.reason.map(|reason| format!(" ({})", reason.name()));
     let flags: String = verdict.flags.iter().map(|flag| format!(", flagged {}", flag.name())).collect();
-    format!("{}{}{flags}", verdict.path.name(), reason.unwrap_or_default())
+    let is_marked = verdict.unfamiliar && verdict.reason != Some(Reason::Unfamiliar);
+    let unfamiliar = if is_marked { ", unfamiliar" } else { "" };
+    format!("{}{}{unfamiliar}{flags}", verdict.path.name(), reason.unwrap_or_default())
 }
 
 /// Which planes, counted from 1, took which path, and which are marked, such as `network 1-18; ifft 19,20; flagged 4`.
 /// If that takes more than `room` bytes, only their numbers are given.
 pub(super) fn overview(slices: &[Slice], room: usize) -> String {
     type Test = fn(&Result<crate::Verdict, crate::SliceError>) -> bool;
-    let kinds: [(&str, Test); 4] = [
+    let kinds: [(&str, Test); 5] = [
         ("network", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Network)),
         ("ifft", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Ifft)),
         ("lost", |verdict| verdict.is_err()),
+        ("unfamiliar", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.unfamiliar)),
         ("flagged", |verdict| verdict.as_ref().is_ok_and(|verdict| !verdict.flags.is_empty())),
     ];
     let (mut lists, mut counts) = (Vec::new(), Vec::new());
@@ -121,8 +135,7 @@ pub(super) fn image_type(slices: &[Slice]) -> [&'static str; 4] {
 
 /// The fields of a slice's entry in the report.
 pub(super) fn entry(slice: &Slice) -> Map<String, Value> {
-    match serde_json::to_value(Entry::new(slice, None)) {
-        Ok(Value::Object(fields)) => fields,
-        _ => unreachable!("an entry is an object with plain keys"),
-    }
+    // Through text, a number in single precision keeps the digits that it has in the report.
+    let text = serde_json::to_vec(&Entry::new(slice, None)).expect("an entry has plain keys");
+    serde_json::from_slice(&text).expect("an entry is an object")
 }

@@ -2,7 +2,9 @@
 
 #![cfg_attr(not(feature = "formats"), allow(dead_code, reason = "some of it serves only the readers of files"))]
 
-use ndarray::{Array, ArrayRef, Dimension};
+use std::{cmp::Reverse, iter};
+
+use ndarray::{Array, ArrayRef, Axis, Dimension};
 
 use super::ScanError;
 use crate::Matrix;
@@ -58,13 +60,29 @@ pub(crate) fn collect<T, D: Dimension>(shape: D, values: impl Iterator<Item = T>
 }
 
 /// A copy in row-major order.
-pub(crate) fn copy<T: Copy, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Array<T, D>, ScanError> {
-    let mut elements = room(array.len())?;
-    for row in array.rows() {
-        match row.as_slice() {
-            Some(row) => elements.extend_from_slice(row),
-            None => elements.extend((0..row.len()).map(|index| row[index])),
-        }
+pub(crate) fn copy<T: Copy + Default, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Array<T, D>, ScanError> {
+    /// Columns that are copied together. All of a column-major array's would not stay in the cache.
+    const BAND: usize = 16;
+    if let Some(values) = array.as_slice() {
+        return collect(array.raw_dim(), values.iter().copied());
     }
-    Ok(Array::from_shape_vec(array.raw_dim(), elements).expect("the rows make up the array"))
+    let mut copy = collect(array.raw_dim(), iter::repeat(T::default()))?;
+    // The columns go innermost, and around them the axes along which the source is read most cheaply.
+    let (mut order, last) = (array.raw_dim(), array.ndim() - 1);
+    let mut axes: Vec<_> = (0..=last).collect();
+    axes[..last].sort_by_key(|&axis| (array.len_of(Axis(axis)) > 1, Reverse(array.stride_of(Axis(axis)).abs())));
+    axes.into_iter().enumerate().for_each(|(place, axis)| order[place] = axis);
+    let band = if array.stride_of(Axis(last)) == 1 { array.len_of(Axis(last)) } else { BAND };
+    let (source, mut target) = (array.view().permuted_axes(order.clone()), copy.view_mut().permuted_axes(order));
+    for (mut target, source) in
+        target.axis_chunks_iter_mut(Axis(last), band).zip(source.axis_chunks_iter(Axis(last), band))
+    {
+        target.rows_mut().into_iter().zip(source.rows()).for_each(|(mut target, source)| target.assign(&source));
+    }
+    Ok(copy)
+}
+
+/// Fails unless this many bytes can be had now, ahead of work that would abort without them.
+pub(crate) fn headroom(bytes: usize) -> Result<(), ScanError> {
+    room::<u8>(bytes).map(|room| drop(std::hint::black_box(room)))
 }

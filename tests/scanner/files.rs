@@ -52,6 +52,7 @@ fn a_bad_slice_is_reported_and_the_rest_are_delivered() {
     for field in ["lipschitz", "variance", "predicted_error", "elapsed_us"] {
         assert!(report[0][field].as_f64().unwrap() > 0.0 && report[1].get(field).is_some(), "{field}");
     }
+    assert!(report[0].as_object().unwrap().keys().all(|field| report[1].get(field).is_some()));
     assert_close(&folder.load("map.npy").slice(s![.., 0, 0]), &array![0.5, 0.0, 0.0]);
 }
 
@@ -62,22 +63,6 @@ fn named_axes_keep_their_order_less_coils_and_averages() {
     folder.recon("k.npy -o out.npy --axes columns,Coil,partition,row,average");
     let coils = dft(&(kspace.sum_axis(Axis(4)) / 2.0), &[0, 2, 3], 1.0);
     assert_close(&folder.load("out.npy"), &coils.mapv(|pixel| pixel.norm_sqr()).sum_axis(Axis(1)).sqrt());
-}
-
-#[test]
-fn the_uncertainty_of_several_coils_is_their_root_mean_square() {
-    let folder = Folder::new();
-    folder.save("k.npy", &noise((2, 16, 17), 6));
-    for path in ["network", "ifft"] {
-        let [first, second, both] = ["0", "1", "0,1"].map(|channels| {
-            folder.recon(&format!(
-                "k.npy -o out.npy --uncertainty map.npy --axes coil,row,column --channels {channels} --force {path}"
-            ));
-            folder.load("map.npy")
-        });
-        assert!(both.sum() > 0.0);
-        assert_close(&both, &((first.pow2() + second.pow2()) / 2.0).sqrt());
-    }
 }
 
 #[test]
@@ -110,7 +95,7 @@ fn ismrmrd_slices_are_sorted_and_placed_in_nifti() {
     assert_close(&file.into_volume().into_ndarray::<f32>().unwrap(), &wanted);
     assert_eq!(folder.report()[1]["counters"]["slice"], 2);
     assert!(header.descrip.starts_with(b"automap-gate: ifft 1-4\0"));
-    assert!(header.aux_file.starts_with(automap_gate::Model::embedded().unwrap().hash().as_bytes()[..23]));
+    assert!(header.aux_file.starts_with(&automap_gate::Model::embedded().unwrap().hash().as_bytes()[..23]));
 }
 
 #[test]

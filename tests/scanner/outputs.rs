@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use crate::{
     folder::{Folder, npy_bytes},
-    support::{COMMAND, assert_mentions, noise},
+    support::{COMMAND, assert_mentions, header, lines, noise, play},
 };
 
 #[test]
@@ -76,4 +76,24 @@ fn a_3d_scan_that_memory_cannot_hold_is_an_error_and_no_abort() {
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         assert_mentions(String::from_utf8(output.stderr).unwrap(), &["memory"]);
     }
+}
+
+#[test]
+fn unfamiliar_anatomy_is_marked_wherever_a_verdict_appears() {
+    let (folder, mut stripes) = (Folder::new(), noise((64, 64), 4) * 0.05);
+    [(32, 32, 64.0), (32, 36, 25.0), (32, 28, 25.0)]
+        .into_iter()
+        .for_each(|(row, column, size)| stripes[[row, column]] += size);
+    folder.save("k.npy", &stripes);
+    let printed = folder.recon("k.npy -o out.dcm --uncertainty map.nii --report r.json --force network");
+    assert_eq!(folder.report()[0]["unfamiliar"], true);
+    assert_mentions(printed, &["network, unfamiliar", "1 unfamiliar"]);
+    let text_of = |name| String::from_utf8_lossy(&fs::read(folder.path(name)).unwrap()).into_owned();
+    assert_mentions(text_of("out.dcm/plane-00001.dcm"), &["network, unfamiliar"]);
+    assert_mentions(text_of("map.nii"), &["unfamiliar 1"]);
+    let replies = play(header([64, 64, 1], ""), lines(&stripes, |_| ()));
+    assert_mentions(
+        replies.attribute(0, "unfamiliar") + &replies.attribute(0, "ImageComments"),
+        &["true", "unfamiliar"],
+    );
 }

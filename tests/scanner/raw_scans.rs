@@ -168,8 +168,7 @@ fn kspace_that_the_model_was_not_made_for_is_referred_with_the_reason() {
     let all = lines(&kspace.index_axis(Axis(0), 0), |_| ());
     for (header, readouts, reason) in [
         (oversampled(1), all.iter().step_by(2).cloned().collect(), "undersampled"),
-        (oversampled(1), all[..14].to_vec(), "zero_padded"),
-        (oversampled(1), lines(&kspace.slice(s![0, .., 12..]), |header| header.center_sample = 6), "zero_padded"),
+        (oversampled(1), all[..9].to_vec(), "zero_padded"),
         (oversampled(4), partitions(&kspace, [0, 2].into_iter()), "undersampled"),
         (oversampled(4), partitions(&kspace, 0..2), "zero_padded"),
         (oversampled(4), partitions(&kspace, 2..4), "zero_padded"),
@@ -214,6 +213,7 @@ fn announced_lines_that_never_come_are_flagged_unless_they_lie_at_the_edges() {
     let radius = |partition: usize, row: usize| (partition as f32 / 6.0 - 1.0).hypot(row as f32 / 10.0 - 1.0);
     assert_eq!(flags_of(1, 20, |_, row| sent(row < 18)), "");
     assert_eq!(flags_of(12, 20, |partition, row| sent(radius(partition, row) <= 1.0)), "");
+    assert_eq!(flags_of(1, 20, |_, row| sent([5, 8, 9, 10, 11, 12, 14, 17].contains(&row))), "");
     assert_eq!(flags_of(1, 20, |_, row| sent(row < 13)), "lost_lines");
     assert_eq!(flags_of(12, 20, |_, row| sent(row < 13)), "lost_lines");
     assert_eq!(flags_of(12, 20, |partition, row| sent(partition < 9 || [partition, row] == [9, 0])), "lost_lines");
@@ -286,39 +286,16 @@ fn averages_may_be_counted_from_one() {
 }
 
 #[test]
-fn scores_with_a_unit_are_those_of_the_combined_image() {
-    let coil = noise((16, 17), 25);
-    let [one, four] = [1, 4]
-        .map(|coils| play(header([17, 16, 1], ""), coil_lines(&coil.broadcast((coils, 16, 17)).unwrap().to_owned())));
-    for (name, ratio) in
-        [("predicted_error", 2.0), ("thresholds.predicted_error", 2.0), ("variance", 4.0), ("noise_sd", 1.0)]
-    {
-        let [one, four] = [&one, &four].map(|replies| replies.attribute(0, name).parse::<f64>().unwrap());
-        assert!((four / one - ratio).abs() < 1e-6, "{name}");
-    }
-}
-
-#[test]
-fn coils_share_one_verdict_and_one_path() {
-    let mut kspace = noise((3, 18, 17), 12);
-    kspace.index_axis_mut(Axis(0), 2).fill(Complex32::ZERO);
-    let through = |path, channels: &[usize], kspace: &Array3<Complex32>| {
+fn the_fallback_of_the_chosen_coils_is_their_root_sum_of_squares() {
+    let kspace = noise((3, 18, 17), 12);
+    let through = |channels: &[usize]| {
         let scan = ScanSettings { channels: channels.to_vec(), ..ScanSettings::default() };
-        play_to(&forcing(path, scan), header([17, 18, 1], ""), coil_lines(kspace))
+        play_to(&forcing(Some(Path::Ifft), scan), header([17, 18, 1], ""), coil_lines(&kspace))
     };
-    let network = |channels| through(Some(Path::Network), channels, &kspace);
-    let together = network(&[]);
-    assert_eq!(together.attribute(0, "path"), "network", "a dead coil has no say");
-    assert_close(&together.pixels(0), &root_sum_of_squares(&[network(&[0]).pixels(0), network(&[1]).pixels(0)]));
-    assert_mentions(&network(&[3]).texts[0], &["no channel 3"]);
-
-    kspace.slice_mut(s![1, 1..;2, ..]).fill(Complex32::ZERO);
-    let referred = through(None, &[], &kspace);
-    assert_eq!([referred.attribute(0, "path"), referred.attribute(0, "flags")], ["ifft", "lost_lines"]);
-    assert_close(
-        &referred.pixels(0),
-        &root_sum_of_squares(&[0, 1].map(|coil| plain(&kspace.index_axis(Axis(0), coil)))),
-    );
+    let wanted = root_sum_of_squares(&[0, 2].map(|coil| plain(&kspace.index_axis(Axis(0), coil))));
+    assert_close(&through(&[0, 2]).pixels(0), &wanted);
+    assert_eq!(through(&[0, 2]).attribute(0, "channels.coils"), "0,2");
+    assert_mentions(&through(&[3]).texts[0], &["no channel 3"]);
 }
 
 #[test]

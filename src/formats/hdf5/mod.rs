@@ -2,13 +2,14 @@
 
 mod arrays;
 mod readouts;
+mod storage;
 mod types;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, panic, path::Path, sync::Arc};
 
 use hdf5_reader::{Dataset, Datatype, Hdf5File, OpenOptions, StringSize};
 
-use self::readouts::Table;
+use self::{readouts::Table, storage::GuardedFile};
 use super::{
     FormatError, ReadOptions, ScanFile,
     container::{choose, has_plane},
@@ -23,8 +24,16 @@ const MAX_HEADER_BYTES: usize = 1 << 25;
 
 /// `is_from_matlab` says that the axes of its arrays are stored in reverse.
 pub(super) fn read(path: &Path, is_from_matlab: bool, options: &ReadOptions) -> Result<ScanFile, FormatError> {
-    let settings = OpenOptions::default().with_max_read_bytes(MAX_SAMPLES * SAMPLE_BYTES);
-    let file = Hdf5File::open_with_options(path, settings).map_err(damaged)?;
+    // The library panics on some damaged files.
+    let outcome = panic::catch_unwind(|| find_and_read(path, is_from_matlab, options));
+    outcome.unwrap_or_else(|_| Err(invalid("cannot read this HDF5 file: it is damaged")))
+}
+
+fn find_and_read(path: &Path, is_from_matlab: bool, options: &ReadOptions) -> Result<ScanFile, FormatError> {
+    // Each chunk is read once, so a cache of them would only take memory.
+    let settings = OpenOptions::default().with_max_read_bytes(MAX_SAMPLES * SAMPLE_BYTES).with_chunk_cache_bytes(0);
+    let storage = Arc::new(GuardedFile::open(path).map_err(damaged)?);
+    let file = Hdf5File::from_storage_with_options(storage, settings).map_err(damaged)?;
     let (mut tables, mut arrays, mut headers) = (Vec::new(), Vec::new(), Vec::new());
     let (mut waiting, mut seen) = (vec![(String::new(), file.root_group().map_err(damaged)?)], BTreeSet::new());
     let mut objects = 0;

@@ -100,8 +100,11 @@ fn fill(readout: &mut Acquisition, record: Value<'_>) -> Result<(), FormatError>
                 // Version 2 gives one coordinate of all samples after another. Only the first three are of k-space.
                 let (dimensions, samples) = (shape[0].min(3), shape[1]);
                 set("trajectorydimensions", &mut whole(dimensions))?;
-                readout.trajectory =
-                    (0..dimensions * samples).map(|at| values[at % dimensions * samples + at / dimensions]).collect();
+                readout.trajectory = vec![0.0; dimensions * samples];
+                for (axis, coordinates) in values.chunks_exact(samples).take(dimensions).enumerate() {
+                    let places = readout.trajectory[axis..].iter_mut().step_by(dimensions);
+                    places.zip(coordinates).for_each(|(place, &coordinate)| *place = coordinate);
+                }
             }
             ("sampletimens", value) => {
                 set("sampletimeus", &mut value.numbers().map(|time| Number::Real(time.real() / 1e3)))?
