@@ -1,0 +1,96 @@
+"""Gated reconstruction of low-field MRI: the network's image where it can be trusted, or else the inverse FFT."""
+
+import functools
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+
+__all__ = ["Engine", "Verdict", "reconstruct"]
+
+
+class Verdict(SimpleNamespace):
+    """The account of one plane. Its attributes are the fields of the command's report."""
+
+    path: Literal["network", "ifft", "none"]
+    reason: str | None
+    overruled: str | None
+    unfamiliar: bool
+    flags: list[str]
+    measured_share: float | None
+    channels: dict[str, Any]
+    lipschitz: float | None
+    variance: float | None
+    predicted_error: float | None
+    error_ratio: float | None
+    disagreement: float | None
+    ood_score: float | None
+    noisiness: float | None
+    noise_sd: float | None
+    thresholds: dict[str, float | None]
+    elapsed_us: float
+    error: str | None = None
+    """Why the plane is zero, if its path is "none"."""
+
+
+class Engine:
+    """Keeps a model and its memory between scans. The arguments are the options of `automap-gate recon`.
+
+    Threads may share one, and then take turns. The interpreter's lock is released while it works.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        force: Literal["network", "ifft"] | None = None,
+        refer_unfamiliar: bool = False,
+        threshold: float | None = None,
+        probes: int | None = None,
+        noise_sd: float | None = None,
+        threads: int = 1,
+        memory_budget: int | None = None,
+        channels: Sequence[int] = (),
+        antennas: Sequence[int] | None = None,
+        forward_fft: bool = False,
+    ) -> None:
+        self._engine = _native.Engine(locals())
+
+    @property
+    def model_hash(self) -> str:
+        """The hash by which reports and DICOM files name the model."""
+        return self._engine.model_hash
+
+    def reconstruct(self, kspace: ArrayLike, axes: str | None = None) -> tuple[NDArray[np.float32], list[Verdict]]:
+        """Gives the magnitude images of centred complex k-space, and a verdict for each plane.
+
+        `axes` names each axis, as in "partition,row,column". Without it, two axes are (row, column) and three are
+        (slice, row, column). The images have the same axes, less coils and averages.
+
+        Raises TypeError for an array that is not complex, ValueError for a scan or a setting that is refused, and
+        MemoryError if memory is short.
+        """
+        if not np.iscomplexobj(kspace):
+            raise TypeError(f"k-space must be complex, not {np.asarray(kspace).dtype}")
+        samples = np.require(kspace, np.complex64, ("C", "A"))
+        images, report, messages = self._engine.reconstruct(samples, axes.split(",") if axes else [])
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
+        return images, [Verdict(**entry) for entry in json.loads(report)["slices"]]
+
+
+def reconstruct(kspace: ArrayLike, axes: str | None = None) -> tuple[NDArray[np.float32], list[Verdict]]:
+    """As `Engine.reconstruct`, with the default model and settings. That engine is kept for the next call."""
+    return _default_engine().reconstruct(kspace, axes)
+
+
+@functools.cache
+def _default_engine() -> Engine:
+    return Engine()

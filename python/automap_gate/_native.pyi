@@ -1,0 +1,10 @@
+import numpy as np
+from numpy.typing import NDArray
+
+class Engine:
+    def __init__(self, options: dict[str, object]) -> None: ...
+    @property
+    def model_hash(self) -> str: ...
+    def reconstruct(
+        self, kspace: NDArray[np.complex64], axes: list[str]
+    ) -> tuple[NDArray[np.float32], bytes, list[str]]: ...

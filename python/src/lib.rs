@@ -1,0 +1,154 @@
+//! The compiled part of the Python package `automap_gate`. It only converts arguments, results and errors.
+
+use std::{cell::RefCell, path::PathBuf};
+
+use automap_gate::{
+    Complex32, LoadError, Model, ModelError, Settings,
+    formats::{FormatError, ReadOptions, ScanFile, report},
+    scan::{Reconstructor, ScanError, ScanSettings},
+};
+use ndarray::ArrayD;
+use numpy::{PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
+use pyo3::{
+    exceptions::{PyMemoryError, PyValueError},
+    prelude::{Bound, FromPyObject, PyErr, PyResult, Python, pyclass, pymethods, pymodule},
+};
+
+/// The keyword arguments of `Engine`, which has their defaults.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    model: Option<PathBuf>,
+    force: Option<String>,
+    refer_unfamiliar: bool,
+    threshold: Option<f64>,
+    probes: Option<usize>,
+    noise_sd: Option<f32>,
+    threads: usize,
+    memory_budget: Option<usize>,
+    channels: Vec<usize>,
+    antennas: Option<Vec<usize>>,
+    forward_fft: bool,
+}
+
+/// The images, the report as JSON, and the warnings.
+type Outcome<'py> = (Bound<'py, PyArrayDyn<f32>>, Vec<u8>, Vec<String>);
+
+#[pyclass(frozen)]
+struct Engine(Reconstructor);
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(python: Python<'_>, options: Options) -> PyResult<Self> {
+        let Options { refer_unfamiliar, threshold, probes, noise_sd, threads, memory_budget, .. } = options;
+        let Options { model, force, channels, antennas, forward_fft, .. } = options;
+        let force =
+            force.map(|path| path.parse()).transpose().map_err(|cause| value_error(format!("force: {cause}")))?;
+        let settings = Settings {
+            force,
+            refer_unfamiliar,
+            threshold,
+            probes,
+            noise_sd,
+            threads,
+            memory_budget,
+            ..Settings::default()
+        };
+        let model = python.detach(|| model.map_or_else(Model::embedded, Model::open)).map_err(model_error)?;
+        Ok(Self(Reconstructor::new(
+            model,
+            settings,
+            ScanSettings { channels, antennas, forward_fft, uncertainty: false },
+        )))
+    }
+
+    #[getter]
+    fn model_hash(&self) -> &str {
+        self.0.model().hash()
+    }
+
+    /// `kspace` is in row-major order.
+    fn reconstruct<'py>(
+        &self,
+        python: Python<'py>,
+        kspace: PyReadonlyArrayDyn<'py, Complex32>,
+        axes: Vec<String>,
+    ) -> PyResult<Outcome<'py>> {
+        let mut options = ReadOptions::default();
+        for name in axes {
+            options.axes.push(name.parse().map_err(|cause| value_error(format!("axis {name:?}: {cause}")))?);
+        }
+        // Other threads may change the array once the interpreter's lock is released, so it is copied before.
+        let mut samples = Vec::new();
+        samples.try_reserve_exact(kspace.len()).map_err(|cause| PyMemoryError::new_err(cause.to_string()))?;
+        samples.extend_from_slice(kspace.as_slice()?);
+        let kspace = ArrayD::from_shape_vec(kspace.shape(), samples).map_err(value_error)?;
+
+        WARNINGS.take();
+        let (arrangement, images, report) = python
+            .detach(|| {
+                let scan = ScanFile::from_array(kspace, &options)?;
+                let (arrangement, mut text) = (scan.arrangement.clone(), Vec::new());
+                let result = scan.reconstruct(&self.0, || ())?;
+                report::write(&mut text, self.model_hash(), &arrangement, &result.slices)?;
+                Ok((arrangement, result.images, text))
+            })
+            .map_err(scan_error)?;
+        Ok((arrangement.arrange(&images).to_pyarray(python), report, WARNINGS.take()))
+    }
+}
+
+fn value_error(cause: impl ToString) -> PyErr {
+    // The library's messages name the command's option.
+    PyValueError::new_err(cause.to_string().replace("--axes", "`axes`"))
+}
+
+fn model_error(error: ModelError) -> PyErr {
+    match &error {
+        ModelError::File { cause, .. } => std::io::Error::new(cause.kind(), error.to_string()).into(),
+        _ => value_error(error),
+    }
+}
+
+fn scan_error(error: FormatError) -> PyErr {
+    match error {
+        FormatError::Scan(ScanError::Memory(_) | ScanError::Load(LoadError::Memory(_))) => {
+            PyMemoryError::new_err(error.to_string())
+        }
+        _ => value_error(error),
+    }
+}
+
+thread_local!(static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) });
+
+/// Keeps the library's warnings for the thread whose call caused them.
+struct WarningLog;
+
+impl log::Log for WarningLog {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.level() <= log::Level::Warn && metadata.target().starts_with("automap_gate")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            WARNINGS.with_borrow_mut(|warnings| warnings.push(record.args().to_string().replace("--axes", "`axes`")));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::Engine;
+
+    #[pymodule_init]
+    fn start(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        if log::set_logger(&super::WarningLog).is_ok() {
+            log::set_max_level(log::LevelFilter::Warn);
+        }
+        Ok(())
+    }
+}

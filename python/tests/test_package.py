@@ -1,0 +1,83 @@
+"""The installed wheel against NumPy and against the command. AUTOMAP_GATE names the command."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import automap_gate
+import numpy as np
+import pytest
+from automap_gate import Engine, Verdict
+
+
+def transform(array: Any, *, forward: bool = False) -> Any:
+    return np.fft.fftshift((np.fft.fftn if forward else np.fft.ifftn)(np.fft.ifftshift(array), norm="ortho"))
+
+
+def ball(*shape: int) -> Any:
+    """The noisy k-space of a hollow ball."""
+    radius = np.linalg.norm(np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij"), axis=0)
+    noise = np.random.default_rng(1).normal(0, 0.05, (*shape, 2)).view(complex)[..., 0]
+    return transform((radius < 0.8) - 0.5 * (radius < 0.4), forward=True) + noise
+
+
+def test_images_and_verdicts_are_those_of_the_command(tmp_path: Path) -> None:
+    kspace, axes = ball(32, 12, 40), "row,partition,column"
+    np.save(tmp_path / "k.npy", kspace)
+    words = [os.environ["AUTOMAP_GATE"], "recon", "k.npy", "--axes", axes, "--output", "o.npy", "--report", "r.json"]
+    subprocess.run(words, cwd=tmp_path, check=True)
+    report = json.loads((tmp_path / "r.json").read_text())
+    images, verdicts = automap_gate.reconstruct(kspace, axes)
+    assert images.dtype == np.float32 and np.array_equal(images, np.load(tmp_path / "o.npy"))
+    for verdict, entry in zip(verdicts, report["slices"], strict=True):
+        assert vars(verdict) == entry | {"elapsed_us": verdict.elapsed_us}
+    assert set(Verdict.__annotations__) == {*report["slices"][0], "error"}
+    assert Engine().model_hash == report["model"]
+
+
+def test_any_complex_type_and_any_strides_will_do() -> None:
+    kspace, engine = ball(17, 20), Engine(force="ifft")
+    flipped = np.ascontiguousarray(kspace[::-1])[::-1]
+    spaced = np.repeat(kspace.astype(np.complex64), 2, 1)[:, ::2]
+    for array in (kspace, np.asfortranarray(kspace), kspace.astype(">c8"), flipped, spaced):
+        np.testing.assert_allclose(engine.reconstruct(array)[0], abs(transform(kspace)), atol=1e-5)
+    mirrored = Engine(force="ifft", forward_fft=True).reconstruct(kspace)[0]
+    np.testing.assert_allclose(mirrored, abs(transform(kspace, forward=True)), atol=1e-5)
+
+
+def test_exceptions_and_warnings_name_their_cause() -> None:
+    with pytest.raises(TypeError, match="float64"):
+        automap_gate.reconstruct(np.ones((4, 4)))
+    with pytest.raises(ValueError, match="`axes`"):
+        automap_gate.reconstruct(np.ones((2, 2, 4, 4), complex))
+    with pytest.raises(ValueError, match="depth"):
+        automap_gate.reconstruct(np.ones((4, 4), complex), "row,depth")
+    with pytest.raises(ValueError, match="empty"):
+        automap_gate.reconstruct(np.ones((0, 4), complex))
+    with pytest.raises(ValueError, match="budget"):
+        Engine(memory_budget=10).reconstruct(ball(16, 16))
+    with pytest.raises(FileNotFoundError, match="absent.onnx"):
+        Engine(Path("absent.onnx"))
+    with pytest.warns(UserWarning, match="partition,row,column"):
+        assert {verdict.path for verdict in automap_gate.reconstruct(ball(20, 32, 36))[1]} == {"ifft"}
+    (lost,) = automap_gate.reconstruct(np.full((16, 16), np.nan, complex))[1]
+    assert lost.path == "none" and "row 0" in str(lost.error)
+
+
+def test_other_threads_run_while_it_works() -> None:
+    """With no switching of its own, the interpreter runs this thread only when the worker lets go of its lock."""
+    kspace, engine, results = ball(64, 96, 96).astype(np.complex64, order="C"), Engine(), []
+    worker = threading.Thread(target=lambda: results.append(engine.reconstruct(kspace, "partition,row,column")))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        worker.start()
+        assert not results
+        worker.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(results) == 1
