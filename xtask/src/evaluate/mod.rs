@@ -1,5 +1,6 @@
 //! `cargo xtask evaluate`: the quality of the images and of the gate's verdicts, as JSON and a page.
 
+mod bart;
 mod detail;
 mod detection;
 mod fourier;
@@ -11,6 +12,7 @@ mod plots;
 mod ranking;
 mod rows;
 mod scans;
+mod shortened;
 mod slices;
 mod statistics;
 mod tally;
@@ -20,13 +22,15 @@ mod worst;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use automap_gate::{Model, formats::Outputs};
+use automap_gate::{Model, calibration::Mask, formats::Outputs};
 use page::Page;
 use paper::Paper;
 use scans::Scan;
 use serde::Serialize;
 use slices::Slices;
 use volumes::Volumes;
+
+const MASKS: &str = "lines:0.5,lines:0.333,partial:0.625,points:0.5,points:0.25,ellipse:0.7";
 
 #[derive(clap::Args)]
 #[group(id = "input", required = true, args = ["scans", "volumes", "paper"])]
@@ -40,6 +44,12 @@ pub struct Arguments {
     /// A folder of fully sampled 3D scans, as `simulate --planes` writes it
     #[arg(long, value_name = "FOLDER")]
     volumes: Option<PathBuf>,
+    /// The ways in which those are shortened, each with the share that it keeps
+    #[arg(long, value_name = "MASK,...", value_delimiter = ',', default_value = MASKS)]
+    masks: Vec<Mask>,
+    /// Also reconstructs the shortened scans with `bart pics`, which takes minutes
+    #[arg(long, requires = "volumes")]
+    bart: bool,
     /// A calibrated model [default: the built-in one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
@@ -108,7 +118,7 @@ fn evaluate_model(arguments: &Arguments, page: &mut Page) -> anyhow::Result<Repo
             .write(page)?;
     }
     if let Some(scans) = volumes {
-        report.volumes.insert(Volumes::new(&model, &scans)?).write(page)?;
+        report.volumes.insert(Volumes::new(&model, &scans, &arguments.masks, arguments.bart)?).write(page)?;
     }
     Ok(report)
 }

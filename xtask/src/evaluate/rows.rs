@@ -144,7 +144,7 @@ fn row(scan: &Scan, plane: usize, plain: &ArrayRef2<f32>, image: &ArrayRef2<f32>
         plane: scan.first_plane + plane,
         noise: scan.noise,
         reason: verdict.overruled.or(verdict.reason),
-        unfamiliar: verdict.overruled == Some(Reason::Unfamiliar),
+        unfamiliar: verdict.unfamiliar,
         flags: verdict.flags,
         errors: errors.into(),
         gain_db: gain_db(image, plain, &truth)?,
@@ -160,6 +160,12 @@ fn errors_in_anatomy<'a>(image: &'a ArrayRef2<f32>, truth: &'a ArrayRef2<f32>) -
 fn gain_db(image: &ArrayRef2<f32>, other: &ArrayRef2<f32>, truth: &ArrayRef2<f32>) -> Option<f64> {
     let squared_error = |image| mean(errors_in_anatomy(image, truth).map(|error| error * error));
     Some(10.0 * (squared_error(other)? / squared_error(image)?).log10())
+}
+
+/// The mean of the planes' gains.
+pub fn mean_gain_db(images: &Array3<f32>, others: &Array3<f32>, truth: &Array3<f32>) -> Option<f64> {
+    let planes = images.outer_iter().zip(others.outer_iter()).zip(truth.outer_iter());
+    mean(planes.filter_map(|((image, other), truth)| gain_db(&image, &other, &truth)))
 }
 
 /// One noise level, or `None` for all together.
