@@ -14,14 +14,14 @@ class Automap(nn.Module):
     It takes all real parts of k-space followed by all imaginary parts, and gives one real image.
     """
 
-    def __init__(self, shape: Shape, dropout: float = 0) -> None:
+    def __init__(self, shape: Shape, channels: int = CHANNELS, dropout: float = 0) -> None:
         super().__init__()
         self.shape, pixels = shape, shape[0] * shape[1]
         self.to_image, self.mix = nn.Linear(2 * pixels, pixels), nn.Linear(pixels, pixels)
-        self.first = nn.Conv2d(1, CHANNELS, 5, padding=2)
-        self.second = nn.Conv2d(CHANNELS, CHANNELS, 5, padding=2)
+        self.first = nn.Conv2d(1, channels, 5, padding=2)
+        self.second = nn.Conv2d(channels, channels, 5, padding=2)
         self.dropout = nn.Dropout2d(dropout)
-        self.last = nn.ConvTranspose2d(CHANNELS, 1, 7, padding=3)
+        self.last = nn.ConvTranspose2d(channels, 1, 7, padding=3)
 
     def forward(self, kspace: Tensor) -> Tensor:
         return self.refine(self.transform(kspace))

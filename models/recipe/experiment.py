@@ -17,7 +17,7 @@ from torch.nn import functional
 from . import scans, training
 from .acquisition import Scan, to_image, to_kspace
 from .anatomy import ANATOMY, mirror, turn
-from .automap import CHANNELS, Automap
+from .automap import Automap
 
 log = logging.getLogger(__name__)
 SHAPE = (32, 32)
@@ -29,6 +29,9 @@ BATCH = 16
 TURNS = 3
 DENSE_RATE = 3e-4
 CONVOLUTION_RATE = 1e-3
+# The baselines have networks of their own, with narrower convolutions and half the steps. The four of them then
+# take less time than the network under test.
+BASELINE_CHANNELS = 16
 # One member of the ensemble is trained with dropout and serves both baselines, which saves training a fifth.
 DROPOUT_OF_MEMBERS = (0.0, 0.0, 0.0, 0.1)
 DROPOUT_PASSES = 50
@@ -43,13 +46,20 @@ def run(
     steps: int,
     output: Path,
 ) -> None:
-    """Train the ensemble on `stacks`, export its first network, and write the scans that test it."""
+    """Train on `stacks`, and write the network under test, its scans, and their baseline scores."""
     output.mkdir()
     slices = [image.astype(np.float32) for stack in stacks for image in stack if image.any()]
     images = np.array([_shrink(turn(rng, image).clip(min=0)) for image in slices * TURNS])
-    networks = [_train(rng, images, steps, dropout) for dropout in DROPOUT_OF_MEMBERS]
+    network = _train(rng, Automap(SHAPE), images, steps)
+    # What follows has its own random numbers, so that the test scans do not change with the number of steps.
+    ensemble_rng, rng = rng.spawn(2)
+    torch.manual_seed(int(ensemble_rng.integers(2**32)))
+    ensemble = [
+        _train(ensemble_rng, Automap(SHAPE, BASELINE_CHANNELS, dropout), images, (steps + 1) // 2)
+        for dropout in DROPOUT_OF_MEMBERS
+    ]
     model = output / "automap.onnx"
-    training.export(networks[0], 2 * SHAPE[0] * SHAPE[1], model)
+    training.export(network, 2 * SHAPE[0] * SHAPE[1], model)
     training.write_samples([_acquire(rng, image) for image in rng.choice(images, training.SAMPLE_SLICES)], model)
 
     groups = {
@@ -61,7 +71,7 @@ def run(
         acquired = [[_acquire(rng, _shrink(image)) for image in subject] for subject in subjects]
         scans.write(acquired, output / name)
         for index, subject in enumerate(acquired):
-            np.save(output / name / f"{scans.subject_name(index)}.baselines.npy", _baselines(networks, subject))
+            np.save(output / name / f"{scans.subject_name(index)}.baselines.npy", _baselines(ensemble, subject))
 
 
 def _spread(stack: np.ndarray) -> list[np.ndarray]:
@@ -90,9 +100,8 @@ def _input(images: np.ndarray) -> Tensor:
     return training.planar(to_kspace(images)).flatten(1)
 
 
-def _train(rng: Generator, images: np.ndarray, steps: int, dropout: float) -> Automap:
+def _train(rng: Generator, network: Automap, images: np.ndarray, steps: int) -> Automap:
     """Adam on the squared error, with rates that fall to zero over the last third."""
-    network = Automap(SHAPE, dropout)
     groups = [(network.dense_parameters(), DENSE_RATE), (network.convolution_parameters(), CONVOLUTION_RATE)]
     optimizer = torch.optim.Adam([{"params": group, "lr": rate} for group, rate in groups], fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 3 * (1 - step / steps)))
@@ -116,7 +125,7 @@ def _baselines(networks: Sequence[Automap], slices: Sequence[Scan]) -> np.ndarra
     ensemble = torch.cat([network(kspace) for network in networks], 1)
     # Only the last layer follows the dropout, so each pass is one more output channel of that layer.
     network = networks[-1]
-    kept = functional.dropout(torch.ones(CHANNELS, DROPOUT_PASSES, 1, 1), network.dropout.p)
+    kept = functional.dropout(torch.ones(BASELINE_CHANNELS, DROPOUT_PASSES, 1, 1), network.dropout.p)
     features = network.features(network.transform(kspace))
     passes = functional.conv_transpose2d(features, network.last.weight * kept, padding=3)
     return torch.stack([each.var(1).mean((1, 2)) for each in (ensemble, passes)], 1).numpy()

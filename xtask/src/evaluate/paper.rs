@@ -25,7 +25,7 @@ const LIMBS: [(&str, &str); 2] = [("filling-limbs", "limbs that fill the image")
 
 const SETTING: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) tested 5,000 brain images against 5,000 \
     knees. It gives AUCs of 0.868 for the Lipschitz value, 0.9997 for the variance of outputs, 0.873 for an ensemble \
-    and 0.870 for dropout. Here the network is 32 x 32 and runs in int8, and the baselines run in float. The images \
+    and 0.870 for dropout. Here the network is 32 x 32 and runs in int8, and the baselines are narrower networks in float. The images \
     are magnitudes with a peak of 1, and errors are mean absolute errors. Brackets hold 95% intervals from resampling \
     subjects.";
 
