@@ -77,7 +77,7 @@ typedef struct AutomapEngine AutomapEngine;
 typedef struct AutomapSettings {
   // `sizeof(AutomapSettings)`.
   size_t size;
-  // Loading refuses if it would keep more bytes than this.
+  // Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
   size_t memory_budget;
   // The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
   const char *instruction_set;
@@ -193,7 +193,7 @@ typedef struct AutomapVerdict {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, as static text such as "0.1.0".
+// The library's version, as static text such as "0.2.0".
 const char *automap_version(void);
 
 // What an `AutomapStatus` means, as static text.

@@ -41,7 +41,7 @@ pub struct EngineOptions {
     /// The fastest kernels to use: scalar, avx2, avx512-vnni, neon or neon-dot [default: the best available]
     #[arg(long, value_name = "SET")]
     instruction_set: Option<InstructionSet>,
-    /// Refuses to load an engine that needs more than this
+    /// Refuses to load an engine that needs more than this at its peak
     #[arg(long, value_name = "BYTES")]
     memory_budget: Option<usize>,
     /// Lets stock tract, which allocates on every slice, run nodes that have no operator here

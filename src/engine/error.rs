@@ -26,7 +26,7 @@ pub enum LoadError {
     /// The engine would not fit the memory budget. Nothing was reserved.
     #[error("the engine needs {needed} bytes, over the memory budget of {budget}")]
     Budget {
-        /// What it would reserve.
+        /// What it would take at the peak of loading.
         needed: usize,
         /// What it may.
         budget: usize,

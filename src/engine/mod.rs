@@ -30,6 +30,8 @@ use crate::{
 
 /// Loading needs less than this for a while, beside what it keeps: graphs, and the weights of one layer as floats.
 const LOADING_BYTES: usize = 4 << 20;
+/// The address space of a thread's stacks. A thread that starts without it can abort the process.
+const STACK_BYTES: usize = (2 << 20) + (256 << 10);
 
 /// A model loaded for one shape of frame, with all its memory.
 ///
@@ -108,11 +110,12 @@ impl Engine {
                 view_image,
             })
         };
-        let needed = build(Memory::counting())?.reserved_bytes;
+        let needed = build(Memory::counting())?.reserved_bytes + LOADING_BYTES;
         if let Some(budget) = settings.memory_budget.filter(|&budget| budget < needed) {
             return Err(LoadError::Budget { needed, budget });
         }
-        Memory::ensure_room(needed + LOADING_BYTES)?;
+        // The plan already holds its half of what loading needs.
+        Memory::ensure_room(needed - LOADING_BYTES / 2 + (settings.threads - 1) * STACK_BYTES)?;
         let engine = build(Memory::reserving())?;
         log::debug!("loaded an engine for {shape:?} in {} bytes", engine.reserved_bytes);
         Ok(engine)

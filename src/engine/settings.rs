@@ -10,7 +10,7 @@ pub const MAX_THREADS: usize = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The number of probes, from 1 to [`MAX_PROBES`]. `None` takes the model's: four for an imported AUTOMAP, and for
-    /// the default model one, or three on a very noisy scan.
+    /// the default model one, or two on a very noisy scan.
     pub probes: Option<usize>,
     /// A probe's deviation, from 0.0001 to 1: over that of the noise for the default model, and over that of the input
     /// for an imported AUTOMAP. `None` takes the model's. With any other size, its thresholds do not apply.
@@ -29,7 +29,7 @@ pub struct Settings {
     pub threads: usize,
     /// The fastest kernels that may be used. `None` leaves it to the processor.
     pub instruction_set: Option<InstructionSet>,
-    /// Loading refuses if it would keep more bytes than this.
+    /// Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
     pub memory_budget: Option<usize>,
     /// Lets stock tract, which allocates on every slice, run nodes that have no operator here.
     pub allow_allocation: bool,

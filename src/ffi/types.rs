@@ -81,7 +81,7 @@ const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_NOISE_MISMATCH,
 pub struct AutomapSettings {
     /// `sizeof(AutomapSettings)`.
     pub size: usize,
-    /// Loading refuses if it would keep more bytes than this.
+    /// Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
     pub memory_budget: usize,
     /// The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
     pub instruction_set: *const c_char,
@@ -283,8 +283,9 @@ pub(super) fn forced_path(code: u32) -> Result<Option<Path>, AutomapStatus> {
 impl From<&LoadError> for AutomapStatus {
     fn from(error: &LoadError) -> Self {
         match error {
+            // A thread that gets no stack fails as `WouldBlock`.
             LoadError::Model(ModelError::System(cause) | ModelError::File { cause, .. })
-                if cause.kind() == ErrorKind::OutOfMemory =>
+                if matches!(cause.kind(), ErrorKind::OutOfMemory | ErrorKind::WouldBlock) =>
             {
                 Self::OutOfMemory
             }

@@ -16,6 +16,8 @@ use crate::{
 const TILE: usize = 128;
 /// Anatomy is where the network's image exceeds this share of its brightness.
 pub(crate) const ANATOMY: f32 = 0.1;
+/// A row or column with no more anatomy than this many pixels holds only a speck of noise, and needs no probe.
+const SPECK: f32 = 4.0;
 /// The side of the squares in which the image is compared with the data.
 const BLOCK: usize = 8;
 /// A plane's sums are joined by this many pixels' worth of its volume's, so that a plane with nothing in it follows that.
@@ -104,11 +106,11 @@ impl Tally {
                             line.add(&mut sums, at, terms);
                             in_noise[at] = residual / variance;
                         }
-                        if lanes::largest(&line.inside) > 0.0 {
+                        if lanes::sum(&line.inside) > SPECK {
                             (first[0], end[0]) = (first[0].min(row), end[0].max(row + 1));
                         }
                     }
-                    for (column, _) in columns.zip(sums[0][WEIGHT]).filter(|&(_, pixels)| pixels > 0.0) {
+                    for (column, _) in columns.zip(sums[0][WEIGHT]).filter(|&(_, pixels)| pixels > SPECK) {
                         (first[1], end[1]) = (first[1].min(column), column + 1);
                     }
                     tally.take(&sums, WEIGHT);

@@ -22,8 +22,8 @@ use crate::{
 
 /// With noise in this range, as a share of the brightness, so little of a probe comes through that one no longer ranks
 /// errors well. Beyond the range the slice is referred anyway.
-const VERY_NOISY: Range<f32> = 0.1..0.25;
-const PROBES_WHEN_VERY_NOISY: usize = 3;
+const VERY_NOISY: Range<f32> = 0.1..0.2;
+const PROBES_WHEN_VERY_NOISY: usize = 2;
 /// The uncertainty map rests on single pixels, and so on more probes than the scores.
 const PROBES_FOR_SPREAD: usize = 4;
 /// A probe runs on the anatomy and this many pixels around it. What lies beyond moves the scores by about 1%.
