@@ -1,7 +1,7 @@
 //! The phase of an image: its mean slope, and its value around each pixel. MR phase is smooth, so both the noise
 //! estimate and the default networks look at a pixel with that phase taken out.
 
-use crate::{Complex32, Matrix, lanes, memory::Memory};
+use crate::{Complex32, Matrix, complex::inner, memory::Memory};
 
 /// The side of the square in which the local phase is found.
 pub(crate) const WINDOW: usize = 5;
@@ -61,22 +61,19 @@ pub(crate) struct Slope([Complex32; 2]);
 impl Slope {
     #[inline(always)]
     pub fn of(image: &[Complex32], columns: usize) -> Self {
-        Self([mean_turn(image, columns), mean_turn(image, 1)])
+        Self::shared_by([(image, 1.0)].into_iter(), columns)
     }
-}
 
-#[inline(always)]
-fn mean_turn(image: &[Complex32], step: usize) -> Complex32 {
-    const RUN: usize = 64;
-    let (mut real, mut imaginary) = ([0.0; RUN], [0.0; RUN]);
-    for (here, next) in image.chunks(RUN).zip(image[step..].chunks(RUN)) {
-        for (((real, imaginary), here), next) in real.iter_mut().zip(&mut imaginary).zip(here).zip(next) {
-            let turn = next * here.conj();
-            *real += turn.re;
-            *imaginary += turn.im;
+    /// The slope of several images of one object, each with a weight.
+    #[inline(always)]
+    pub fn shared_by<'a>(images: impl Iterator<Item = (&'a [Complex32], f32)>, columns: usize) -> Self {
+        let (mut down, mut across) = (Complex32::ZERO, Complex32::ZERO);
+        for (image, weight) in images {
+            down += inner(&image[columns..], image) * weight;
+            across += inner(&image[1..], image) * weight;
         }
+        Self([down, across].map(|turn| Complex32::cis(turn.arg())))
     }
-    Complex32::cis(lanes::sum(&imaginary).atan2(lanes::sum(&real)))
 }
 
 /// Room to take the slope out of one plane and to filter it.

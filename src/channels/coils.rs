@@ -4,9 +4,9 @@ use super::{members, sensitivity::Sensitivities, whitening::Whitening};
 use crate::{
     Complex32, Matrix,
     blocks::{Blocks, CORNERS, add_projection, add_squares},
-    complex::Slope,
     lanes::{self, widest},
     memory::Memory,
+    phase::{Leveller, Slope},
 };
 
 /// A coil adds to the brightness only what exceeds this many times the variance of its estimated sensitivity.
@@ -17,17 +17,15 @@ pub(crate) struct Coils {
     blocks: Blocks,
     whitening: Whitening,
     sensitivities: Sensitivities,
-    /// The factors that take the linear phase out of a plane.
-    turns: Vec<Complex32>,
-    /// One coil's plane without that phase.
-    level: Vec<Complex32>,
+    leveller: Leveller,
     /// For each corner of a block, a whitened complex field for each coil.
     corners: [Vec<f32>; 4],
-    /// Two complex fields.
+    /// A complex field: one coil's sensitivity at one corner of each block.
     direction: Vec<f32>,
+    /// A complex field and a real one, for sums over the coils.
     sum: Vec<f32>,
-    /// Two real fields.
-    length: Vec<f32>,
+    squares: Vec<f32>,
+    /// The shading in the middle of each block.
     block_shading: Vec<f32>,
 }
 
@@ -39,18 +37,17 @@ impl Coils {
             matrix,
             whitening: Whitening::new(channels, shape, memory),
             sensitivities: Sensitivities::new(channels, blocks.length, memory),
-            turns: memory.zeros(matrix.pixels()),
-            level: memory.zeros(matrix.pixels()),
+            leveller: Leveller::new(matrix, memory),
             corners: CORNERS.map(|_| memory.zeros(channels * 2 * blocks.length)),
             direction: memory.zeros(2 * blocks.length),
             sum: memory.zeros(2 * blocks.length),
-            length: memory.zeros(blocks.length),
+            squares: memory.zeros(blocks.length),
             block_shading: memory.zeros(blocks.length),
             blocks,
         }
     }
 
-    /// Combines the `images` of `coils`. `combined` is nearly real and its noise is even, and its magnitude times
+    /// Combines the `images` of one or more `coils`. `combined` is nearly real and its noise is even, and its magnitude times
     /// `shading` is the root sum of squares that the coils would give without noise.
     ///
     /// `noise` is a noise scan, as readout, channel and `noise_length` samples. If it is empty, the images give the
@@ -64,11 +61,6 @@ impl Coils {
         combined: &mut [Complex32],
         shading: &mut [f32],
     ) -> f32 {
-        if coils == 0 {
-            combined.fill(Complex32::ZERO);
-            shading.fill(1.0);
-            return 1.0;
-        }
         let (pixels, samples) = (self.matrix.pixels(), combined.len());
         widest(
             #[inline(always)]
@@ -96,16 +88,13 @@ impl Coils {
     #[inline(always)]
     fn load<'a>(&mut self, planes: impl Iterator<Item = &'a [Complex32]> + Clone) -> usize {
         let (columns, length) = (self.matrix.columns, self.blocks.length);
-        let mut slope = Slope::default();
-        for (plane, variance) in planes.clone().zip(&self.whitening.variances) {
-            slope.add(plane, columns, variance.max(f32::EPSILON).recip());
-        }
-        slope.fill_inverse(columns, &mut self.turns);
+        let weights = self.whitening.variances.iter().map(|variance| variance.max(f32::EPSILON).recip());
+        let slope = Slope::shared_by(planes.clone().zip(weights), columns);
         let mut used = 0;
         for plane in planes {
-            self.level.iter_mut().zip(plane).zip(&self.turns).for_each(|((level, pixel), turn)| *level = pixel * turn);
+            self.leveller.level(plane, slope);
             for (corner, fields) in CORNERS.into_iter().zip(&mut self.corners) {
-                self.blocks.gather(&self.level, corner, &mut fields[used..][..2 * length]);
+                self.blocks.gather(&self.leveller.plane, corner, &mut fields[used..][..2 * length]);
             }
             used += 2 * length;
         }
@@ -123,11 +112,11 @@ impl Coils {
         self.block_shading.fill(0.0);
         for (coil, &variance) in variances.iter().enumerate() {
             self.whitening.restore(&self.sensitivities.directions, coil, &mut self.sum);
-            self.length.fill(0.0);
-            add_squares(&self.sum, &mut self.length);
+            self.squares.fill(0.0);
+            add_squares(&self.sum, &mut self.squares);
             // Undoing the whitening magnifies the error in a loud coil's sensitivity, which would brighten the image.
             let (error, least) = (CREDIBLE * (variance - quietest), quietest / variance);
-            let powers = self.length.iter().zip(&self.sensitivities.uncertainty);
+            let powers = self.squares.iter().zip(&self.sensitivities.uncertainty);
             for (total, (power, uncertainty)) in self.block_shading.iter_mut().zip(powers) {
                 *total += (power - error * uncertainty).max(least * power);
             }
@@ -141,20 +130,20 @@ impl Coils {
         let length = self.blocks.length;
         for (corner, fields) in CORNERS.into_iter().zip(&self.corners) {
             self.sum.fill(0.0);
-            self.length.fill(0.0);
+            self.squares.fill(0.0);
             let directions = self.sensitivities.directions.chunks_exact(2 * length);
             for (field, direction) in fields[..used].chunks_exact(2 * length).zip(directions) {
                 for (part, target) in direction.chunks_exact(length).zip(self.direction.chunks_exact_mut(length)) {
                     self.blocks.interpolate(part, corner, target);
                 }
                 add_projection(&mut self.sum, field, &self.direction);
-                add_squares(&self.direction, &mut self.length);
+                add_squares(&self.direction, &mut self.squares);
             }
-            self.length.iter_mut().for_each(|scale| *scale = (*scale + f32::MIN_POSITIVE).sqrt().recip());
+            self.squares.iter_mut().for_each(|scale| *scale = (*scale + f32::MIN_POSITIVE).sqrt().recip());
             self.blocks
-                .scatter(combined, corner, |at| Complex32::new(self.sum[at], self.sum[length + at]) * self.length[at]);
-            self.blocks.interpolate(&self.block_shading, corner, &mut self.length);
-            self.blocks.scatter(shading, corner, |at| self.length[at]);
+                .scatter(combined, corner, |at| Complex32::new(self.sum[at], self.sum[length + at]) * self.squares[at]);
+            self.blocks.interpolate(&self.block_shading, corner, &mut self.squares);
+            self.blocks.scatter(shading, corner, |at| self.squares[at]);
         }
     }
 }

@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::{members, subset};
 use crate::{
     Complex32, Matrix,
-    complex::{EMPTY_POWER, energy, inner},
+    complex::{energy, inner},
     lanes::{self, widest},
     memory::Memory,
+    screen::EMPTY_POWER,
 };
 
 /// The mean power of a window with fewer measured samples than this is not used.

@@ -126,11 +126,14 @@ impl Sensitivities {
                 }
             }
         }
-        let (gain, margin) = (noise_gain(taps), margin((used / (2 * length)).max(2) - 1));
-        for ((proposed, kept), noise) in self.proposed.iter_mut().zip(&mut self.kept).zip(&self.noise) {
+        let coils = used / (2 * length);
+        let (gain, margin) = (noise_gain(taps), margin(coils.max(2) - 1));
+        let shares = self.proposed.iter_mut().zip(&mut self.kept);
+        for (((proposed, kept), noise), uncertainty) in shares.zip(&self.noise).zip(&mut self.uncertainty) {
             let along = kept.max(0.0);
             let sideways = (*proposed - along * along).max(0.0) + TINY;
             *proposed = (1.0 - (margin * gain * noise * along + TINY) / sideways).max(0.0);
+            *uncertainty += *proposed * gain * noise / ((along + TINY) * coils as f32);
             *kept = (1.0 - *proposed) * (along + TINY.sqrt());
         }
         self.step(used);

@@ -17,8 +17,9 @@ use crate::{
 
 /// This many noise samples give the coils' covariance to 2%.
 const COVARIANCE_SAMPLES: usize = 2048;
-/// Motion is a fault of the whole scan, so a volume is flagged if one in this many of its planes shows it.
-const PLANES_PER_MOVED_PLANE: usize = 4;
+/// Motion is a fault of the whole scan, so a volume is flagged if this share of its planes shows it. Where partitions
+/// are missing it takes the second share, because their ringing looks like motion in up to half of the planes.
+const MOVED_PLANES: [f32; 2] = [0.25, 0.65];
 
 /// If the antennas take more than this off the noise, a noise scan or a given level no longer describes the image.
 const NOTICEABLE_GAIN_DB: f32 = 0.5;
@@ -313,16 +314,17 @@ impl Intake {
     fn examine_image(&mut self, crew: &mut Crew) -> Result<(), SliceError> {
         let (Findings { pattern, is_filled, .. }, work) = (self.findings, self.geometry.work);
         let (image, noise, moved) = (self.image(), &self.noise, AtomicUsize::new(0));
-        if pattern.coverage == Coverage::Complete && !pattern.is_aliased {
+        if matches!(pattern.coverage, Coverage::Complete | Coverage::Partial) && !pattern.is_aliased {
             crew.each(image.chunks_exact(work[1] * work[2]), |worker, plane| {
-                moved.fetch_add(worker.motion.examine(plane).into(), Ordering::Relaxed);
+                moved.fetch_add(worker.motion.examine(plane, &mut worker.leveller).into(), Ordering::Relaxed);
             })?;
         }
         let loses_an_echo = |axis: usize| {
             pattern.cuts[axis].is_some_and(|cut| screen::is_echo_cut(image, work, axis, cut, noise.brightness))
         };
         self.findings.is_echo_cut = is_filled && (0..3).any(loses_an_echo);
-        self.findings.flags.set(Flag::Motion, moved.into_inner() * PLANES_PER_MOVED_PLANE >= work[0]);
+        let least_moved = MOVED_PLANES[usize::from(pattern.gaps[0])] * work[0] as f32;
+        self.findings.flags.set(Flag::Motion, moved.into_inner() as f32 >= least_moved);
         Ok(())
     }
 }

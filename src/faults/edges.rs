@@ -79,7 +79,7 @@ impl Edges {
         [across, down]
     }
 
-    /// Whether one wave that is not the echo's fills the edges.
+    /// Whether one wave fills the edges. An even background is a wave too, at the echo or at the centre of k-space.
     pub fn show_spike(&self, samples: &Samples<'_>, plane: usize, spectra: &Spectra) -> bool {
         let strongest = |spectrum: &[Complex32; WIDTH]| {
             (0..WIDTH)
@@ -93,7 +93,7 @@ impl Edges {
         energy(&peaks) > explained * energy(spectra.as_flattened())
             && (first - second).norm() < MISMATCH * (first + second).norm()
             && first.norm() > LEAST_SPIKE * samples.at(samples.echo).norm()
-            && [row, column] != samples.echo[1..]
+            && [samples.echo, samples.shape.map(|side| side / 2)].iter().all(|echo| [row, column] != echo[1..])
     }
 
     /// Whether the edges of the echo's plane would be empty if its strongest samples were larger. That cannot empty

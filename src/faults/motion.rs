@@ -1,4 +1,4 @@
-//! Motion between lines, found in one fully sampled image.
+//! Motion between lines, found in one complex image.
 //!
 //! Lines that disagree leave two marks. The phase of tissue becomes rough, and ghosts spill along the phase-encoding
 //! axis into the air on both sides of the anatomy. Each mark alone has harmless causes, such as fat or a lopsided
@@ -9,9 +9,9 @@
 use crate::{
     Complex32, Matrix,
     blocks::{self, Blocks, CORNERS},
-    complex::Slope,
     lanes::{self, widest},
     memory::Memory,
+    phase::{Leveller, Slope},
 };
 
 /// On a shorter side, anatomy itself is rough from block to block.
@@ -65,7 +65,6 @@ struct Air {
 pub(crate) struct MotionCheck {
     matrix: Matrix,
     blocks: Blocks,
-    level: Vec<Complex32>,
     /// Complex fields: all real parts and then all imaginary ones.
     corners: [Vec<f32>; 4],
     mean: Vec<f32>,
@@ -87,7 +86,6 @@ impl MotionCheck {
         let length = blocks.length;
         Self {
             matrix,
-            level: memory.zeros(matrix.pixels()),
             corners: CORNERS.map(|_| memory.zeros(2 * length)),
             mean: memory.zeros(2 * length),
             aligned: memory.zeros(2 * length),
@@ -99,13 +97,15 @@ impl MotionCheck {
         }
     }
 
-    /// Whether the complex image of a fully sampled plane shows motion along either axis.
-    pub fn examine(&mut self, image: &[Complex32]) -> bool {
+    /// Whether the complex image of a plane shows motion along either axis. Lines left out between measured ones
+    /// make ghosts too, so there must be none.
+    pub fn examine(&mut self, image: &[Complex32], leveller: &mut Leveller) -> bool {
         self.matrix.rows.min(self.matrix.columns) >= SHORTEST_SIDE
             && widest(
                 #[inline(always)]
                 || {
-                    self.split_into_blocks(image);
+                    leveller.level(image, Slope::of(image, self.matrix.columns));
+                    self.split_into_blocks(&leveller.plane);
                     let unit = self.find_tissue();
                     self.align(&CLOSE);
                     let roughness = self.roughness();
@@ -121,12 +121,8 @@ impl MotionCheck {
 
     #[inline(always)]
     fn split_into_blocks(&mut self, image: &[Complex32]) {
-        let mut slope = Slope::default();
-        slope.add(image, self.matrix.columns, 1.0);
-        slope.fill_inverse(self.matrix.columns, &mut self.level);
-        self.level.iter_mut().zip(image).for_each(|(level, pixel)| *level *= pixel);
         for (corner, fields) in CORNERS.into_iter().zip(&mut self.corners) {
-            self.blocks.gather(&self.level, corner, fields);
+            self.blocks.gather(image, corner, fields);
         }
         blocks::split(self.corners.each_ref().map(Vec::as_slice), &mut self.mean, &mut self.aligned);
         blocks::sum_squares(&self.aligned, &mut self.detail);

@@ -2,10 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{
-    Complex32,
-    complex::{EMPTY_POWER, energy},
-};
+use crate::{Complex32, complex::energy, screen::EMPTY_POWER};
 
 /// A plane, a row and a column.
 pub(super) type Place = [usize; 3];

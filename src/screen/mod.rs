@@ -12,7 +12,7 @@ pub(crate) use echo::is_echo_cut;
 pub use flags::{Flag, Flags};
 pub(crate) use noise::{Corners, NoiseMap, NoiseMeter};
 pub(crate) use pattern::{Coverage, Pattern};
-pub(crate) use sampling::Sampling;
+pub(crate) use sampling::{EMPTY_POWER, Sampling};
 
 use crate::{Complex32, FrameShape, lanes, memory::Memory};
 

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A sample under this share of the mean power is zero up to the rounding of `f32`.
-const EMPTY_POWER: f32 = 1e-10;
+pub(crate) const EMPTY_POWER: f32 = 1e-10;
 
 /// The power of each line that runs along one in-plane axis, on all channels together.
 pub(super) struct Lines {

@@ -1,6 +1,8 @@
 //! The flags for faults that neither path cures.
 
-use automap_gate::{Complex32, Flag, Matrix, Verdict};
+use std::f32::consts::TAU;
+
+use automap_gate::{Complex32, Engine, Flag, Fourier, Frame, FrameShape, Matrix, Settings, Verdict};
 
 use crate::{dense_model, head_scan, load, phantom, run};
 
@@ -50,4 +52,164 @@ fn lost_lines_are_flagged_on_either_axis() {
     let only_noise: Vec<_> = phantom::noise(3).take(MATRIX.columns).collect();
     let missed_pulse = edited(|row, column, sample| if row == 36 { only_noise[column] * NOISE } else { sample });
     assert!(flags(&missed_pulse).contains(&Flag::LostLines));
+}
+
+fn clipped(kspace: &[Complex32], share: f32) -> Vec<Complex32> {
+    let limit = share * kspace.iter().map(|sample| sample.re.abs().max(sample.im.abs())).fold(0.0, f32::max);
+    kspace.iter().map(|sample| Complex32::new(sample.re.clamp(-limit, limit), sample.im.clamp(-limit, limit))).collect()
+}
+
+fn echo_size() -> f32 {
+    head_scan(MATRIX, 0.0).iter().map(|sample| sample.norm()).fold(0.0, f32::max)
+}
+
+/// Moves the subject by some pixels down and across, differently for each line along `axis`.
+fn moved(kspace: &[Complex32], axis: usize, shift: impl Fn(usize) -> [f32; 2]) -> Vec<Complex32> {
+    let turned = |(at, sample): (usize, &Complex32)| {
+        let place = [at / MATRIX.columns % MATRIX.rows, at % MATRIX.columns];
+        let frequency = |axis: usize, side: usize| place[axis] as f32 / side as f32 - 0.5;
+        let [down, across] = shift(place[axis]);
+        sample * Complex32::cis(TAU * (down * frequency(0, MATRIX.rows) + across * frequency(1, MATRIX.columns)))
+    };
+    kspace.iter().enumerate().map(turned).collect()
+}
+
+/// A 3D scan of a head whose planes differ in brightness.
+fn volume(planes: usize) -> Vec<Complex32> {
+    let echo = phantom::scan(MATRIX, &small_head(), 0.0, 0);
+    let weights = (0..planes).map(|plane| 2.0 * 0.15_f32.powi(plane.abs_diff(planes / 2) as i32));
+    let signal = weights.flat_map(|weight| echo.iter().map(move |sample| sample * weight));
+    signal.zip(phantom::noise(5)).map(|(sample, noise)| sample + noise * 0.03).collect()
+}
+
+/// A sharp head with air on all sides, in which ghosts can show.
+fn small_head() -> Vec<f32> {
+    phantom::draw(MATRIX, |down, across| match (down / 0.65).hypot(across / 0.6) {
+        1.0.. => 0.0,
+        0.85.. => 1.0,
+        0.75.. => 0.2,
+        _ => 0.6 + 0.2 * (14.0 * down).sin() * (11.0 * across + 1.0).sin(),
+    })
+}
+
+/// The flags of each plane.
+fn frame_flags(kspace: &[Complex32], channels: usize) -> Vec<Vec<Flag>> {
+    let shape = FrameShape::new(kspace.len() / MATRIX.pixels() / channels, channels, MATRIX);
+    let mut engine = Engine::load_for_frames(&dense_model(), &shape, &Settings::default()).unwrap();
+    let verdicts = engine.reconstruct_frame(&Frame::new(kspace), &mut vec![0.0; shape.pixels()], None).unwrap();
+    verdicts.iter().map(|verdict| verdict.flags.iter().collect()).collect()
+}
+
+#[test]
+fn spikes_near_the_echo_are_flagged() {
+    for (down, across, share) in [(4, -5, 1.0), (-3, 2, 0.3), (0, 2, 1.0), (3, 0, 5.0)] {
+        let place = [(MATRIX.rows / 2).wrapping_add_signed(down), (MATRIX.columns / 2).wrapping_add_signed(across)];
+        let spike = share * echo_size();
+        let kspace = edited(|row, column, sample| sample + spike * f32::from([row, column] == place));
+        assert!(flags(&kspace).contains(&Flag::Spike), "{place:?}");
+    }
+}
+
+#[test]
+fn clipping_is_flagged_however_few_samples_it_cuts() {
+    let sound = head_scan(MATRIX, NOISE);
+    for share in [0.7, 0.5, 0.1, 0.02] {
+        assert!(flags(&clipped(&sound, share)).contains(&Flag::Clipped), "{share}");
+    }
+    let blurred = clipped(&sound, 0.3).into_iter().zip(phantom::noise(4)).map(|(sample, noise)| sample + noise * 0.01);
+    assert!(flags(&blurred.collect::<Vec<_>>()).contains(&Flag::Clipped));
+}
+
+#[test]
+fn a_dead_part_is_flagged_with_a_little_noise_left_in_it_and_at_any_phase() {
+    let residue: Vec<_> = phantom::noise(4).take(MATRIX.pixels()).collect();
+    for (left, turn) in [(0.0, 0.0), (0.0, TAU / 4.0), (0.2 * NOISE, 0.0), (0.1 * NOISE, 1.0)] {
+        let kspace = edited(|row, column, sample| {
+            Complex32::new(sample.re, left * residue[row * MATRIX.columns + column].im) * Complex32::cis(turn)
+        });
+        assert!(flags(&kspace).contains(&Flag::DeadPart), "{left} at {turn}");
+    }
+}
+
+#[test]
+fn an_offset_is_flagged_where_its_spot_would_be_seen() {
+    for offset in [Complex32::new(0.03, 0.0), Complex32::new(-0.1, 0.1), Complex32::new(0.0, 2.0)] {
+        assert!(flags(&edited(|_, _, sample| sample + offset)).contains(&Flag::Offset), "{offset}");
+    }
+    assert_eq!(flags(&edited(|_, _, sample| sample + 0.003)), []);
+}
+
+#[test]
+fn motion_is_flagged_along_either_axis() {
+    let sound = phantom::scan(MATRIX, &small_head(), 0.03, 0);
+    let jitter: Vec<_> = phantom::noise(6).take(6).map(|shift| [1.5 * shift.re, 1.5 * shift.im]).collect();
+    for (axis, side) in [MATRIX.rows, MATRIX.columns].into_iter().enumerate() {
+        for step in [[4.0, 0.0], [0.0, 4.0]] {
+            let kspace = moved(&sound, axis, |line| if line > side / 2 + 3 { step } else { [0.0; 2] });
+            assert!(flags(&kspace).contains(&Flag::Motion), "{step:?} along {axis}");
+        }
+        assert!(flags(&moved(&sound, axis, |line| jitter[line % 6])).contains(&Flag::Motion), "shots along {axis}");
+    }
+    assert_eq!(flags(&moved(&sound, 0, |_| [3.5, -2.5])), []);
+}
+
+#[test]
+fn a_fault_of_a_3d_scan_marks_every_plane() {
+    let sound = volume(4);
+    let mut spiked = sound.clone();
+    spiked[MATRIX.pixels() + 33 * MATRIX.columns + 25] += echo_size();
+    let faults = [
+        (Flag::Spike, spiked),
+        (Flag::Clipped, clipped(&sound, 0.5)),
+        (Flag::DeadPart, sound.iter().map(|sample| sample.re.into()).collect()),
+        (Flag::Offset, sound.iter().map(|sample| sample + 0.03).collect()),
+        (Flag::Motion, moved(&sound, 0, |line| [0.0, 4.0 * f32::from(line > 39)])),
+    ];
+    assert_eq!(frame_flags(&sound, 1), [[]; 4]);
+    for (flag, kspace) in faults {
+        assert!(frame_flags(&kspace, 1).iter().all(|flags| flags.contains(&flag)), "{flag:?}");
+    }
+}
+
+#[test]
+fn a_fault_of_one_coil_is_flagged() {
+    let coil = |seed: u64| phantom::scan(MATRIX, &phantom::head(MATRIX, 0), NOISE, seed);
+    assert_eq!(frame_flags(&[coil(0), coil(1)].concat(), 2), [[]]);
+    assert!(frame_flags(&[coil(0), clipped(&coil(1), 0.5)].concat(), 2)[0].contains(&Flag::Clipped));
+}
+
+#[test]
+fn phantoms_with_grids_sharp_edges_or_no_air_are_not_flagged() {
+    let objects: [fn(f32, f32) -> f32; 6] = [
+        |down, across| f32::from(down.hypot(across) < 0.8),
+        |down, across| f32::from(down.abs() < 0.5 && across.abs() < 0.75),
+        |down, across| f32::from(down.hypot(across) < 0.9 && (25.0 * down).cos().max((25.0 * across).cos()) < 0.7),
+        |down, across| f32::from(down.hypot(across) < 0.9 && (40.0 * across).cos() > 0.0),
+        |down, across| f32::from(across.abs() < 0.6) * (0.2 + 0.8 * (4.0 * down + 7.0 * across).cos().powi(8)),
+        |down, across| 0.7 + 0.2 * (9.0 * down).sin() * (7.0 * across).cos(),
+    ];
+    let mut fourier = Fourier::new(MATRIX);
+    for ((index, object), noise_sd) in objects.into_iter().enumerate().flat_map(|each| [(each, 0.0), (each, 0.02)]) {
+        let object = phantom::draw(MATRIX, object);
+        // Without phase, the k-space of a symmetric object lies on one line, as that of a dead part does.
+        let real: Vec<_> =
+            object.iter().zip(phantom::noise(1)).map(|(pixel, noise)| pixel + noise * noise_sd).collect();
+        let mut without_phase = real.clone();
+        fourier.forward(&real, &mut without_phase);
+        for kspace in [phantom::scan(MATRIX, &object, noise_sd, 1), without_phase] {
+            // The k-space of an upright box has whole lines without signal, which look lost.
+            let found: Vec<_> = flags(&kspace).into_iter().filter(|&flag| flag != Flag::LostLines).collect();
+            assert_eq!(found, [], "object {index} with noise {noise_sd}");
+        }
+    }
+}
+
+#[test]
+fn partial_fourier_is_not_motion_and_does_not_hide_it() {
+    let sound = phantom::scan(MATRIX, &small_head(), 0.03, 0);
+    let step = moved(&sound, 0, |line| [0.0, 4.0 * f32::from(line > 39)]);
+    for (mut kspace, wanted) in [(sound, false), (step, true)] {
+        kspace[54 * MATRIX.columns..].fill(Complex32::ZERO);
+        assert_eq!(flags(&kspace).contains(&Flag::Motion), wanted);
+    }
 }

@@ -1,5 +1,6 @@
 //! The engine through its public interface. These tests also run under emulation, so their matrices are small.
 
+mod channels;
 mod faults;
 mod frames;
 mod gate;
