@@ -285,9 +285,12 @@ impl Table<'_> {
         let missing_planes = self.planes.clone().filter(|&other| self.sampling.profiles[0][other] == 0.0);
         let has_planes = missing_planes.clone().all(|other| other.abs_diff(plane) > 1)
             && missing_planes.count() * LINES_PER_EMPTY_LINE <= self.planes.len();
-        let share = self.places().filter(|&(plane, at)| self.has(plane, at)).count() as f32
-            / (self.planes.len() * self.sampling.block(self.axis).len().min(self.sampling.hull(self.axis).len()))
-                as f32;
+        // Few random lines leave wide margins, which look like padding. So their share is that of the whole axis.
+        let length = match is_points {
+            true => self.sampling.block(self.axis).len().min(self.sampling.hull(self.axis).len()),
+            false => self.sampling.sides[self.axis],
+        };
+        let share = self.share() * self.span.len() as f32 / length as f32;
         // Regular patterns fold the image into sharp copies. The filler knows only every other line.
         let is_irregular = self.period(echo).is_none_or(|period| period == 2 && !is_points);
         has_planes

@@ -99,6 +99,18 @@ fn unknown_patterns_fall_back_to_zero_filling_without_waiting_for_the_network() 
 }
 
 #[test]
+fn too_few_random_lines_do_not_pass_for_a_padded_scan() {
+    let matrix = Matrix::new(96, 32);
+    for (share, seed) in [0.125, 0.15, 0.2].into_iter().flat_map(|share| (0..8).map(move |seed| (share, seed))) {
+        let (kept, mut kspace) =
+            (Mask::Lines(share).draw(1, 96, seed), volume::scan(matrix, &phantom::head(matrix, 0), NOISE));
+        kspace.chunks_mut(32).zip(kept).filter(|(_, kept)| !kept).for_each(|(line, _)| line.fill(Complex32::ZERO));
+        let verdicts = run_frame(FrameShape::new(1, 1, matrix), &Settings::default(), &Frame::new(&kspace)).1;
+        assert_eq!(verdicts[0].path, Path::Ifft, "{share} of the lines, seed {seed}");
+    }
+}
+
+#[test]
 fn lost_lines_and_a_scan_that_broke_off_are_filled_in_and_flagged() {
     let lost = scan(1, |_, row| row != 17 && row != 40);
     let broke_off = scan(8, |partition, row| partition < 6 || (partition == 6 && row < 20));
