@@ -115,12 +115,12 @@ pub(super) struct Plan {
 }
 
 /// The outputs of a run, which must be dropped before the next.
-pub(super) struct Outputs {
+pub(super) struct Results {
     tensors: TVec<TValue>,
     bytes: TVec<usize>,
 }
 
-impl Outputs {
+impl Results {
     /// One pass after another.
     pub fn floats(&self, output: usize) -> &[f32] {
         bytemuck::cast_slice(&self.tensors[output].as_bytes()[..self.bytes[output]])
@@ -189,7 +189,7 @@ impl Plan {
         program: usize,
         size: Option<Matrix>,
         fill: impl FnOnce(&mut [f32]),
-    ) -> std::result::Result<Outputs, RunError> {
+    ) -> std::result::Result<Results, RunError> {
         self.run_watched(program, size, 0.0, fill, |_, _| ())
     }
 
@@ -201,7 +201,7 @@ impl Plan {
         amplitude: f32,
         fill: impl FnOnce(&mut [f32]),
         mut watch: impl FnMut(usize, &[u8]),
-    ) -> std::result::Result<Outputs, RunError> {
+    ) -> std::result::Result<Results, RunError> {
         let (wiring, state) = (&self.packed.programs[program].wiring, &mut self.states[program]);
         if size.is_some_and(|size| !wiring.takes(size)) {
             return Err(RunError::Size);
@@ -226,7 +226,7 @@ impl Plan {
         workspace.threads.set_awake(false);
         let tensors = tensors.inspect_err(|_| drop(state.reset_turn())).map_err(|_| RunError::Failed)?;
         let bytes = wiring.outputs.iter().map(|&node| wiring.bytes(node, size)).collect();
-        workspace.fault.map_or(Ok(Outputs { tensors, bytes }), Err)
+        workspace.fault.map_or(Ok(Results { tensors, bytes }), Err)
     }
 
     pub fn passes(&self) -> usize {
