@@ -125,13 +125,17 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
     fn pack(&mut self, windows: &[f32]) {
         let ConvolutionShape { kernel, stride, channels, filters, .. } = self.shape;
         let (taps, depth) = (kernel[0] * kernel[1], self.block.window[0] * self.run_length);
+        let place = |index: usize| {
+            let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
+            y * self.run_length + x * channels + channel
+        };
+        let places: Vec<_> = (0..channels * taps).map(place).collect();
         for column in 0..self.block.pixels[0] * self.block.pixels[1] * filters {
             let ([down, across], filter) = self.block.meaning(column);
             let weights = &windows[filter * channels * taps..][..channels * taps];
-            for (index, &weight) in weights.iter().enumerate() {
-                let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
-                let at = (down * stride[0] + y) * self.run_length + (across * stride[1] + x) * channels + channel;
-                self.weights[self.kernel.position(depth, at, column)] = W::from_float(weight);
+            let corner = down * stride[0] * self.run_length + across * stride[1] * channels;
+            for (place, &weight) in places.iter().zip(weights) {
+                self.weights[self.kernel.position(depth, corner + place, column)] = W::from_float(weight);
             }
             if self.staging.zero() != 0 {
                 let sum_of_zeros = f32::from(self.staging.zero()) * weights.iter().sum::<f32>();

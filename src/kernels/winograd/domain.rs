@@ -5,7 +5,7 @@ use fearless_simd::{f32x16, i16x16, i16x32, prelude::*, u8x32};
 
 use super::transforms::{Floats, Lanes, transform_input};
 use crate::kernels::{
-    Kernel, Kernels,
+    Kernel, Kernels, PANEL,
     values::{Factor, ROUNDER, Sum, clamp},
 };
 
@@ -18,8 +18,8 @@ pub(super) trait Domain: Factor {
     const INPUT_LIMIT: f32;
 
     fn kernel(kernels: &Kernels) -> Kernel<Self, Self, Self::Sum>;
-    /// What to multiply one filter's weights of one product by, if that product's inputs reach this far.
-    fn weight_gain(weights: &[f32], input_reach: f32) -> f32;
+    /// What to multiply each filter's weights of one product by, if that product's inputs reach this far.
+    fn weight_gains(weights: &[[f32; PANEL]], input_reach: f32) -> [f32; PANEL];
 
     /// The size of a vector.
     fn bytes<S: Simd>() -> usize;
@@ -48,16 +48,18 @@ impl Domain for i16 {
     }
 
     /// At most 1. It keeps each weight plus an input within 16 bits, and the sum of their products within 32.
-    fn weight_gain(weights: &[f32], input_reach: f32) -> f32 {
-        let (mut largest, mut total) = ([0.0_f32; 4], [0.0_f32; 4]);
-        for weights in weights.as_chunks::<4>().0 {
-            largest = std::array::from_fn(|lane| clamp(weights[lane].abs(), largest[lane], f32::INFINITY));
-            total = std::array::from_fn(|lane| total[lane] + weights[lane].abs());
+    #[inline(always)]
+    fn weight_gains(weights: &[[f32; PANEL]], input_reach: f32) -> [f32; PANEL] {
+        let [mut largest, mut total] = [[0.0_f32; PANEL]; 2];
+        for weights in weights {
+            for lane in 0..PANEL {
+                largest[lane] = clamp(weights[lane].abs(), largest[lane], f32::INFINITY);
+                total[lane] += weights[lane].abs();
+            }
         }
-        let (largest, total) = (largest.into_iter().fold(0.0, f32::max), total.iter().sum::<f32>());
         // Rounding adds up to half a step a channel; the rest of the margin covers the floats here.
         let room = 0.9999 * i32::MAX as f32 / (input_reach + 1.0) - weights.len() as f32 / 2.0;
-        ((32766.0 - input_reach) / largest).min(room / total).min(1.0)
+        std::array::from_fn(|lane| ((32766.0 - input_reach) / largest[lane]).min(room / total[lane]).min(1.0))
     }
 
     #[inline(always)]
@@ -117,8 +119,8 @@ impl Domain for f32 {
         kernels.floats
     }
 
-    fn weight_gain(_: &[f32], _: f32) -> f32 {
-        1.0
+    fn weight_gains(_: &[[f32; PANEL]], _: f32) -> [f32; PANEL] {
+        [1.0; PANEL]
     }
 
     #[inline(always)]

@@ -85,28 +85,38 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             reaches.push((reach * self.input_gains[down][across]).ceil());
         }
 
-        // One filter at a time, with a plane of channels for each tap, so that the sums vectorize.
-        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![0.0; count * depth]);
+        // A panel of filters at a time, side by side, with a plane of terms for each tap, so that all the work vectorizes.
+        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![[0.0; PANEL]; count * depth]);
         let point_powers = points.map(|point| powers(point, taps).map(|power| power as f32).collect::<Vec<_>>());
         let places = places_in_planes(shape, taps);
-        let offsets: Vec<_> = (0..depth).map(|term| self.kernel.position(depth, term, 0)).collect();
-        for (filter, windows) in windows.chunks(planes.len()).enumerate() {
-            places.iter().zip(windows).for_each(|(&place, &weight)| planes[place] = weight);
-            let strip = filter - filter % STRIP;
-            let width = STRIP.min(self.columns - strip);
-            let first = strip * N * N * depth + self.kernel.position(depth, 0, filter - strip);
-            for down in 0..N {
-                weigh(&planes, &point_powers[down], &mut half_done);
-                for (across, powers) in point_powers.iter().enumerate() {
-                    weigh(&half_done, powers, &mut weights);
-                    let gain = A::weight_gain(&weights, reaches[down * N + across]);
-                    let panel = (strip * N + across * width + filter - strip) / PANEL;
-                    self.output_gains[(panel * N + down) * PANEL + filter % PANEL] = arithmetic.scale_of(filter)
-                        / (self.input_gains[down][across] * gain * norms[down] * norms[across]);
-                    let packed = &mut self.weights[first + (across * N + down) * width * depth..];
-                    offsets.iter().zip(&weights).for_each(|(&at, weight)| packed[at] = A::from_float(weight * gain));
-                }
+        for (first, windows) in (0..).step_by(PANEL).zip(windows.chunks(PANEL * places.len())) {
+            planes.fill([0.0; PANEL]);
+            for (lane, windows) in windows.chunks(places.len()).take(PANEL).enumerate() {
+                places.iter().zip(windows).for_each(|(&place, &weight)| planes[place][lane] = weight);
             }
+            let scales: [f32; PANEL] = std::array::from_fn(|lane| arithmetic.scale_of((first + lane) % shape.filters));
+            let strip = first - first % STRIP;
+            let width = STRIP.min(self.columns - strip);
+            dispatch!(self.level, _ => {
+                for down in 0..N {
+                    weigh(&planes, &point_powers[down], &mut half_done);
+                    for across in 0..N {
+                        weigh(&half_done, &point_powers[across], &mut weights);
+                        let gains = A::weight_gains(&weights, reaches[down * N + across]);
+                        let column = strip * N * N + (across * N + down) * width + first - strip;
+                        let packed = &mut self.weights[column * depth..][..PANEL * depth];
+                        match self.kernel.group() {
+                            1 => interleave::<A, 1>(&weights, gains, packed),
+                            _ => interleave::<A, 2>(&weights, gains, packed),
+                        }
+                        let common = self.input_gains[down][across] * norms[down] * norms[across];
+                        let at = (strip * N + across * width + first - strip) * N + down * PANEL;
+                        for (lane, gain) in self.output_gains[at..at + PANEL].iter_mut().enumerate() {
+                            *gain = scales[lane] / (common * gains[lane]);
+                        }
+                    }
+                }
+            });
         }
         self.kernel.study(&self.weights[..N * N * depth * self.columns], &mut self.terms);
     }
@@ -124,10 +134,25 @@ fn places_in_planes(shape: &ConvolutionShape, taps: usize) -> Vec<usize> {
 }
 
 /// Overwrites `sum` with the sum of `planes`, each times its factor.
-fn weigh(planes: &[f32], factors: &[f32], sum: &mut [f32]) {
+#[inline(always)]
+fn weigh(planes: &[[f32; PANEL]], factors: &[f32], sum: &mut [[f32; PANEL]]) {
+    let (planes, sum) = (planes.as_flattened(), sum.as_flattened_mut());
     sum.fill(0.0);
-    for (plane, factor) in planes.chunks_exact(sum.len()).zip(factors) {
+    for (plane, factor) in planes.chunks_exact(sum.len()).zip(factors).filter(|&(_, &factor)| factor != 0.0) {
         sum.iter_mut().zip(plane).for_each(|(sum, value)| *sum += factor * value);
+    }
+}
+
+/// Packs a panel of weights, each times its filter's gain, for a kernel that takes `G` terms together.
+#[inline(always)]
+fn interleave<A: Domain, const G: usize>(weights: &[[f32; PANEL]], gains: [f32; PANEL], packed: &mut [A]) {
+    let targets = packed.as_chunks_mut::<G>().0.as_chunks_mut::<PANEL>().0;
+    for (target, weights) in targets.iter_mut().zip(weights.as_chunks::<G>().0) {
+        for (lane, target) in target.iter_mut().enumerate() {
+            for (target, weights) in target.iter_mut().zip(weights) {
+                *target = A::from_float(weights[lane] * gains[lane]);
+            }
+        }
     }
 }
 
