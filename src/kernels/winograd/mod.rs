@@ -5,7 +5,7 @@
 //! | bytes | 3x3 | 6 to 4 | 2.25 for 9 | every pass |
 //! | bytes | 5x5 | 6 to 2 | 9 for 25 | the clean pass, and those with small probes |
 //! | bytes | 5x5 | 8 to 4 | 4 for 25 | perturbed passes |
-//! | floats | 6x6, stride 2 | 6 to 4 | 9 for 36 | every pass |
+//! | floats | 6x6, stride 2 | 8 to 6 | 7.1 for 36 | every pass |
 //!
 //! Bytes are multiplied at 16 bits. A tile of 6 transforms them exactly; a tile of 8 rounds them. Transformed weights
 //! are rounded only where they would pass 16 bits, or where some input could take a sum past 32.
@@ -71,7 +71,8 @@ impl Method {
     pub fn products_per_pixel(self, shape: &ConvolutionShape, arithmetic: &Arithmetic<'_>) -> f32 {
         let per_weight = match self {
             Self::Three => 2.25,
-            Self::FineFive | Self::StridedSix => 9.0,
+            Self::FineFive => 9.0,
+            Self::StridedSix => 64.0 / 9.0,
             Self::MixedFive => 4.0 + 5.0 * arithmetic.passes.clean as f32 / arithmetic.passes.count as f32,
         };
         per_weight * (shape.channels * shape.filters.next_multiple_of(PANEL)) as f32
@@ -89,10 +90,11 @@ impl Method {
         let clean: Box<dyn Tiles> = match self {
             Self::Three => Box::new(Tiling::<i16, 6, 4>::new(layer, memory)),
             Self::FineFive | Self::MixedFive => Box::new(Tiling::<i16, 6, 2>::new(layer, memory)),
-            Self::StridedSix => Box::new(Tiling::<f32, 6, 4>::new(layer, memory)),
+            Self::StridedSix => Box::new(Tiling::<f32, 8, 6>::new(layer, memory)),
         };
         let perturbed = matches!(self, Self::MixedFive).then(|| Box::new(Tiling::<i16, 8, 4>::new(layer, memory)) as _);
-        Box::new(Winograd { shape, passes: arithmetic.passes, clean, perturbed })
+        let band_step = if matches!(self, Self::StridedSix) { 6 } else { 4 };
+        Box::new(Winograd { shape, passes: arithmetic.passes, band_step, clean, perturbed })
     }
 }
 
@@ -107,6 +109,8 @@ trait Tiles: Send + Sync {
 struct Winograd {
     shape: ConvolutionShape,
     passes: Passes,
+    /// A band is a multiple of this many rows, which its tiles cover exactly.
+    band_step: usize,
     clean: Box<dyn Tiles>,
     /// For the perturbed passes, if they have tiles of their own.
     perturbed: Option<Box<dyn Tiles>>,
@@ -116,16 +120,17 @@ impl Winograd {
     fn tiles_of(&self, pass: usize) -> &dyn Tiles {
         self.perturbed.as_deref().filter(|_| pass >= self.passes.clean).unwrap_or(&*self.clean)
     }
-}
 
-/// Two or three rows of tiles fill their batches better than one.
-fn band_rows(shape: &ConvolutionShape) -> usize {
-    4 * (2 * BATCH / shape.output[1].div_ceil(4)).clamp(1, shape.output[0].div_ceil(8))
+    /// Two or three rows of tiles fill their batches better than one, and two threads need at least two bands.
+    fn band_rows(&self, shape: &ConvolutionShape) -> usize {
+        let side = self.band_step;
+        side * (2 * BATCH / shape.output[1].div_ceil(side)).clamp(1, shape.output[0].div_ceil(2 * side))
+    }
 }
 
 impl Layer for Winograd {
     fn cost(&self) -> Cost {
-        let (shape, band_rows) = (&self.shape, band_rows(&self.shape));
+        let (shape, band_rows) = (&self.shape, self.band_rows(&self.shape));
         let of_pass = |pass| {
             let bands = (0..shape.output[0]).step_by(band_rows).map(|first| band_rows.min(shape.output[0] - first));
             bands.map(|rows| self.tiles_of(pass).multiply_adds(shape, rows)).sum::<u64>()
@@ -140,7 +145,7 @@ impl Layer for Winograd {
 
     fn run(&self, call: Call<'_>) -> Result<(), Panicked> {
         let shape = self.shape.for_call(&call);
-        let bands = shape.bands(self.passes.count, band_rows(&shape), [call.input, &[]], call.output);
+        let bands = shape.bands(self.passes.count, self.band_rows(&shape), [call.input, &[]], call.output);
         call.threads.for_each(bands, |scratch, band| self.tiles_of(band.pass).run_band(scratch, band))
     }
 }

@@ -17,6 +17,9 @@ use crate::kernels::{
 /// One value for each tile and each filter of a strip. The spare panel keeps a tile's values out of a single cache set.
 pub(super) type Plane<T> = [[T; PANEL]; BATCH * STRIP / PANEL + 1];
 
+/// Room for the pixels in a row of any tile, in whole quads.
+const ROW: usize = 2 * QUAD;
+
 /// Stands for the place of a pixel that a tile covers but the image lacks. It lies beyond every band.
 pub(super) const NOWHERE: usize = usize::MAX / 2;
 
@@ -77,7 +80,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
                     for (tile, starts) in starts.iter().enumerate() {
                         for (panel, bias) in biases.iter().enumerate() {
                             let values = Self::finish_row(simd, half_done, [down, tile * panels + panel], bias);
-                            let mut pixels = [[0; PANEL]; QUAD];
+                            let mut pixels = [[0; PANEL]; ROW];
                             rounding.store_bytes(
                                 simd,
                                 &values[..M * PANEL / S::f32s::LEN],
@@ -97,7 +100,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
                     for (tile, starts) in starts.iter().enumerate() {
                         for (panel, bias) in biases.iter().enumerate() {
                             let values = Self::finish_row(simd, half_done, [down, tile * panels + panel], bias);
-                            let mut pixels = [0; QUAD * size_of::<[f32; PANEL]>()];
+                            let mut pixels = [0; ROW * size_of::<[f32; PANEL]>()];
                             rounding.store(simd, &values[..M * PANEL / S::f32s::LEN], &mut pixels);
                             // The panel's filters lie in one line of the stored output, or in both of a spread one.
                             let (first, end) = (strip + panel * PANEL, filters.min(strip + (panel + 1) * PANEL));
@@ -123,9 +126,9 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
         half_done: &[[Plane<f32>; M]; N],
         [down, panel]: [usize; 2],
         bias: &[f32; PANEL],
-    ) -> [S::f32s; QUAD * QUAD] {
+    ) -> [S::f32s; ROW * PANEL / 4] {
         let (lanes, blank) = (S::f32s::LEN, Floats(S::f32s::splat(simd, 0.0), simd));
-        let mut values = [blank.0; QUAD * QUAD];
+        let mut values = [blank.0; ROW * PANEL / 4];
         for part in 0..PANEL / lanes {
             let mut row = [blank; N];
             for across in 0..N {

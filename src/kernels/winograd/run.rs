@@ -43,7 +43,9 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
         let row_bytes = band.output.len() / band.rows;
         let pixel_bytes = row_bytes / shape.output[1] / self.fusion.lines();
         let tiles = grid.tiles(band.rows);
-        let batch = tiles.div_ceil(tiles.div_ceil(BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()))));
+        // The kernels take rows in threes or sixes, and leftover ones more slowly.
+        let most = BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()));
+        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(3).min(most);
 
         for first in (0..tiles).step_by(batch) {
             let (count, mut starts) = (batch.min(tiles - first), [[NOWHERE; M]; BATCH]);
