@@ -102,7 +102,7 @@ impl<W> Inner for Words<W> {
     const PANELS: usize = if size_of::<W>() == 1 { 4 } else { 1 };
     const SUMS: usize = 6;
 
-    /// With few rows a dense layer waits for memory, and several panels keep more reads in flight.
+    /// With few rows a dense layer waits for memory, so it reads several panels at once.
     #[inline(always)]
     fn panels_for(rows: usize) -> usize {
         (Self::SUMS / rows).clamp(1, Self::PANELS)
@@ -136,7 +136,8 @@ impl<W> Inner for Words<W> {
     }
 }
 
-/// A dense layer's int8 weights stream from main memory. A whole tile of them would crowd the first cache.
+/// A dense layer's int8 weights stream from main memory. They are fetched a tile ahead, and only into the second cache,
+/// since they would push the inputs out of the first.
 #[inline(always)]
 pub(super) fn prefetch_bytes<W>(next: *const W) {
     if size_of::<W>() == 1 {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::memory::Memory;
 
-/// The columns of one job.
+/// The columns that one job sums.
 const STRIP: usize = 8 * PANEL;
 /// Weights converted at once while packing: few enough to stay in cache.
 const SLAB: usize = 1 << 18;
@@ -24,7 +24,7 @@ const SLAB: usize = 1 << 18;
 /// The size of a dense layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DenseShape {
-    /// Separate vectors in one pass.
+    /// The separate input vectors of one pass.
     pub rows: usize,
     /// The length of an input vector.
     pub depth: usize,

@@ -48,8 +48,8 @@ struct Block {
     line: usize,
     /// Of the product: one line after another, and spare ones up to a whole panel.
     columns: usize,
-    /// The columns that are multiplied together. Lines of whole panels are multiplied one by one, so that their sums lie
-    /// in the order of the output.
+    /// The columns that are multiplied together. Lines of whole panels are multiplied one by one, so that their sums
+    /// lie in the order of the output.
     part: usize,
 }
 

@@ -125,8 +125,8 @@ impl Epilogue {
         self.rounding.output.size()
     }
 
-    /// Fills `target` from `sums`, which are each worth `step`, and are whole chunks even if `target` is not. The scales
-    /// and biases are those of `chunks`, over and over.
+    /// Fills `target` from `sums`, which are each worth `step`, and are whole chunks even if `target` is not. The
+    /// scales and biases are those of `chunks`, over and over.
     #[inline(always)]
     pub fn finish<V: Simd, S: Sum>(
         &self,

@@ -51,11 +51,12 @@ pub struct Call<'a> {
 /// How many inputs go through a layer at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Passes {
-    /// All of them.
+    /// The number of passes.
     pub count: usize,
     /// The first few, which make the image. The others feed only scores, and may be rounded more.
     pub clean: usize,
-    /// How far the others are from those, as a share of the network's input, which bounds that rounding.
+    /// How far the other passes are from the clean ones, as a share of the network's input. Their rounding must stay
+    /// small beside that.
     pub perturbation: f32,
 }
 
@@ -90,7 +91,7 @@ pub struct Arithmetic<'a> {
     pub kernels: Kernels,
     /// The batch.
     pub passes: Passes,
-    /// Floats meet integer weights at 16 bits.
+    /// How the input is stored. Floats are rounded to 16 bits to meet integer weights, except by Winograd's method.
     pub input: Storage,
     /// The range of the weights.
     pub weights: WeightKind,
@@ -107,7 +108,7 @@ pub(super) trait Builder {
     fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Self::Built;
 }
 
-/// Leaves room in 16 bits to add any weight.
+/// The largest 16-bit input. Any weight can be added to it within 16 bits, as the paired product needs.
 const LARGEST_WORD: f32 = 32767.0 - 255.0;
 /// The deepest sum of 16-bit inputs and int8 weights that cannot pass 32 bits.
 pub(super) const WORD_DEPTH: usize = 512;

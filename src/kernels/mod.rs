@@ -1,7 +1,7 @@
 //! Dense and convolution arithmetic. Public only for the tests and benchmarks, and not a stable interface.
 //!
-//! Every layer comes down to [`Kernel::multiply`], whose blocking is shared and whose innermost loop is the only
-//! code written per instruction set. A layer never changes once it is made, so any number of plans may share it.
+//! Every layer comes down to [`Kernel::multiply`], whose inner loops are written for each instruction set. The code
+//! around it is written once. A layer never changes after it is made, so any number of plans may share it.
 
 /// Compiles `$work` for each level that [`Kernels`] can hold, and runs it at `$level`.
 macro_rules! dispatch {

@@ -17,7 +17,7 @@ pub struct Rows<'a, A> {
     pub runs: usize,
     /// From one run to the next.
     pub run_stride: usize,
-    /// The values of a run: a result of [`Kernel::padded`].
+    /// The values of a run, which must be a length that [`Kernel::padded`] gives.
     pub run_length: usize,
 }
 
@@ -35,14 +35,14 @@ pub(super) trait Inner {
     type Sum;
     /// Laid out as `[Self::Sum; PANEL]`.
     type Sums: Copy;
-    /// Successive weights of one column that lie together.
+    /// How many successive weights of one column are stored side by side.
     const GROUP: usize;
-    /// The depth that one step covers.
+    /// The inputs that one step takes from each row.
     const STEP: usize;
     /// The tile whose sums fit in registers: at most 8 rows by 4 panels.
     const ROWS: usize;
     const PANELS: usize;
-    /// The most rows times panels.
+    /// The limit on a tile's rows times its panels, which the number of registers sets.
     const SUMS: usize = Self::ROWS * Self::PANELS;
 
     /// # Safety
@@ -60,7 +60,8 @@ pub(super) trait Inner {
         Self::PANELS
     }
 
-    /// Is told where this step of a panel of the next tile lies, if weights go on as they began.
+    /// May ask the cache for weights that will be needed soon. `next` is where the next tile will read in the same
+    /// step, and may lie past the end of the weights.
     #[inline(always)]
     fn prefetch(_next: *const Self::Weight) {}
 }
@@ -78,7 +79,8 @@ pub struct Kernel<A, W, S> {
     pub(super) shortcut: Option<Shortcut<A, W, S>>,
 }
 
-/// A faster product for weights that were studied beforehand. Its functions need the kernel's instructions.
+/// A faster product that needs one term for each column of weights, which `study` works out at load. Its functions
+/// use the kernel's instructions.
 #[derive(Clone, Copy)]
 pub(super) struct Shortcut<A, W, S> {
     pub study: fn(&[W], &mut [S]),
@@ -110,7 +112,7 @@ impl<A, W, S> Kernel<A, W, S> {
         length.next_multiple_of(self.step)
     }
 
-    /// Successive weights of one column that lie together: 1, 2 or 4.
+    /// How many successive weights of one column are stored side by side: 1, 2 or 4.
     pub(super) fn group(&self) -> usize {
         self.group
     }
@@ -166,7 +168,8 @@ pub(super) unsafe fn blocked<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::
     unsafe { blocked_from::<I>(rows, weights, sums, |_, _| std::mem::zeroed()) }
 }
 
-/// [`blocked`], with sums that begin at `start` of their row and of their panel's place in its tile.
+/// [`blocked`], with sums that do not begin at zero. `start` gives their first values for a row, and for a panel
+/// counted from the first of its tile.
 ///
 /// # Safety
 /// As for [`blocked`].
@@ -197,8 +200,8 @@ pub(super) unsafe fn blocked_from<I: Inner>(
     }
 }
 
-/// How many of the rows or panels left go into the next tile. Two middling tiles keep more sums in flight than a full
-/// one and a sliver.
+/// How many of the rows or panels that are left go into the next tile. The last two tiles share evenly, since a tile
+/// with very few sums leaves the processor waiting for each of them.
 #[inline(always)]
 fn next_share(left: usize, most: usize) -> usize {
     if left > most && left < 2 * most { left.div_ceil(2) } else { left.min(most) }
@@ -209,7 +212,7 @@ struct Tiles<'a, I: Inner, F> {
     rows: &'a Rows<'a, I::Input>,
     weights: *const I::Weight,
     sums: *mut I::Sum,
-    /// In the whole product.
+    /// The panels of the whole product, which give the length of a row of sums.
     panels: usize,
     start: &'a F,
 }

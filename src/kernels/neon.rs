@@ -14,7 +14,8 @@ use super::{
     multiply::{Inner, blocked},
 };
 
-/// 20 registers of sums, 5 of inputs and 4 of weights; also the default number of passes through a dense layer.
+/// The rows of a tile, which take 20 registers of sums, 5 of inputs and 4 of weights. A dense layer with four probes
+/// has just that many.
 const ROWS: usize = 5;
 
 pub(super) fn kernels() -> Kernels {

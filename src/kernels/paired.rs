@@ -14,9 +14,10 @@ use super::{
     multiply::{Inner, Shortcut, blocked_from},
 };
 
-/// A larger product is multiplied plainly, as is a single panel, which would not repay the rows' terms.
+/// The rows whose terms fit on the stack. A product of more rows is multiplied plainly. So is a single panel, for which
+/// finding the rows' terms would cost more than pairing saves.
 const MOST_ROWS: usize = 48;
-/// This panel of a tile is not paired, which evens the load of the pipes.
+/// This panel of a tile is multiplied plainly, so that the multiplying pipes are as busy as the adding ones.
 const PLAIN_PANEL: usize = 2;
 
 /// `None` on another maker's processor.
@@ -70,7 +71,7 @@ impl Inner for Paired {
                     if panel != PLAIN_PANEL {
                         sums[panel] = dpwssd(sums[panel], _mm512_add_epi16(a0, w1), _mm512_add_epi16(a1, w0));
                     }
-                    // Its two halves go between the other panels, since they wait for one another.
+                    // The plain panel's second product waits for its first, so another panel's work goes between them.
                     if panel < 2 && P > PLAIN_PANEL {
                         sums[PLAIN_PANEL] = dpwssd(sums[PLAIN_PANEL], [a0, a1][panel], panels[PLAIN_PANEL][panel]);
                     }

@@ -33,7 +33,7 @@ pub enum Operation {
     Scale(Vec<f32>),
     /// Adds another tensor.
     Add(Operand),
-    /// Multiplies by another tensor as complex numbers, each a pair of values; by its conjugate if so marked.
+    /// Multiplies by another tensor, taking each pair of values as a complex number. With `true`, by its conjugate.
     Turn(Operand, bool),
     /// Keeps within a lowest and a highest value.
     Clamp(f32, f32),

@@ -62,7 +62,7 @@ impl Storage {
 pub(super) trait Factor: Pod + Default + Send + Sync {
     /// Rounds, for the integers. `value` is within range.
     fn from_float(value: f32) -> Self;
-    /// Keeps the low bits.
+    /// For a type of 8 bits, this keeps the low ones.
     fn from_integer(value: i16) -> Self;
 }
 
@@ -120,9 +120,9 @@ impl Sum for i32 {
 pub(super) enum Staging {
     /// Floats as they are.
     Floats,
-    /// Floats, with the largest of each pass scaled to this integer.
+    /// Floats, scaled so that the largest magnitude in each pass becomes this integer.
     Scaled(f32),
-    /// Bytes less `offset`, which leaves `zero` standing for zero.
+    /// Bytes with `offset` taken off. The factor `zero` then stands for a value of zero.
     Bytes { offset: i16, zero: i16 },
 }
 

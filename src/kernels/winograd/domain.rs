@@ -40,7 +40,7 @@ impl Domain for i16 {
     type Stored = u8;
     type Sum = i32;
     type Vector<S: Simd> = i16x16<S>;
-    /// No tile of 6 takes bytes further. Weights get the rest of 16 bits.
+    /// A tile of 6 never takes bytes past this. Weights get the rest of 16 bits, since the paired product adds the two.
     const INPUT_LIMIT: f32 = 17_340.0;
 
     fn kernel(kernels: &Kernels) -> Kernel<i16, i16, i32> {

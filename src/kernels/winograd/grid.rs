@@ -5,7 +5,7 @@ use crate::kernels::ConvolutionShape;
 
 #[derive(Clone, Copy)]
 pub(super) struct TileGrid {
-    /// Of a tile's output.
+    /// The side of a tile's output.
     side: usize,
     /// Columns from the start of one row of tiles to that of the next.
     pub pitch: usize,

@@ -33,11 +33,11 @@ use tiling::Tiling;
 const BATCH: usize = 36;
 /// The most filters that are summed together before the output transform.
 const STRIP: usize = 4 * PANEL;
-/// With more, staying within 32 bits would round the weights too much.
+/// With more channels, staying within 32 bits would round the weights too much.
 const MAX_CHANNELS: usize = 256;
 /// With fewer float channels, the transforms cost more than the method saves. With more, too few tiles fit a batch.
 const FLOAT_CHANNELS: std::ops::RangeInclusive<usize> = 2..=16;
-/// Under this, the rounding in a tile of 8 would move the scores of 128 channels by over 2%.
+/// With smaller probes, the rounding in a tile of 8 would move the scores of 128 channels by over 2%.
 const LEAST_PERTURBATION: f32 = 0.05;
 
 /// The tiles that a layer uses: see the table above.

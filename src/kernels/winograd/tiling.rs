@@ -25,12 +25,12 @@ pub(super) struct Tiling<A: Domain, const N: usize, const M: usize> {
     pub columns: usize,
     /// By strip, then column and row of the product, then panel.
     pub weights: Aligned<A>,
-    /// In the same order: what the kernel knows of each column of them.
+    /// In the same order: the term that [`Kernel::study`] found for each column of them.
     pub terms: Aligned<A::Sum>,
     /// For each product: what brings its inputs into 16 bits.
     pub input_gains: [[f32; N]; N],
-    /// By strip, column of the product, panel, row and filter: what takes the sums to steps of the output. One gain for all filters would
-    /// coarsen those with a few large weights, which in a trained network carry the image.
+    /// What takes each sum to steps of the output: by strip, column of the product, panel, row and filter. One gain for
+    /// all filters would coarsen those with a few large weights, which in a trained network carry the image.
     pub output_gains: Aligned<f32>,
     pub bias: Vec<[f32; PANEL]>,
     /// The input's zero point, and a line's worth of it.
@@ -85,8 +85,9 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             reaches.push((reach * self.input_gains[down][across]).ceil());
         }
 
-        // A panel of filters at a time, side by side, with a plane of terms for each tap, so that all the work vectorizes.
-        let [mut planes, mut half_done, mut weights] = [taps * taps, taps, 1].map(|count| vec![[0.0; PANEL]; count * depth]);
+        // The filters of a panel lie side by side, in a plane for each tap, so that all the work vectorizes.
+        let [mut planes, mut half_done, mut weights] =
+            [taps * taps, taps, 1].map(|count| vec![[0.0; PANEL]; count * depth]);
         let point_powers = points.map(|point| powers(point, taps).map(|power| power as f32).collect::<Vec<_>>());
         let places = places_in_planes(shape, taps);
         for (first, windows) in (0..).step_by(PANEL).zip(windows.chunks(PANEL * places.len())) {

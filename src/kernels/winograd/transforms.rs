@@ -7,7 +7,7 @@ use std::ops::{Add, Sub};
 
 use fearless_simd::{i16x16, prelude::*};
 
-/// As fractions; the last is infinity.
+/// The points as fractions. The last is infinity.
 pub(super) fn points<const N: usize>() -> [(i32, i32); N] {
     const FINITE: [(i32, i32); 7] = [(0, 1), (1, 1), (-1, 1), (2, 1), (-2, 1), (1, 2), (-1, 2)];
     std::array::from_fn(|index| if index + 1 < N { FINITE[index] } else { (1, 0) })
@@ -76,7 +76,7 @@ impl<S: Simd, V: SimdFloat<S, Element = f32>> Lanes for Floats<V, S> {
 
 type Native<S> = Floats<<S as Simd>::f32s, S>;
 
-/// Row `i` is the polynomial with a root at every point but the `i`th.
+/// Result `i` weighs the inputs by the coefficients of a polynomial that has a root at every point but the `i`th.
 #[inline(always)]
 pub(super) fn transform_input<V: Lanes, const N: usize>(inputs: [V; N]) -> [V; N] {
     let (d, mut result) = (&inputs[..], inputs);
@@ -122,7 +122,7 @@ pub(super) fn transform_output<S: Simd, const N: usize, const M: usize>(
     result
 }
 
-/// Of the products at a point and at its negative, which follows it.
+/// The sum and the difference of the products at a point and at its negative, which comes next in their order.
 #[inline(always)]
 fn sum_and_difference<S: Simd, const N: usize>(
     products: [Native<S>; N],
