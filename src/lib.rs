@@ -9,11 +9,16 @@
 //! |---|---|
 //! | `embedded-model` | `Model::embedded`, the default model |
 //! | `formats` | The module `formats`, for files and the MRD stream, and `Model::save` |
+//! | `stock-nodes` | Stock tract, for importing and for nodes that have no operator here |
 //! | `command` | The `automap-gate` command |
 
 #[cfg(all(doctest, feature = "embedded-model"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "embedded-model"))]
+#[doc = include_str!("../docs/integration.md")]
+struct Integration;
 
 mod blocks;
 pub mod calibration;
