@@ -131,9 +131,10 @@ impl Sensitivities {
         let shares = self.proposed.iter_mut().zip(&mut self.kept);
         for (((proposed, kept), noise), uncertainty) in shares.zip(&self.noise).zip(&mut self.uncertainty) {
             let along = kept.max(0.0);
+            let step_uncertainty = gain * noise / ((proposed.sqrt() + TINY) * coils as f32);
             let sideways = (*proposed - along * along).max(0.0) + TINY;
             *proposed = (1.0 - (margin * gain * noise * along + TINY) / sideways).max(0.0);
-            *uncertainty += *proposed * gain * noise / ((along + TINY) * coils as f32);
+            *uncertainty += *proposed * step_uncertainty;
             *kept = (1.0 - *proposed) * (along + TINY.sqrt());
         }
         self.step(used);
