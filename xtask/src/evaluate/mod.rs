@@ -59,6 +59,9 @@ pub struct Arguments {
     /// The interpreter that runs the recipe
     #[arg(long, value_name = "PROGRAM", default_value = "python3", requires = "paper")]
     python: PathBuf,
+    /// The command that quantizes the paper's network, already built [default: build it]
+    #[arg(long, value_name = "FILE", requires = "paper")]
+    command: Option<PathBuf>,
     /// Probe sizes to try besides the model's own [default with --paper: 0.05,0.2]
     #[arg(long, value_name = "F,G,...", value_delimiter = ',')]
     probe_sizes: Vec<f32>,
@@ -83,7 +86,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut page = Page::new();
     let report = match &arguments.paper {
         Some(images) => {
-            let (folder, model) = paper::prepare(images, &arguments.python, &arguments.output)?;
+            let (folder, model) =
+                paper::prepare(images, &arguments.python, arguments.command.as_deref(), &arguments.output)?;
             let sizes = if arguments.probe_sizes.is_empty() { &paper::PROBE_SIZES } else { &*arguments.probe_sizes };
             let paper = Paper::new(&model, &folder, sizes)?;
             paper.write(&mut page)?;

@@ -30,7 +30,12 @@ const SETTING: &str = "The paper (Bhutto, Zhu, Liu, Koonjoo, Rosen and Rosen) te
     subjects.";
 
 /// Trains the networks unless that has been done, and quantizes the first. Returns the folder of the experiment.
-pub fn prepare(images: &Path, python: &Path, output: &Path) -> anyhow::Result<(PathBuf, Model)> {
+pub fn prepare(
+    images: &Path,
+    python: &Path,
+    command: Option<&Path>,
+    output: &Path,
+) -> anyhow::Result<(PathBuf, Model)> {
     let (images, work) = (absolute(images)?, absolute(output.join("experiment"))?);
     let python = if python.components().count() > 1 { absolute(python)? } else { python.into() };
     let shell = Shell::new()?;
@@ -45,9 +50,14 @@ pub fn prepare(images: &Path, python: &Path, output: &Path) -> anyhow::Result<(P
         std::fs::rename(trained, &work)?;
     }
     let [float, samples, int8] = ["automap.onnx", "automap.samples.npy", "int8.onnx"].map(|name| work.join(name));
-    let cargo = env!("CARGO");
-    cmd!(shell, "{cargo} run --quiet --release --bin automap-gate -- import {float} --matrix 32x32 --scale peak")
-        .args([Path::new("--quantize"), &samples, Path::new("--output"), &int8])
+    let (cargo, command) = (env!("CARGO"), command.map(absolute).transpose()?);
+    let command = match command {
+        Some(built) => shell.cmd(built),
+        None => cmd!(shell, "{cargo} run --quiet --release --bin automap-gate --"),
+    };
+    command
+        .args([Path::new("import"), &float, Path::new("--quantize"), &samples, Path::new("--output"), &int8])
+        .args(["--matrix", "32x32", "--scale", "peak"])
         .run()?;
     Ok((work, Model::open(int8)?))
 }
