@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use automap_gate::{Complex32, Fourier, Matrix};
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ndarray::{Array2, Array4, ArrayView2, ArrayViewMut2, s};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus;
@@ -21,6 +21,20 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// Befalls every channel of a frame that is shaped (partitions, channels, rows, columns).
+    pub fn apply_to_frame(self, frame: &mut Array4<Complex32>) -> anyhow::Result<()> {
+        let (partitions, channels, ..) = frame.dim();
+        let is_possible = self != Self::UnfamiliarAnatomy || partitions * channels == 1;
+        anyhow::ensure!(is_possible, "`unfamiliar_anatomy` draws a 2D slice on one channel, and this scan has more");
+        let is_momentary = matches!(self, Self::Spike | Self::Nan);
+        for (partition, channel) in ndarray::indices((partitions, channels)) {
+            if !is_momentary || partition == partitions / 2 {
+                self.apply(frame.slice_mut(s![partition, channel, .., ..]));
+            }
+        }
+        Ok(())
+    }
+
     pub fn apply(self, mut kspace: ArrayViewMut2<'_, Complex32>) {
         let (rows, columns) = kspace.dim();
         let rms = (kspace.iter().map(Complex32::norm_sqr).sum::<f32>() / kspace.len() as f32).sqrt();

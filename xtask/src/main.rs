@@ -10,6 +10,7 @@ mod faults;
 mod header;
 mod hil;
 mod overhead;
+mod receiver;
 
 use std::{path::Path, process::ExitCode};
 
@@ -25,7 +26,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
-    /// Times whole gated slices, each stage against this machine's limits
+    /// Times whole gated slices and frames, against this machine's limits and other runtimes
     Bench(cross_bench::Arguments),
     /// Runs the kernel, model and engine tests under qemu, as a Cortex-A53 and a Cortex-A76
     Arm,
@@ -33,7 +34,7 @@ enum Task {
     Evaluate(evaluate::Arguments),
     /// Plays the scanner against a device, and checks each image, verdict and latency
     Hil(hil::Arguments),
-    /// Times what the command and the stream add to the engine
+    /// Times small and large scans through Rust, C, the command and the stream
     Overhead(overhead::Arguments),
     /// Gathers the command, the libraries, the header and a pkg-config file
     Dist(dist::Arguments),

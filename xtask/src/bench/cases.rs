@@ -1,18 +1,16 @@
-//! The models to time, and the slices to time them on.
+//! The models whose slices are timed.
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use automap_gate::{
-    Complex32, Fourier, Matrix, Model,
+    Complex32, Matrix, Model,
     model::{ImportOptions, Scale},
 };
-use ndarray::Array3;
-use rand_distr::{Distribution, StandardNormal};
-use rand_xoshiro::{Xoshiro256PlusPlus, rand_core::SeedableRng};
+use ndarray::{Array3, s};
 use tempfile::TempDir;
 
-use super::graph::Graph;
+use super::{graph::Graph, protocol::Protocol};
 
 const USUAL_SIZES: [Matrix; 4] =
     [Matrix::new(70, 49), Matrix::new(96, 96), Matrix::new(128, 128), Matrix::new(128, 196)];
@@ -58,7 +56,7 @@ impl Case {
             graph.save(&source.path().join("float.onnx"))?;
             let mut options = ImportOptions::new(matrix);
             options.layout.scale = Scale::Rms;
-            anyhow::Ok(Model::import(source.path().join("float.onnx"), &options)?.quantize(slices(matrix).view())?)
+            anyhow::Ok(Model::import(source.path().join("float.onnx"), &options)?.quantize(samples(matrix).view())?)
         };
         let model = match name.as_str() {
             "original" => generated(Graph::original(matrix, 64))?,
@@ -72,18 +70,11 @@ impl Case {
     }
 }
 
-/// The k-space of a disc, at several levels of noise.
-pub fn slices(matrix: Matrix) -> Array3<Complex32> {
-    let Matrix { rows, columns } = matrix;
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
-    let images = Array3::from_shape_fn((NOISE_LEVELS.len(), rows, columns), |(slice, row, column)| {
-        let radius = (row as f32 / rows as f32 - 0.5).hypot(column as f32 / columns as f32 - 0.5);
-        let noise = Complex32::new(StandardNormal.sample(&mut random), StandardNormal.sample(&mut random));
-        f32::from(radius < 0.4) + noise * NOISE_LEVELS[slice]
-    });
-    let (mut fourier, mut kspace) = (Fourier::new(matrix), images.clone());
-    for (image, mut kspace) in images.outer_iter().zip(kspace.outer_iter_mut()) {
-        fourier.forward(image.as_slice().expect("contiguous"), kspace.as_slice_mut().expect("contiguous"));
+/// Slices at several levels of noise, from which the quantizer takes its ranges.
+fn samples(matrix: Matrix) -> Array3<Complex32> {
+    let mut slices = Array3::zeros((NOISE_LEVELS.len(), matrix.rows, matrix.columns));
+    for (noise_sd, mut slice) in NOISE_LEVELS.into_iter().zip(slices.outer_iter_mut()) {
+        slice.assign(&Protocol { noise_sd, ..Protocol::slice(matrix) }.kspace(0).slice(s![0, 0, .., ..]));
     }
-    kspace
+    slices
 }

@@ -1,33 +1,42 @@
-//! Times whole gated slices, and sets each stage against this machine's limits and the whole against its peers.
+//! Times whole gated slices and frames, and sets each stage against this machine's limits and the whole against peers.
 
+pub mod bart;
 mod cases;
+mod frames;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/model/graph.rs"]
 mod graph;
 mod limits;
+mod networks;
 mod peers;
+pub mod protocol;
 mod report;
+mod slices;
 mod start_up;
+pub mod timing;
 
-use std::{alloc::System, fs, path::PathBuf, time::Instant};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Context, ensure};
-use automap_gate::{Engine, InstructionSet, Matrix, Model, Settings};
+use automap_gate::{InstructionSet, Matrix, Settings};
 use cases::Case;
-use limits::Limits;
-use peers::Peers;
-use report::{Latency, Measurement, Report, Stage};
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use report::{Measurement, Report};
 
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// Whole gated slices of each model, stage by stage
+    Slices,
+    /// One bare pass of each network of the default model
+    Networks,
+    /// The default model on small and large slices, and on 3D, multi-channel and shortened scans
+    Frames,
+}
 
-/// Turns that we and the peers take, so that a change in the machine's speed falls on all alike.
-const TURNS: usize = 5;
-const WARM_UP_SLICES: usize = 3;
-
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Options {
+    /// The parts to run [default: all, or the slices if a model or a matrix is named]
+    #[arg(long, value_name = "PART,...", value_delimiter = ',')]
+    only: Vec<Part>,
     /// A model file, `default`, `automap-32`, or with generated weights `original` or `low-field` [default: all four]
     #[arg(long, value_name = "MODEL")]
     model: Vec<String>,
@@ -52,7 +61,7 @@ pub struct Options {
     /// Fails if any slice takes longer
     #[arg(long, value_name = "MS")]
     budget_ms: Option<f64>,
-    /// Also times stock tract, ONNX Runtime and OpenVINO, the last two through this Python
+    /// Also times `bart pics`, stock tract, ONNX Runtime and OpenVINO, the last two through this Python
     #[arg(long, value_name = "PYTHON", num_args = 0..=1, default_missing_value = "python3")]
     peers: Option<PathBuf>,
     /// The bench.json of an earlier run, to compare with
@@ -67,6 +76,11 @@ pub struct Options {
 }
 
 impl Options {
+    fn wants(&self, part: Part) -> bool {
+        let names_no_case = self.model.is_empty() && self.matrix.is_empty();
+        if self.only.is_empty() { part == Part::Slices || names_no_case } else { self.only.contains(&part) }
+    }
+
     fn settings(&self) -> Settings {
         let Self { probes, threads, instruction_set, allow_allocation, .. } = *self;
         Settings { probes, threads, instruction_set, allow_allocation, ..Settings::default() }
@@ -79,16 +93,22 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     let read = |path: &PathBuf| Report::read(path).with_context(|| format!("cannot compare with {path:?}"));
     let earlier = options.compare.as_ref().map(read).transpose()?;
+    ensure!(options.budget_ms.is_none() || options.wants(Part::Slices), "--budget-ms applies only to the slices");
     fs::create_dir_all(&options.output)?;
 
     let mut report = Report::default();
-    for (name, matrix) in cases::list(&options.model, &options.matrix)? {
-        let case = Case::prepare(name, matrix)?;
-        let mut engine = Engine::load(&Model::open(&case.path)?, matrix, &options.settings())?;
-        let limits = *report.limits.get_or_insert_with(|| Limits::measure(engine.instruction_set()).printed());
-        let measurement = measure(&case, &mut engine, &limits, options)?;
-        measurement.print(earlier.as_ref());
-        report.measurements.push(measurement);
+    if options.wants(Part::Slices) {
+        for (name, matrix) in cases::list(&options.model, &options.matrix)? {
+            let measurement = slices::measure(&Case::prepare(name, matrix)?, &mut report.limits, options)?;
+            measurement.print(earlier.as_ref());
+            report.measurements.push(measurement);
+        }
+    }
+    if options.wants(Part::Networks) {
+        report.networks = networks::measure(options)?;
+    }
+    if options.wants(Part::Frames) {
+        report.frames = frames::measure(options)?;
     }
     report.write(&options.output)?;
 
@@ -101,54 +121,4 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         );
     }
     Ok(())
-}
-
-fn measure(case: &Case, engine: &mut Engine, limits: &Limits, options: &Options) -> anyhow::Result<Measurement> {
-    let (slices, mut image) = (cases::slices(case.matrix), vec![0.0; case.matrix.pixels()]);
-    let mut peers =
-        options.peers.as_ref().map(|python| Peers::start(python, case, engine.passes(), options)).transpose()?;
-    let (mut totals, mut by_stage, mut allocations) = (Vec::new(), Vec::new(), 0);
-    let turn_length = (options.slices as usize).div_ceil(TURNS);
-    for (index, slice) in slices.outer_iter().cycle().take(options.slices as usize).enumerate() {
-        let kspace = slice.as_slice().context("a slice is contiguous")?;
-        let repeats = if index % turn_length == 0 { WARM_UP_SLICES + 1 } else { 1 };
-        if let (Some(peers), true) = (&mut peers, repeats > 1) {
-            peers.take_turn()?;
-        }
-        let (region, mut milliseconds) = (Region::new(ALLOCATOR), 0.0);
-        for _ in 0..repeats {
-            let start = Instant::now();
-            engine.reconstruct(kspace, &mut image)?;
-            milliseconds = start.elapsed().as_secs_f64() * 1e3;
-        }
-        allocations += region.change().allocations + region.change().reallocations;
-        totals.push(milliseconds);
-        by_stage.resize(engine.stage_times().count(), Vec::new());
-        by_stage
-            .iter_mut()
-            .zip(engine.stage_times())
-            .for_each(|(times, (_, time))| times.push(time.as_secs_f64() * 1e3));
-    }
-
-    let mut operators = engine.stages().iter().peekable();
-    let stages = engine.stage_times().zip(by_stage).map(|((name, _), times)| {
-        let operator = operators.next_if(|operator| operator.name == name);
-        Stage::new(name, Latency::of(&times).median, operator, limits, options.threads)
-    });
-    let weight_bytes = engine.stages().iter().map(|stage| stage.weight_bytes).sum::<usize>();
-    Ok(Measurement {
-        model: case.name.clone(),
-        matrix: case.matrix,
-        instruction_set: engine.instruction_set(),
-        threads: options.threads,
-        passes: engine.passes(),
-        latency: Latency::of(&totals),
-        stages: stages.collect(),
-        reserved_bytes: engine.reserved_bytes(),
-        scratch_bytes: engine.reserved_bytes() - weight_bytes,
-        allocations,
-        peers_ms: peers.map(Peers::medians).unwrap_or_default(),
-        start_up: start_up::measure(case, options),
-        slices_ms: totals,
-    })
 }

@@ -1,7 +1,7 @@
 """Times a model's bare passes in ONNX Runtime and OpenVINO, a turn for each line of input.
 
-Arguments: MODEL ROWS COLUMNS PASSES THREADS [any-matrix]. The model goes back to float, and ONNX Runtime's own
-quantizer makes it int8 throughout, in two ways; each runtime is timed on whichever it runs faster.
+Arguments: MODEL JOB, where JOB is a `Job` as JSON. The model goes back to float, and ONNX Runtime's own quantizer
+makes it int8 throughout, in two ways; each runtime is timed on whichever it runs faster.
 """
 
 import json
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -20,6 +21,19 @@ from onnxruntime import quantization
 
 Run = Callable[[], object]
 WARM_UP_RUNS = 3
+# The default model's stages halve the image twice.
+STAGE_MULTIPLE = 4
+# Of the denoiser's input: the two parts of the plane before, and of the plane after.
+NEIGHBOUR_CHANNELS = range(2, 6)
+
+
+class Job(NamedTuple):
+    rows: int
+    columns: int
+    passes: int
+    threads: int
+    # One of `Graphs` in peers.rs.
+    graphs: str
 
 
 def without_quantization(model: onnx.ModelProto) -> None:
@@ -78,6 +92,29 @@ def with_transform(model: onnx.ModelProto, rows: int, columns: int) -> None:
     graph.output[0].type.tensor_type.ClearField("shape")
 
 
+def keep_stages(graph: onnx.GraphProto, stages: slice, rows: int, columns: int) -> None:
+    """The default model has one graph for each stage: the denoiser, and then those of the filler."""
+    for ends in (graph.input, graph.output):
+        kept = list(ends)[stages]
+        del ends[:]
+        ends.extend(kept)
+        for end in ends:
+            for size, side in zip(end.type.tensor_type.shape.dim[2:], (rows, columns), strict=True):
+                size.dim_value = side + -side % STAGE_MULTIPLE
+    for output in graph.output:
+        output.type.tensor_type.ClearField("shape")
+    del graph.value_info[:]
+
+
+def without_neighbours(graph: onnx.GraphProto) -> None:
+    """A lone slice has zeros in those channels. We skip them, and so may the peers."""
+    first = next(node for node in graph.node if node.op_type == "Conv" and node.input[0] == graph.input[0].name)
+    weights = next(tensor for tensor in graph.initializer if tensor.name == first.input[1])
+    kept = np.delete(numpy_helper.to_array(weights), NEIGHBOUR_CHANNELS, axis=1)
+    weights.CopyFrom(numpy_helper.from_array(kept, weights.name))
+    graph.input[0].type.tensor_type.shape.dim[1].dim_value = kept.shape[1]
+
+
 def prune(graph: onnx.GraphProto) -> None:
     needed = {output.name for output in graph.output}
     for index in reversed(range(len(graph.node))):
@@ -130,34 +167,37 @@ def milliseconds(run: Run, seconds: float) -> list[float]:
     return [1e3 * float(gap) for gap in np.diff(marks)]
 
 
-def float_twin(source: Path, rows: int, columns: int, any_matrix: bool) -> tuple[Path, str, list[int]]:
-    """Returns its path, and the name and shape of its input."""
+def float_twin(source: Path, job: Job) -> tuple[Path, dict[str, list[int]]]:
+    """Returns its path, and the shape of each input by name."""
     model, target = onnx.load(source), source.with_name("float.onnx")
     without_quantization(model)
-    if any_matrix:
-        with_transform(model, rows, columns)
+    if job.graphs == "any_matrix":
+        with_transform(model, job.rows, job.columns)
+    elif job.graphs != "whole":
+        keep_stages(model.graph, slice(1, None) if job.graphs == "filler" else slice(1), job.rows, job.columns)
+    if job.graphs == "slice_denoiser":
+        without_neighbours(model.graph)
     prune(model.graph)
     onnx.save(model, target, save_as_external_data=True, location="float.data")
-    return (
-        target,
-        model.graph.input[0].name,
-        [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim],
-    )
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [end for end in model.graph.input if end.name not in constants]
+    shapes = {end.name: [size.dim_value for size in end.type.tensor_type.shape.dim] for end in inputs}
+    if any(shape[0] not in (0, job.passes) for shape in shapes.values()):
+        sys.exit(f"the peers need a symbolic batch to run {job.passes} passes at once")
+    return target, {name: [job.passes, *shape[1:]] for name, shape in shapes.items()}
 
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    rows, columns, passes, threads = map(int, sys.argv[2:6])
-    plain, name, (fixed_batch, *shape) = float_twin(Path(sys.argv[1]), rows, columns, "any-matrix" in sys.argv[6:])
-    if fixed_batch not in (0, passes):
-        sys.exit(f"the peers need a symbolic batch to run {passes} passes at once")
-    feed = {name: np.random.default_rng(0).standard_normal([passes, *shape], "f4")}
+    job = Job(**json.loads(sys.argv[2]))
+    plain, shapes = float_twin(Path(sys.argv[1]), job)
+    feed = {name: np.random.default_rng(0).standard_normal(shape, "f4") for name, shape in shapes.items()}
     forms = [quantized(plain, feed, kinds) for kinds in (None, ["MatMul", "Gemm", "Conv", "Relu", "Clip"])]
     peers = {
-        label: min((load(form, feed, threads) for form in forms), key=lambda run: np.median(milliseconds(run, 0.5)))
+        label: min((load(form, feed, job.threads) for form in forms), key=lambda run: min(milliseconds(run, 0.3)))
         for label, load in {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}.items()
     }
-    print(json.dumps([passes, *shape]), flush=True)
+    print(json.dumps(list(shapes.values())), flush=True)
     for line in sys.stdin:
         print(json.dumps({label: milliseconds(run, float(line)) for label, run in peers.items()}), flush=True)
 

@@ -6,14 +6,18 @@ use automap_gate::{InstructionSet, Matrix, model::StageSummary};
 use plotters::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{limits::Limits, peers::TRACT, start_up::StartUp};
+use super::{frames::FrameTimes, limits::Limits, networks::NetworkTimes, peers, start_up::StartUp, timing::Latency};
 
 const BINS: usize = 60;
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Report {
     pub limits: Option<Limits>,
+    /// Of slices.
     pub measurements: Vec<Measurement>,
+    pub networks: Vec<NetworkTimes>,
+    pub frames: Vec<FrameTimes>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,17 +35,12 @@ pub struct Measurement {
     /// In all slices together.
     pub allocations: usize,
     pub start_up: Option<StartUp>,
-    /// The median of each peer's bare passes.
+    /// How many bare passes the peers run as one batch.
+    #[serde(default)]
+    pub peer_passes: usize,
+    /// The median time of that batch in each peer.
     pub peers_ms: BTreeMap<String, f64>,
     pub slices_ms: Vec<f64>,
-}
-
-/// In milliseconds.
-#[derive(Serialize, Deserialize)]
-pub struct Latency {
-    pub median: f64,
-    pub p99: f64,
-    pub worst: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,16 +52,6 @@ pub struct Stage {
     arithmetic_share: Option<f64>,
     /// Its weights' share of one core's memory bandwidth.
     memory_share: Option<f64>,
-}
-
-impl Latency {
-    pub fn of(times: &[f64]) -> Self {
-        let mut sorted = times.to_vec();
-        sorted.sort_by(f64::total_cmp);
-        let [median, p99, worst] =
-            [0.5, 0.99, 1.0].map(|share| sorted[(sorted.len() as f64 * share).ceil() as usize - 1]);
-        Self { median, p99, worst }
-    }
 }
 
 impl Stage {
@@ -103,8 +92,13 @@ impl Measurement {
             println!("  start     {milliseconds:.0} ms to the first image, peaking at {:.0} MB", megabytes(peak_bytes));
         }
         for (name, time) in &self.peers_ms {
-            let form = if name == TRACT { "" } else { ", int8" };
-            println!("  peer      {time:.2} ms, {:.2} times ours: {name}{form}", time / median);
+            let passes = if self.peer_passes == 1 {
+                "one bare pass".into()
+            } else {
+                format!("{} bare passes", self.peer_passes)
+            };
+            let (ratio, name) = (time / median, peers::with_precision(name));
+            println!("  peer      {time:.2} ms for {passes}, {ratio:.2} times our gated slice: {name}");
         }
         let Some(earlier) = earlier else { return };
         let is_same_case = |other: &&Self| (&other.model, other.matrix) == (&self.model, self.matrix);
@@ -136,7 +130,7 @@ impl Report {
     }
 
     fn histograms(&self) -> anyhow::Result<String> {
-        let (mut svg, count) = (String::new(), self.measurements.len());
+        let (mut svg, count) = (String::new(), self.measurements.len().max(1));
         {
             let page = SVGBackend::with_string(&mut svg, (760, 240 * count as u32)).into_drawing_area();
             page.fill(&WHITE)?;

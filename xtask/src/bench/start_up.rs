@@ -9,10 +9,15 @@ use std::{
 };
 
 use anyhow::Context;
-use automap_gate::{Complex32, Engine, Model};
+use automap_gate::{Engine, Model};
 use serde::{Deserialize, Serialize};
 
-use super::{Options, cases::Case, report::Latency};
+use super::{
+    Options,
+    cases::Case,
+    protocol::{self, Protocol},
+    timing::Latency,
+};
 
 const STARTS: usize = 3;
 
@@ -46,7 +51,7 @@ pub fn measure(case: &Case, options: &Options) -> Option<StartUp> {
 pub fn first_image(model: &Path, options: &Options) -> anyhow::Result<()> {
     let matrix = *options.matrix.first().context("--first-image needs --matrix")?;
     let mut engine = Engine::load(&Model::open(model)?, matrix, &options.settings())?;
-    engine.reconstruct(&vec![Complex32::ONE; matrix.pixels()], &mut vec![0.0; matrix.pixels()])?;
+    engine.reconstruct(protocol::samples(&Protocol::slice(matrix).kspace(0)), &mut vec![0.0; matrix.pixels()])?;
     let status = fs::read_to_string("/proc/self/status")?;
     let kibibytes =
         status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1).context("no peak is known")?;

@@ -2,10 +2,15 @@
 
 #[path = "../bench/mod.rs"]
 mod bench;
+#[path = "../faults.rs"]
+#[expect(dead_code, reason = "the benchmark's scans have no faults")]
+mod faults;
+#[path = "../receiver.rs"]
+mod receiver;
 
 use clap::Parser;
 
-/// Times whole gated slices on this machine.
+/// Times whole gated slices and frames on this machine.
 #[derive(Parser)]
 struct Arguments {
     #[command(flatten)]

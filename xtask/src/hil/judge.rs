@@ -10,6 +10,9 @@ use super::{
     scenario::{Scan, Scenario},
 };
 
+/// Attributes that read as numbers, but that name or count something, and so get no tolerance.
+const EXACT: [&str; 4] = ["model", "measured_share", "channels.coils", "channels.antennas"];
+
 /// The latency of each image, or the first way in which the device is wrong.
 pub fn judge(
     scenario: &Scenario,
@@ -32,11 +35,25 @@ pub fn judge(
         latencies.push(time.saturating_duration_since(*sent));
     }
     if !scan.expect.is_empty() {
-        let mut attributes = got.last().context("no image came")?.1.attributes()?;
-        let found = ["path", "reason", "flags"].map(|name| attributes.remove(name).unwrap_or_default()).concat();
+        let found = words(got.last().context("no image came")?.1)?;
         ensure!(scan.expect.iter().all(|word| found.contains(word)), "expected {:?}, found {found:?}", scan.expect);
     }
     Ok(latencies)
+}
+
+/// What a scenario can expect of an image: its path, reason and flags, and a mark for each further thing that holds.
+fn words(image: &Image) -> anyhow::Result<Vec<String>> {
+    let attributes = image.attributes()?;
+    let values = |name: &str| attributes.get(name).map_or(&[][..], Vec::as_slice);
+    let marks = [
+        ("unfamiliar", values("unfamiliar") == ["true"]),
+        ("shortened", values("measured_share").iter().any(|share| share.parse().is_ok_and(|share: f64| share < 1.0))),
+        ("coils", values("channels.coils").len() > 1),
+        ("antennas", !values("channels.antennas").is_empty()),
+    ];
+    let mut words = ["path", "reason", "flags"].map(values).concat();
+    words.extend(marks.into_iter().filter(|&(_, holds)| holds).map(|(mark, _)| mark.into()));
+    Ok(words)
 }
 
 fn images<When: Copy>(replies: &[(When, Message)]) -> Vec<(When, &Image)> {
@@ -58,7 +75,9 @@ fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<
         let [wanted, got] =
             [&wanted, &got].map(|attributes| attributes.get(name).map_or_else(String::new, |values| values.join(",")));
         let is_near = match (wanted.parse::<f64>(), got.parse::<f64>()) {
-            (Ok(wanted), Ok(got)) if name != "model" => (got - wanted).abs() <= scenario.score_tolerance * wanted.abs(),
+            (Ok(wanted), Ok(got)) if !EXACT.contains(&name.as_str()) => {
+                (got - wanted).abs() <= scenario.score_tolerance * wanted.abs()
+            }
             _ => wanted == got,
         };
         ensure!(is_near, "{name} is {got:?}, and the host's is {wanted:?}");

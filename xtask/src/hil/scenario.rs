@@ -1,9 +1,10 @@
 //! The scenario file: which scans to play, how fast, with which faults, and what must come back.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf, str::FromStr};
 
 use anyhow::ensure;
-use serde::Deserialize;
+use automap_gate::{calibration::Mask, formats::AxisName};
+use serde::{Deserialize, Deserializer, de::Error};
 
 use crate::faults::Fault;
 
@@ -34,14 +35,20 @@ pub struct Scan {
     /// Like `kspace`, relative to the scenario. The default is the built-in model.
     pub model: Option<PathBuf>,
     pub kspace: PathBuf,
-    /// Which slices of the file to play, in this order. The default is all.
+    /// As `--axes` of `recon`. The default is that three axes are (slice, row, column).
+    #[serde(default, deserialize_with = "axes")]
+    pub axes: Vec<AxisName>,
+    /// Which slices or 3D slabs of the file to play, in this order. The default is all.
     pub slices: Option<Vec<usize>>,
+    /// Shortens each of them: the lines that it leaves out are never sent.
+    #[serde(default, deserialize_with = "mask")]
+    pub mask: Option<Mask>,
     /// Befalls the last slice, so that those before it show the device sound.
     pub fault: Option<Fault>,
     /// Ends the stream in the middle of a readout of the last slice.
     #[serde(default)]
     pub cut_connection: bool,
-    /// Paths, reasons and flags that the last image must have, whatever the host says.
+    /// Paths, reasons, flags and marks that the last image must have, whatever the host says.
     #[serde(default)]
     pub expect: Vec<String>,
 }
@@ -53,6 +60,18 @@ fn default_image_tolerance() -> f64 {
 
 fn default_score_tolerance() -> f64 {
     0.02
+}
+
+fn axes<'de, D: Deserializer<'de>>(text: D) -> Result<Vec<AxisName>, D::Error> {
+    String::deserialize(text)?.split(',').map(parsed).collect()
+}
+
+fn mask<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Mask>, D::Error> {
+    parsed(&String::deserialize(text)?).map(Some)
+}
+
+fn parsed<T: FromStr<Err: Display>, E: Error>(text: &str) -> Result<T, E> {
+    text.trim().parse().map_err(E::custom)
 }
 
 impl Scenario {

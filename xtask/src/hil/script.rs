@@ -6,40 +6,47 @@ use anyhow::{Context, ensure};
 use automap_gate::{
     Complex32,
     formats::{
+        ScanFile,
         mrd::{self, Acquisition, AcquisitionHeader, Message},
-        npy,
     },
     scan::Reconstructor,
 };
-use ndarray::{ArrayView4, Axis};
+use ndarray::{Array4, s};
 
 use super::scenario::Scan;
+use crate::receiver::shorten;
 
 /// One encoded message after another. The last is CLOSE, or half a readout if the connection is cut.
 pub struct Script(pub Vec<Vec<u8>>);
 
 impl Script {
     pub fn of_scan(scan: &Scan, folder: &Path) -> anyhow::Result<Self> {
-        let mut kspace = npy::read_kspace(folder.join(&scan.kspace))?;
+        let volumes = ScanFile::open(&folder.join(&scan.kspace), &scan.axes)?.volumes;
+        let mut frames = volumes.map(|volume| Ok(volume?.kspace)).collect::<anyhow::Result<Vec<_>>>()?;
         if let Some(slices) = &scan.slices {
-            let count = kspace.len_of(Axis(0));
+            let count = frames.len();
             ensure!(slices.iter().all(|&slice| slice < count), "{:?} has only slices 0 to {}", scan.kspace, count - 1);
-            kspace = kspace.select(Axis(0), slices);
+            frames = slices.iter().map(|&slice| frames[slice].clone()).collect();
         }
-        if let Some((fault, last)) = scan.fault.zip(kspace.outer_iter_mut().next_back()) {
-            fault.apply(last);
+        if let Some((fault, last)) = scan.fault.zip(frames.last_mut()) {
+            fault.apply_to_frame(last).with_context(|| format!("{:?}", scan.name))?;
         }
-        let mut script = Self::new(kspace.view().insert_axis(Axis(1)))?;
+        if let Some(mask) = scan.mask {
+            frames.iter_mut().for_each(|frame| shorten(frame, mask));
+        }
+        let mut script = Self::new(&frames)?;
         if scan.cut_connection {
-            script.0.truncate((script.0.len() - 1 - kspace.len_of(Axis(1)) / 2).max(2));
+            let unsent = frames.last().map_or(0, |last| measured_lines(last).count() / 2);
+            script.0.truncate((script.0.len() - 1 - unsent).max(2));
             script.0.last_mut().context("the scan is empty")?.truncate(100);
         }
         Ok(script)
     }
 
-    /// `kspace` is shaped (slices, partitions, rows, columns). Lines that are all zero are never sent.
-    pub fn new(kspace: ArrayView4<'_, Complex32>) -> anyhow::Result<Self> {
-        let (_, z, y, x) = kspace.dim();
+    /// Each frame is one slice or slab, shaped (partitions, channels, rows, columns).
+    pub fn new(frames: &[Array4<Complex32>]) -> anyhow::Result<Self> {
+        let (z, channels, y, x) = frames.first().context("the scan is empty")?.dim();
+        ensure!(frames.iter().all(|frame| frame.dim() == (z, channels, y, x)), "the slices differ in size");
         let space = format!(
             "<matrixSize><x>{x}</x><y>{y}</y><z>{z}</z></matrixSize><fieldOfView_mm><x>240</x><y>240</y><z>{}</z></fieldOfView_mm>",
             6 * z
@@ -49,27 +56,23 @@ impl Script {
              <reconSpace>{space}</reconSpace><trajectory>cartesian</trajectory></encoding></ismrmrdHeader>"
         );
         let mut messages = vec![Message::Header(xml.into_bytes())];
-        for (index, line) in kspace.rows().into_iter().enumerate() {
-            let slice = u16::try_from(index / (z * y))?;
-            let header = AcquisitionHeader {
-                number_of_samples: x.try_into()?,
-                active_channels: 1,
-                center_sample: (x / 2) as u16,
-                kspace_encode_step_1: (index % y).try_into()?,
-                kspace_encode_step_2: (index / y % z).try_into()?,
-                slice,
-                position: [0.0, 0.0, 6.0 * z as f32 * f32::from(slice)],
-                read_dir: [1.0, 0.0, 0.0],
-                phase_dir: [0.0, 1.0, 0.0],
-                slice_dir: [0.0, 0.0, 1.0],
-                ..AcquisitionHeader::default()
-            };
-            if line.iter().any(|&sample| sample != Complex32::ZERO) {
-                messages.push(Message::Acquisition(Box::new(Acquisition {
-                    header,
-                    trajectory: Vec::new(),
-                    samples: line.to_vec(),
-                })));
+        for (slice, frame) in frames.iter().enumerate() {
+            for (partition, row) in measured_lines(frame) {
+                let header = AcquisitionHeader {
+                    number_of_samples: x.try_into()?,
+                    active_channels: channels.try_into()?,
+                    center_sample: (x / 2) as u16,
+                    kspace_encode_step_1: row.try_into()?,
+                    kspace_encode_step_2: partition.try_into()?,
+                    slice: slice.try_into()?,
+                    position: [0.0, 0.0, (6 * z * slice) as f32],
+                    read_dir: [1.0, 0.0, 0.0],
+                    phase_dir: [0.0, 1.0, 0.0],
+                    slice_dir: [0.0, 0.0, 1.0],
+                    ..AcquisitionHeader::default()
+                };
+                let samples = frame.slice(s![partition, .., row, ..]).iter().copied().collect();
+                messages.push(Message::Acquisition(Box::new(Acquisition { header, trajectory: Vec::new(), samples })));
             }
         }
         messages.push(Message::Close);
@@ -93,4 +96,12 @@ impl Script {
         });
         replies
     }
+}
+
+/// The partition and row of each line that is not all zero. The others are never sent.
+fn measured_lines(frame: &Array4<Complex32>) -> impl Iterator<Item = (usize, usize)> {
+    let (partitions, _, rows, _) = frame.dim();
+    ndarray::indices((partitions, rows)).into_iter().filter(|&(partition, row)| {
+        frame.slice(s![partition, .., row, ..]).iter().any(|&sample| sample != Complex32::ZERO)
+    })
 }

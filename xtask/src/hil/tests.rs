@@ -12,6 +12,17 @@ use super::{Arguments, root, run};
 
 /// Plays one slice to a device on loopback that passes each image through `tamper`, and gives the JUnit file.
 fn play(settings: Settings, budget_ms: u32, tamper: fn(&mut Image)) -> (anyhow::Result<()>, String) {
+    play_scan("head-32.npy", "slices = [0]", settings, budget_ms, tamper)
+}
+
+/// As [`play`], for one of the demonstration's files and further keys of its scan.
+fn play_scan(
+    file: &str,
+    keys: &str,
+    settings: Settings,
+    budget_ms: u32,
+    tamper: fn(&mut Image),
+) -> (anyhow::Result<()>, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = vec![listener.local_addr().unwrap().to_string()];
     thread::spawn(move || {
@@ -28,9 +39,9 @@ fn play(settings: Settings, budget_ms: u32, tamper: fn(&mut Image)) -> (anyhow::
     });
     let folder = tempfile::tempdir().unwrap();
     let (scenario, junit) = (folder.path().join("scenario.toml"), folder.path().join("junit.xml"));
-    let kspace = root().join("src/command/demo/head-32.npy");
+    let kspace = root().join("src/command/demo").join(file);
     let text = format!(
-        "\u{feff}budget_ms = {budget_ms}\r\nline_ms = 0\r\n[[scan]]\r\nname = '<a> & b'\r\nkspace = {kspace:?}\r\nslices = [0]"
+        "\u{feff}budget_ms = {budget_ms}\r\nline_ms = 0\r\n[[scan]]\r\nname = '<a> & b'\r\nkspace = {kspace:?}\r\n{keys}"
     );
     fs::write(&scenario, text).unwrap();
     let (scenario, command) = (Some(scenario), Vec::new());
@@ -64,4 +75,30 @@ fn a_wrong_device_fails() {
     ] {
         assert!(result.is_err() && junit.contains(r#"failures="1""#) && junit.contains(cause), "{cause}: {junit}");
     }
+}
+
+#[test]
+fn a_device_that_misreports_its_channels_or_the_anatomy_fails() {
+    fn replace(image: &mut Image, name: &str, [old, new]: [&str; 2]) {
+        let [old, new] = [old, new].map(|value| format!("<name>{name}</name><value>{value}<"));
+        image.attribute_xml = image.attribute_xml.replace(&old, &new);
+        image.header.attribute_string_len = image.attribute_xml.len() as u32;
+    }
+    let keys = "axes = 'coil, row, column'\nexpect = ['coils', 'antennas']";
+    let play = |tamper| play_scan("head-channels.npy", keys, Settings::default(), 60_000, tamper);
+    play(|_| ()).0.unwrap();
+    for (cause, (result, junit)) in [
+        ("channels.antennas is", play(|image| replace(image, "channels.antennas", ["2", "1"]))),
+        ("measured_share is", play(|image| replace(image, "measured_share", ["1.0", "0.99"]))),
+        ("unfamiliar is", play(|image| replace(image, "unfamiliar", ["false", "true"]))),
+    ] {
+        assert!(result.is_err() && junit.contains(cause), "{cause}: {junit}");
+    }
+}
+
+#[test]
+fn a_scan_counts_as_shortened_only_with_a_mask() {
+    let play = |keys| play_scan("head-32.npy", keys, Settings::default(), 60_000, |_| ());
+    play("slices = [0]\nmask = 'lines:0.5'\nexpect = ['shortened']").0.unwrap();
+    assert!(play("slices = [0]\nexpect = ['shortened']").1.contains("expected [&quot;shortened"));
 }

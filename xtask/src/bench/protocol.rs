@@ -1,0 +1,107 @@
+//! The kinds of scan that are timed, and a drawn head to fill them.
+
+use std::fmt;
+
+use automap_gate::{Complex32, Engine, Frame, FrameShape, Matrix, Model, Path, Settings, calibration::Mask};
+use ndarray::{Array3, Array4};
+
+use crate::receiver::{acquire_frame, shorten};
+
+/// As a share of the brightest tissue. Real scans at 0.055 T have 0.025 to 0.10.
+const USUAL_NOISE: f32 = 0.05;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Protocol {
+    pub matrix: Matrix,
+    pub planes: usize,
+    pub channels: usize,
+    pub mask: Option<Mask>,
+    pub noise_sd: f32,
+}
+
+/// A scan, an engine for it, and room for its images.
+pub struct Rig {
+    pub engine: Engine,
+    pub kspace: Array4<Complex32>,
+    images: Vec<f32>,
+}
+
+impl Protocol {
+    /// A console's usual 3D scan.
+    pub const VOLUME: Self = Self { planes: 20, ..Self::slice(Matrix::new(120, 120)) };
+    pub const SHORTENED: Self = Self { planes: 16, mask: Some(Mask::Points(0.5)), ..Self::VOLUME };
+    /// From the smallest to the largest that users bring.
+    pub const RANGE: [Self; 6] = [
+        Self::slice(Matrix::new(16, 16)),
+        Self::slice(Matrix::new(640, 640)),
+        Self::VOLUME,
+        Self { channels: 4, ..Self::VOLUME },
+        Self { channels: 8, ..Self::VOLUME },
+        Self::SHORTENED,
+    ];
+
+    pub const fn slice(matrix: Matrix) -> Self {
+        Self { matrix, planes: 1, channels: 1, mask: None, noise_sd: USUAL_NOISE }
+    }
+
+    /// Shaped (partitions, channels, rows, columns).
+    pub fn kspace(&self, seed: u64) -> Array4<Complex32> {
+        let mut frame = acquire_frame(self.head().view(), self.channels, self.noise_sd, seed);
+        self.mask.into_iter().for_each(|mask| shorten(&mut frame, mask));
+        frame
+    }
+
+    /// Scalp, skull, a folded brain and its ventricles, in a slab through the middle of the head.
+    ///
+    /// The default model probes only the box around the anatomy, so the size matters: as in a real scan, the head covers
+    /// half of the middle plane.
+    fn head(&self) -> Array3<f32> {
+        let Matrix { rows, columns } = self.matrix;
+        let place = |index: usize, side: usize| (2 * index + 1) as f32 / side as f32 - 1.0;
+        let inside = |distance: f32, edge: f32| 0.5 - 0.5 * (30.0 * (distance - edge)).tanh();
+        Array3::from_shape_fn((self.planes, rows, columns), |(plane, row, column)| {
+            let (up, down, across) = (0.4 * place(plane, self.planes), place(row, rows), place(column, columns));
+            let radius = (down / 0.88).hypot(across / 0.73).hypot(up);
+            let ventricle = (down / 0.3).hypot((across.abs() - 0.1) / 0.07).hypot(4.0 * up);
+            let folds = 0.08 * (19.0 * down + 9.0 * up).sin() * (23.0 * across - 7.0 * up).cos();
+            let brain = (0.5 + folds) * inside(radius, 0.82) - 0.45 * inside(ventricle, 1.0);
+            inside(radius, 1.0) - 0.8 * inside(radius, 0.9) + brain
+        })
+    }
+
+    pub fn rig(&self, model: &Model, settings: &Settings) -> anyhow::Result<Rig> {
+        let kspace = self.kspace(0);
+        let shape = FrameShape::new(self.planes, self.channels, self.matrix).fitted_to(samples(&kspace));
+        Ok(Rig { engine: Engine::load_for_frames(model, &shape, settings)?, images: vec![0.0; shape.pixels()], kspace })
+    }
+}
+
+impl Rig {
+    /// Reconstructs the scan, and gives the number of planes on the network path.
+    pub fn reconstruct(&mut self) -> anyhow::Result<usize> {
+        let verdicts = self.engine.reconstruct_frame(&Frame::new(samples(&self.kspace)), &mut self.images, None)?;
+        let is_scored = verdicts.iter().all(|verdict| verdict.scores.lipschitz.is_some());
+        anyhow::ensure!(is_scored, "the network did not run on this scan, so its time would mislead");
+        Ok(verdicts.iter().filter(|verdict| verdict.path == Path::Network).count())
+    }
+}
+
+pub fn samples(kspace: &Array4<Complex32>) -> &[Complex32] {
+    kspace.as_slice().expect("the layout is standard")
+}
+
+/// Pairs of little-endian floats, as BART and the C interface take them.
+pub fn bytes<'a>(samples: impl IntoIterator<Item = &'a Complex32>) -> Vec<u8> {
+    samples.into_iter().flat_map(|sample| [sample.re, sample.im]).flat_map(f32::to_le_bytes).collect()
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { matrix, planes, channels, mask, noise_sd } = *self;
+        let mut words = vec![if planes > 1 { format!("{matrix}x{planes}") } else { matrix.to_string() }];
+        words.extend((channels > 1).then(|| format!("{channels} channels")));
+        words.extend(mask.map(|mask| format!("shortened to {mask}")));
+        words.extend((noise_sd != USUAL_NOISE).then(|| format!("noise {noise_sd}")));
+        formatter.pad(&words.join(", "))
+    }
+}
