@@ -1,13 +1,15 @@
-//! `demo`: both models on a small built-in scan of a head, and a picture of what the gate did.
+//! `demo`: both models on small built-in scans of a head, and a picture of what the gate did.
+
+mod scans;
 
 use std::path::PathBuf;
 
 use automap_gate::{
-    Complex32, Model, Path, Settings,
+    Model, Path, Settings, Verdict,
     formats::{Outputs, Picture, report},
     scan::{Framing, Reconstructor, ScanSettings, Slice, Volume},
 };
-use ndarray::Array4;
+use scans::{Scan, Section};
 
 use crate::recon;
 
@@ -25,14 +27,7 @@ pub struct Arguments {
     output: PathBuf,
 }
 
-/// The scans come from `cargo xtask demo-scan`, and the file NOTICE applies to them.
-struct Scan {
-    title: &'static str,
-    model: Model,
-    kspace: &'static [u8],
-    captions: &'static [&'static str],
-}
-
+/// One plane of a scan, on both paths.
 struct Case {
     caption: &'static str,
     plain: Slice,
@@ -41,35 +36,16 @@ struct Case {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut outputs = Outputs::new([&arguments.output], None::<PathBuf>)?;
-    let scans = [
-        Scan {
-            title: "The default model, 96x96",
-            model: Model::embedded()?,
-            kspace: include_bytes!("head-96.npy"),
-            captions: &[
-                "A head at low-field noise",
-                "Twice the noise",
-                "Radio interference",
-                "Almost no noise",
-                "Every other line missing",
-                "Not a head",
-            ],
-        },
-        Scan {
-            title: "The original dense AUTOMAP, 32x32",
-            model: Model::from_bytes(include_bytes!("../../../models/automap-32.onnx"))?,
-            kspace: include_bytes!("head-32.npy"),
-            captions: &["A noisy head", "Not a head"],
-        },
-    ];
-    let height_of = |scan: &Scan| HEADING_HEIGHT + scan.captions.len().div_ceil(CASES_ACROSS) * (TILE + GAP);
-    let mut picture = Picture::new(scans.iter().map(height_of).sum::<usize>() + GAP, CASES_ACROSS * CASE_WIDTH + GAP);
+    let sections = scans::sections()?;
+    let height_of = |section: &Section| HEADING_HEIGHT + section.scans.len().div_ceil(CASES_ACROSS) * (TILE + GAP);
+    let mut picture =
+        Picture::new(sections.iter().map(height_of).sum::<usize>() + GAP, CASES_ACROSS * CASE_WIDTH + GAP);
     let mut top = GAP;
-    for scan in &scans {
-        let cases = reconstruct(scan)?;
-        draw(&mut picture, top, scan.title, &cases);
-        top += height_of(scan);
-        say!("{}", scan.title);
+    for section in &sections {
+        let cases = reconstruct(&section.model, &section.scans)?;
+        draw(&mut picture, top, section.title, &cases);
+        top += height_of(section);
+        say!("{}", section.title);
         say!("{}", recon::summary(&cases.into_iter().map(|case| case.delivered).collect::<Vec<_>>()));
     }
     outputs.stage(&arguments.output, |writer| picture.write(writer))?;
@@ -78,20 +54,20 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn reconstruct(scan: &Scan) -> anyhow::Result<Vec<Case>> {
-    let file = npyz::NpyFile::new(scan.kspace)?;
-    let side = file.shape()[1] as usize;
+/// Gives the middle plane of each scan.
+fn reconstruct(model: &Model, scans: &[Scan]) -> anyhow::Result<Vec<Case>> {
     let [plain, gated] = [Some(Path::Ifft), None].map(|force| {
-        Reconstructor::new(scan.model.clone(), Settings { force, ..Settings::default() }, ScanSettings::default())
+        Reconstructor::new(model.clone(), Settings { force, ..Settings::default() }, ScanSettings::default())
     });
-    let case = |(&caption, samples): (&&'static str, &[Complex32])| {
-        let kspace = Array4::from_shape_vec((1, 1, side, side), samples.to_vec())?;
-        let volume = Volume::new(kspace, Framing::whole([1, side, side]));
-        let through =
-            |reconstructor: &Reconstructor| reconstructor.slices(volume.clone())?.next().expect("there is a plane");
+    let case = |Scan { caption, kspace }: &Scan| {
+        let (planes, _, rows, columns) = kspace.dim();
+        let volume = Volume::new(kspace.clone(), Framing::whole([planes, rows, columns]));
+        let through = |reconstructor: &Reconstructor| {
+            reconstructor.slices(volume.clone())?.nth(planes / 2).expect("each partition gives a plane")
+        };
         Ok(Case { caption, plain: through(&plain)?, delivered: through(&gated)? })
     };
-    scan.captions.iter().zip(file.into_vec()?.chunks_exact(side * side)).map(case).collect()
+    scans.iter().map(case).collect()
 }
 
 fn draw(picture: &mut Picture, top: usize, title: &str, cases: &[Case]) {
@@ -112,13 +88,20 @@ fn draw(picture: &mut Picture, top: usize, title: &str, cases: &[Case]) {
         picture.image((top, first), plain.image.view(), zoom, white);
         picture.image((top, second), delivered.image.view(), zoom, white);
         picture.text((top, third), caption, Picture::PLAIN);
-        picture.text(
-            (top + 2 * line, third),
-            &report::caption(delivered).replace(", ", "\n"),
-            Picture::colour_of(delivered),
-        );
+        picture.text((top + 3 * line / 2, third), &verdict_lines(delivered), Picture::colour_of(delivered));
         picture.text((top + 6 * line, third), &scores(delivered), DIM);
     }
+}
+
+/// The path, reason, marks and flags, and then what was special about the sampling or the channels.
+fn verdict_lines(slice: &Slice) -> String {
+    let mut lines = vec![report::caption(slice).replace(", ", "\n")];
+    if let Ok(Verdict { measured_share, channels, .. }) = &slice.verdict {
+        lines.extend((*measured_share < 1.0).then(|| format!("{:.0}% measured", 100.0 * measured_share)));
+        let gain = channels.antenna_gain_db;
+        lines.extend((channels.antennas.count() > 0).then(|| format!("{gain:.1} dB cancelled, on both paths")));
+    }
+    lines.join("\n")
 }
 
 fn scores(slice: &Slice) -> String {
@@ -129,6 +112,7 @@ fn scores(slice: &Slice) -> String {
         ("predicted error", scores.predicted_error, limits.predicted_error),
         ("error ratio", scores.error_ratio, limits.error_ratio),
         ("disagreement", scores.disagreement, limits.disagreement),
+        ("noisiness", scores.noisiness, limits.noisiness),
         ("ood score", scores.ood_score, limits.ood_score),
     ];
     let number =
