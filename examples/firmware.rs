@@ -2,7 +2,7 @@
 //!
 //!     cargo run --release --example firmware
 
-use automap_gate::{Complex32, Engine, Matrix, Model, Settings};
+use automap_gate::{Complex32, Engine, Matrix, Model, Settings, Verdict};
 
 const MATRIX: Matrix = Matrix::new(96, 96);
 
@@ -21,7 +21,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             *sample = Complex32::new(f32::from_le_bytes(*re), f32::from_le_bytes(*im));
         }
         match engine.reconstruct(&kspace, &mut image) {
-            Ok(verdict) => println!("{}: {:?}, flags {:#b}", verdict.path.name(), verdict.reason, verdict.flags.bits()),
+            Ok(Verdict { path, reason, flags, unfamiliar, .. }) => {
+                let mark = if unfamiliar { ", unfamiliar" } else { "" };
+                println!("{}: {reason:?}, flags {:#b}{mark}", path.name(), flags.bits());
+            }
             Err(error) => println!("no image: {error}"),
         }
     }

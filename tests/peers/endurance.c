@@ -1,35 +1,16 @@
 /* Runs the C interface for a given number of slices, mixed with faults. Results must not change, the heap must not be
  * touched, and each buffer lies against a guard page: first at its start, then at its end. */
 
-#define _DEFAULT_SOURCE
-#include <assert.h>
-#include <malloc.h>
+#include "watch.h"
+
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "automap_gate.h"
 
 enum { ROWS = 16, COLUMNS = 17, PIXELS = ROWS * COLUMNS };
 enum { SOUND, FORCED, SPIKE, LOST_LINE, NOT_A_NUMBER, EMPTY, GAIN_JUMP, SHORT_BUFFER, CASES };
-
-/* These replace the C library's, for the library under test too, and count the calls. */
-static size_t allocations;
-void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
-void *malloc(size_t size) { return allocations++, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) { return allocations++, __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) { return allocations++, __libc_realloc(old, size); }
-int posix_memalign(void **out, size_t alignment, size_t size) { return allocations++, !(*out = memalign(alignment, size)); }
-
-static void *guarded(size_t bytes, int at_end) {
-    size_t page = sysconf(_SC_PAGESIZE), inside = (bytes + page - 1) / page * page;
-    char *area = mmap(NULL, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert(area != MAP_FAILED && mprotect(area + page, inside, PROT_READ | PROT_WRITE) == 0);
-    return area + page + (at_end ? inside - bytes : 0);
-}
 
 static void acquire(float *kspace, int kind) {
     srand(1);
