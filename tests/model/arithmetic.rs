@@ -195,17 +195,26 @@ fn a_dynamic_scale_that_is_put_to_another_use_is_refused() {
 #[test]
 fn a_result_that_a_second_run_of_the_file_contradicts_is_refused() {
     // We hold 16-bit integers as floats, so our sums do not wrap round as the file's do.
-    let adding = |offset: i16| {
+    let adding = |offset: i16, with_large_layers: bool| {
         let mut graph = graph(21);
         let (scale, zero) = (scalar(&mut graph, 1e-3), graph.tensor(DataType::Int16, &[], vec![0; 2]));
         let offset = graph.tensor(DataType::Int16, &[], offset.to_le_bytes().into());
         let steps = graph.node("QuantizeLinear", &[Graph::INPUT, &scale, &zero], &[]);
         let sums = graph.node("Add", &[&steps, &offset], &[]);
-        graph.node("DequantizeLinear", &[&sums, &scale, &zero], &[]);
+        let output = graph.node("DequantizeLinear", &[&sums, &scale, &zero], &[]);
+        if with_large_layers {
+            // The second run has a loop of its own for matrices of over 2^22 values.
+            let width = (1 << 22) / LENGTH + 1;
+            let wide = graph.dense(&output, LENGTH, width);
+            let (weights, bias) = (graph.random(&[LENGTH, width], width), graph.random(&[LENGTH], 1));
+            graph.node("Gemm", &[&wide, &weights, &bias], &[("transB", &[1])]);
+        }
         graph
     };
-    assert!(import(adding(100), &unscaled(MATRIX)).is_ok());
-    assert_unsupported(adding(32000), &["differs by", "second run"]);
+    for with_large_layers in [false, true] {
+        import(adding(100, with_large_layers), &unscaled(MATRIX)).unwrap();
+        assert_unsupported(adding(32000, with_large_layers), &["differs by", "second run"]);
+    }
 }
 
 #[test]

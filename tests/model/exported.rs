@@ -37,7 +37,9 @@ fn import(case: &Case, target: &Path, more: &[&str]) -> Result<String, String> {
 fn error_of(case: &Case, path: &Path, instruction_set: Option<InstructionSet>) -> f32 {
     let [kspace, wanted] =
         ["kspace.npy", &case.expected].map(|name| npy::read_kspace(fixture("exported").join(name)).unwrap());
-    let settings = Settings { instruction_set, allow_allocation: case.allocates, ..Settings::default() };
+    // The k-space has samples outside the mask of some cases, for which it is referred.
+    let settings =
+        Settings { instruction_set, score_referred: true, allow_allocation: case.allocates, ..Settings::default() };
     let (image, _) = reconstruct(&Model::open(path).unwrap(), Matrix::new(9, 8), &settings, kspace.as_slice().unwrap());
     relative_error(&image, wanted.as_slice().unwrap())
 }

@@ -124,11 +124,10 @@ def test_a_model_for_any_matrix_gives_onnx_runtimes_image(tmp_path):
     path = ROOT / "tests/fixtures/format-1/default.onnx"
     head = np.load(ROOT / "src/command/demo/head-96.npy")[0, 16:80, 16:80]
     np.save(tmp_path / "head.npy", head)
-    noise_sd = float(head[:4].real.std())
-    options = ["--model", path, "--noise-sd", noise_sd, "--force", "network"]
+    options = ["--model", path, "--force", "network", "--report", tmp_path / "report.json"]
     command("recon", tmp_path / "head.npy", *options, "--output", tmp_path / "image.npy")
 
-    model = session(path)
+    model, noise_sd = session(path), json.loads((tmp_path / "report.json").read_text())["slices"][0]["noise_sd"]
     parts = np.stack([head.real, head.imag]).reshape(1, -1) / noise_sd
     wanted = noise_sd * np.hypot(*model.run(None, {model.get_inputs()[0].name: parts})[0][0])
     assert np.linalg.norm(np.load(tmp_path / "image.npy") - wanted) < 0.01 * np.linalg.norm(wanted)

@@ -12,9 +12,9 @@ use crate::{
     memory::Memory,
     model::{
         ModelError,
-        error::{Result, unsupported},
+        error::{Result, unsupported, within},
         lower::{EntryPoint, lower, nodes_between},
-        onnx::{Constant, Node, Onnx, Operands, Rearrangement, Stock, unfused},
+        onnx::{Constant, MAX_COMPUTED_VALUES, Node, Onnx, Operands, Rearrangement, Stock, unfused},
         plan::Draft,
         program::{Program, Work},
     },
@@ -45,6 +45,7 @@ pub(super) fn check(onnx: &Onnx, outputs: &[String], entry: Option<EntryPoint<'_
     let nodes: Vec<_> = nodes.iter().map(|node| &**node).collect();
     // A file that fixes its batch gets copies of the one sample, and only the first of its outputs is kept.
     let run_file = |input: &[f32]| -> Result<Vec<f32>> {
+        within(&shape, MAX_COMPUTED_VALUES, "values in a tensor")?;
         let batch = Constant::of(DataType::Float, &shape, &input.repeat(shape[0]));
         let mut values = HashMap::from([(name.to_owned(), batch)]);
         run_nodes(onnx, &nodes, &mut values, outputs)?;

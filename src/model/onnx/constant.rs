@@ -16,7 +16,7 @@ const MAX_VALUES: usize = 1 << 33;
 /// The most axes of a tensor, as in NumPy.
 pub(super) const MAX_RANK: usize = 64;
 /// The most values in a tensor that is computed whole, at load or on stock tract.
-pub(super) const MAX_COMPUTED_VALUES: usize = 1 << 26;
+pub(in crate::model) const MAX_COMPUTED_VALUES: usize = 1 << 26;
 
 /// A constant, perhaps behind a `DequantizeLinear`.
 #[derive(Clone)]

@@ -94,6 +94,8 @@ impl Onnx {
         onnx.graph.input.retain(|input| !onnx.constants.contains_key(&input.name));
         onnx.sort_nodes();
         onnx.widen_halves()?;
+        // The casts that this adds count too, or import could write a file that does not open.
+        within(&[onnx.graph.node.len()], MAX_NODES, "nodes")?;
         Ok(onnx)
     }
 

@@ -20,7 +20,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub(super) use constant::{Constant, Grid, tensor_of};
+pub(super) use constant::{Constant, Grid, MAX_COMPUTED_VALUES, tensor_of};
 pub(super) use element::is_integer;
 pub(super) use file::read_file;
 pub(super) use fold::{ONE_SCALE, Scales};

@@ -102,7 +102,7 @@ impl Operands<'_> {
         checked_length(&input.shape)?;
         let (values, range) = (input.floats(self.onnx)?, 0.0..=255.0);
         let [low, high] = [f32::min, f32::max].map(|extreme| values.iter().copied().fold(0.0, extreme));
-        let scale = ((high - low) / 255.0).max(f32::MIN_POSITIVE);
+        let scale = if high > low { (high - low) / 255.0 } else { 1.0 };
         let zero = quantize(-low, scale, 0.0, &range);
         let bytes: Vec<_> = values.iter().map(|&value| quantize(value, scale, zero, &range) as u8).collect();
         Ok(vec![
