@@ -286,7 +286,7 @@ impl Intake {
 
     /// `given` is the deviation of a measured sample, in working units.
     fn measure_noise(&mut self, given: Option<f32>, crew: &mut Crew) {
-        let Findings { pattern, channels, .. } = self.findings;
+        let Findings { pattern, channels, is_filled, .. } = self.findings;
         let in_corners = Corners::share_under(&self.sampling, &self.geometry);
         let corners = match (&self.abilities.mask, pattern.is_aliased) {
             (Some(_), _) => Corners::Unused,
@@ -301,7 +301,8 @@ impl Intake {
             }
         };
         let has_interference = self.noise.measure(image, corners, &mut crew.first().leveller);
-        let is_mismatched = given.is_some_and(|level| self.noise.map.weigh_given(level * pattern.share.sqrt()));
+        let is_mismatched =
+            given.is_some_and(|level| self.noise.map.weigh_given(level * pattern.share.sqrt(), is_filled));
         if self.geometry.work[1].min(self.geometry.work[2]) >= SHORTEST_SIDE {
             // Undersampling streaks the image along whole lines, as interference does.
             self.findings.flags.set(Flag::Interference, has_interference && !pattern.is_aliased);

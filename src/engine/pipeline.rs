@@ -100,16 +100,17 @@ impl Pipeline {
     }
 
     fn judge(&mut self, force: Option<Path>) {
-        let (findings, worth) = (&self.intake.findings, self.intake.worth());
+        let (findings, worth) = (self.intake.findings, self.intake.worth());
         let gate = self.scorer.as_ref().map_or(self.idle_gate, |scorer| scorer.gate(findings.is_filled));
         let outcome = self.scorer.as_ref().filter(|_| self.is_scored).map(|scorer| &scorer.outcome);
         let noise_sd = (!findings.is_empty).then_some(f64::from(self.intake.noise.map.level) * worth);
         let brightness = outcome.map(|outcome| f64::from(outcome.brightness) * worth);
+        let scores = (0..self.geometry.work[0]).map(|plane| Scores {
+            noise_sd,
+            ..outcome.map(|outcome| outcome.planes[plane].scores).unwrap_or_default()
+        });
         self.working_verdicts.clear();
-        self.working_verdicts.extend((0..self.geometry.work[0]).map(|plane| {
-            let scores = outcome.map(|outcome| outcome.planes[plane].scores).unwrap_or_default();
-            gate.verdict(findings, Scores { noise_sd, ..scores }, brightness, force)
-        }));
+        self.working_verdicts.extend(gate.verdicts(findings, scores, brightness, force));
         self.verdicts.extend((0..self.geometry.delivered[0]).map(|plane| {
             let [nearer, other] = self.geometry.under(0, plane).map(|plane| self.working_verdicts[plane]);
             gate::between(nearer, other)

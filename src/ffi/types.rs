@@ -203,7 +203,7 @@ pub struct AutomapVerdict {
     pub disagreement_threshold: f64,
     /// The limit on `ood_score`.
     pub ood_score_threshold: f64,
-    /// The deviation of the noise inside the anatomy, over the image's 99th percentile.
+    /// The deviation of the noise inside the anatomy, over the brightness of the tissue.
     pub noisiness: f64,
     /// The limit on `noisiness`.
     pub noisiness_threshold: f64,

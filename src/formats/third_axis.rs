@@ -14,6 +14,9 @@ use crate::Complex32;
 const SIGNIFICANCE: f64 = 8.0;
 /// A plane is weak if it has under this share of the strongest one's signal.
 const WEAK_ENERGY: f64 = 0.25;
+/// No stack of slices has this many weak planes for each strong one, half of them under this share of its signal.
+const WEAK_BESIDE_ECHO: usize = 5;
+const FAINT_ENERGY: f64 = 0.02;
 /// The farther half of the partitions has under this share of the nearer half's signal.
 const FAR_ENERGY: f64 = 0.3;
 /// Weak partitions have under this share of the strongest one's concentration.
@@ -68,11 +71,14 @@ impl ThirdAxis {
             (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0
         };
         let concentration = WEAK_CONCENTRATION.min(1.0 - CONCENTRATION_SCATTER / (weak.len() as f64).sqrt());
+        let are_edges = of_weak(|signal| signal.concentration) < concentration * main.concentration
+            && of_weak(|signal| signal.extent) > WEAK_EXTENT * main.extent;
+        let is_echo = weak.len() >= WEAK_BESIDE_ECHO * (with_signal - weak.len()).max(2)
+            && of_weak(|signal| signal.energy) < FAINT_ENERGY * main.energy;
         let is_3d = 3 * centre.abs_diff(count / 2) <= count
             && falls_away(&signals, centre)
             && main.extent < WIDEST_OBJECT
-            && of_weak(|signal| signal.concentration) < concentration * main.concentration
-            && of_weak(|signal| signal.extent) > WEAK_EXTENT * main.extent;
+            && (are_edges || is_echo);
         if is_3d { Self::Partitions } else { Self::Unclear }
     }
 }

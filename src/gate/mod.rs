@@ -9,6 +9,9 @@ use crate::{
     screen::{Coverage, Pattern},
 };
 
+/// If more than one in this many planes of a volume has too large an error, the fault is the scan's.
+const PLANES_PER_OWN_FAULT: usize = 10;
+
 /// What is known about a frame before any network runs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Findings {
@@ -77,17 +80,32 @@ impl Gate {
         })
     }
 
-    /// `brightness` is the 99th percentile of the network's image in the caller's units, or `None` if it did not run.
-    pub fn verdict(
+    /// The verdicts of a frame's planes. `brightness` is the 99th percentile of the network's image in the caller's units,
+    /// or `None` if it did not run.
+    pub fn verdicts(
         mut self,
-        findings: &Findings,
-        scores: Scores,
+        findings: Findings,
+        planes: impl ExactSizeIterator<Item = Scores> + Clone,
         brightness: Option<f64>,
         force: Option<Path>,
-    ) -> Verdict {
+    ) -> impl Iterator<Item = Verdict> {
         self.thresholds.predicted_error =
             self.thresholds.predicted_error.zip(brightness).map(|(share, whole)| share * whole);
-        let scored = brightness.map(|_| self.objection(&scores));
+        let erring = planes.clone().filter(|scores| self.objection(scores) == Some(Reason::PredictedError)).count();
+        let shared = (erring * PLANES_PER_OWN_FAULT > planes.len()).then_some(Reason::PredictedError);
+        planes.map(move |scores| {
+            self.verdict(&findings, scores, brightness.map(|_| self.objection(&scores).or(shared)), force)
+        })
+    }
+
+    /// `scored` is what the scores object to, if the network ran.
+    fn verdict(
+        &self,
+        findings: &Findings,
+        scores: Scores,
+        scored: Option<Option<Reason>>,
+        force: Option<Path>,
+    ) -> Verdict {
         let objection = match (findings.objection(), scored) {
             (found, Some(scored)) => found.into_iter().chain(scored).min(),
             (found, None) => found.or(Some(Reason::NotFinite)),

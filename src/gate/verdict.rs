@@ -67,7 +67,7 @@ pub enum Reason {
     TooNoisy,
     /// `ood_score` is over its threshold, and the model or the settings refer what is unfamiliar.
     Unfamiliar,
-    /// `predicted_error` is over its threshold.
+    /// `predicted_error` is over its threshold, in this plane or in over a tenth of its volume's.
     PredictedError,
 }
 

@@ -5,6 +5,7 @@ mod familiar;
 mod probes;
 mod response;
 mod shape;
+mod tissue;
 
 pub(crate) use error_model::{ErrorModel, error_ratio, error_ratio_when_filled};
 pub(crate) use familiar::Familiar;
@@ -13,6 +14,7 @@ pub(crate) use probes::Probes;
 pub(crate) use response::{ANATOMY, PlaneImages, Region, Response, Tally, add_spread};
 use serde::Serialize;
 pub(crate) use shape::{FEATURES, features};
+pub(crate) use tissue::tissue_brightness;
 
 /// Thresholds hold only for the scores that they were found on. Raise this with any change to what a score measures,
 /// and add the step to `Calibration::migrated`.
@@ -40,7 +42,8 @@ pub struct Scores {
     pub disagreement: Option<f64>,
     /// Higher means less like the calibration scans. An uncalibrated model has none.
     pub ood_score: Option<f64>,
-    /// The deviation of the noise inside the anatomy, over the image's 99th percentile.
+    /// The deviation of the noise inside the anatomy, over the image's 99th percentile, or over 1.6 times the typical
+    /// signal if that is less.
     pub noisiness: Option<f64>,
     /// The typical deviation of the noise in each part of a pixel of the inverse FFT.
     pub noise_sd: Option<f64>,

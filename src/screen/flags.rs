@@ -22,7 +22,7 @@ pub enum Flag {
     Motion,
     /// Readouts that were averaged differ by more than their noise.
     UnlikeRepeats,
-    /// The noise level that was given is well above what the data show. The data's level was used.
+    /// The noise level that was given is far from what the data show. The data's level was used.
     NoiseMismatch,
 }
 

@@ -26,8 +26,11 @@ const INNER_RADIUS: f32 = 0.8;
 const PLANNED_HOLES: f32 = 0.12;
 /// Coarse rounding leaves zeros on measured lines, but not more than this allows overall and near the centre.
 const LEAST_FILLED: [f32; 2] = [0.75, 0.97];
+/// The edge of k-space has under this share of the power at three quarters of the way only if a window lowered it.
+const WINDOWED: f32 = 0.2;
 /// A line under this share of the power of all its neighbours is lost. Sound scans stay above 0.15.
 const FAINT_POWER: f32 = 0.05;
+const FAINT_BESIDE_TWIN: f32 = 0.25;
 
 /// How the measured samples compare with the block that the engine was loaded for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,7 +117,7 @@ impl Sampling {
     pub fn pattern(&self, block: &[Range<usize>; 3]) -> Pattern {
         let voxels = block.iter().map(Range::len).product::<usize>();
         let mut pattern = Pattern { share: self.everywhere.on_lines as f32 / voxels as f32, ..Pattern::default() };
-        let (mut is_padded, mut broke_off) = (false, false);
+        let (mut is_padded, mut broke_off, mut ends_at_centre) = (false, false, false);
         for (axis, block) in block.iter().enumerate() {
             let (extent, centre) = (self.extent(axis), self.sides[axis] / 2);
             if block.len() - extent.len() > allowance(axis, block.len()) {
@@ -122,8 +125,10 @@ impl Sampling {
                 pattern.gaps[axis] = true;
                 pattern.cuts[axis] = Some(if -ends[0] < ends[1] { ends[0] } else { ends[1] });
                 is_padded |= self.block(axis).len() < block.len();
-                broke_off |=
-                    !extent.contains(&centre) || (extent.len() as f32) < LEAST_PARTIAL * self.hull(axis).len() as f32;
+                // Random lines leave margins by chance, and partitions do not.
+                let whole = if axis == 0 { self.block(axis) } else { self.hull(axis) };
+                broke_off |= !extent.contains(&centre) || (extent.len() as f32) < LEAST_PARTIAL * whole.len() as f32;
+                ends_at_centre |= ends.contains(&0);
             }
         }
 
@@ -139,20 +144,25 @@ impl Sampling {
         let is_few = (1.0 - share) * LINES_PER_EMPTY_LINE as f32 <= 1.0;
         let other_axis = Table { axis: 3 - table.axis, span: self.extent(3 - table.axis), ..self.sparsest_table() };
         let has_gaps_on_both_axes = other_axis.share() < table.measured_planes() as f32 / table.planes.len() as f32;
-        pattern.coverage =
-            if self.has_stray_zeros() || has_gaps_on_both_axes || (share < 1.0 && !table.is_known(is_planned)) {
-                Coverage::Unknown
-            } else if is_padded || broke_off {
-                Coverage::CutShort
-            } else if !is_few {
-                Coverage::Sparse
-            } else if is_partial {
-                Coverage::Partial
-            } else if share < 1.0 {
-                Coverage::NearlyComplete
-            } else {
-                Coverage::Complete
-            };
+        // With aliasing in the air, only the edges of k-space show the noise, and a window takes it from them.
+        let hides_its_noise = is_planned && self.is_windowed(other_axis.axis);
+        pattern.coverage = if self.has_stray_zeros()
+            || has_gaps_on_both_axes
+            || hides_its_noise
+            || (share < 1.0 && !table.is_known(is_planned))
+        {
+            Coverage::Unknown
+        } else if is_padded || broke_off || ends_at_centre {
+            Coverage::CutShort
+        } else if !is_few {
+            Coverage::Sparse
+        } else if is_partial {
+            Coverage::Partial
+        } else if share < 1.0 {
+            Coverage::NearlyComplete
+        } else {
+            Coverage::Complete
+        };
         pattern
     }
 
@@ -183,24 +193,45 @@ impl Sampling {
         pattern
     }
 
+    /// Whether the power falls steeply towards the end of an axis that is farther from the centre.
+    fn is_windowed(&self, axis: usize) -> bool {
+        let (extent, centre) = (self.extent(axis), self.sides[axis] / 2);
+        let [before, after] = [centre.saturating_sub(extent.start), extent.end.saturating_sub(centre + 1)];
+        let (reach, profile) = (before.max(after), &self.profiles[axis]);
+        let power = |distance: usize| profile[if before >= after { centre - distance } else { centre + distance }];
+        let band = |last: usize| (last - reach / 12..=last).map(power).sum::<f32>();
+        band(reach) < WINDOWED * band(3 * reach / 4)
+    }
+
     /// Whether samples are missing that do not make up whole lines, or that only some channels lack.
     fn has_stray_zeros(&self) -> bool {
         let is_short = |(Count { filled, on_lines }, least): (Count, f32)| (filled as f32) < least * on_lines as f32;
         [self.everywhere, self.central].into_iter().zip(LEAST_FILLED).any(is_short)
     }
 
-    /// Whether a line came, but with far less signal than each of its neighbours.
+    /// Whether a line came, but with far less signal than each of its neighbours. An object with straight edges does that
+    /// too, but then also on the other side of the centre.
     fn has_faint_line(&self) -> bool {
         let [planes, rows, columns] = self.sides;
-        let is_faint = |power: f32, near: &[f32]| power > 0.0 && near.iter().all(|other| power < FAINT_POWER * other);
-        let in_every_plane =
-            |profile: &Vec<f32>| profile.windows(3).any(|three| is_faint(three[1], &[three[0], three[2]]));
+        // The line at the centre is its own mirror image, so the next one stands in for that.
+        let opposite = |at: usize, length: usize| (length / 2 * 2 - at + usize::from(at == length / 2)) % length;
+        let is_faint = |power: f32, near: &[f32], twin: f32| {
+            power > 0.0
+                && near.iter().all(|other| power < FAINT_POWER * other)
+                && (twin == 0.0 || power < FAINT_BESIDE_TWIN * twin)
+        };
+        let in_every_plane = |profile: &Vec<f32>| {
+            let length = profile.len();
+            (1..length - 1)
+                .any(|at| is_faint(profile[at], &[profile[at - 1], profile[at + 1]], profile[opposite(at, length)]))
+        };
         let in_one_plane = |(table, length): (usize, usize)| {
             let power =
                 |plane: usize, at: usize| if plane < planes { self.lines[table].power(plane, at) } else { f32::MAX };
             let near = |plane: usize, at: usize| {
                 [power(plane, at - 1), power(plane, at + 1), power(plane.wrapping_sub(1), at), power(plane + 1, at)]
             };
+            let twin = |plane: usize, at: usize| power((planes / 2 * 2 - plane) % planes, opposite(at, length));
             // A line across a plane that is mostly empty, as at the tip of an ellipse, is faint by chance.
             let across = self.extent(2 - table);
             let is_long = |&plane: &usize| {
@@ -208,7 +239,7 @@ impl Sampling {
             };
             (0..planes)
                 .filter(is_long)
-                .any(|plane| (1..length - 1).any(|at| is_faint(power(plane, at), &near(plane, at))))
+                .any(|plane| (1..length - 1).any(|at| is_faint(power(plane, at), &near(plane, at), twin(plane, at))))
         };
         rows.min(columns) >= SHORTEST_SIDE
             && (self.profiles[1..].iter().any(in_every_plane)

@@ -197,8 +197,9 @@ fn phantoms_with_grids_sharp_edges_or_no_air_are_not_flagged() {
         let mut without_phase = real.clone();
         fourier.forward(&real, &mut without_phase);
         for kspace in [phantom::scan(MATRIX, &object, noise_sd, 1), without_phase] {
-            // The k-space of an upright box has whole lines without signal, which look lost.
-            let found: Vec<_> = flags(&kspace).into_iter().filter(|&flag| flag != Flag::LostLines).collect();
+            // Without noise, whole lines of an upright box are exactly empty, as lost ones are.
+            let found: Vec<_> =
+                flags(&kspace).into_iter().filter(|&flag| noise_sd > 0.0 || flag != Flag::LostLines).collect();
             assert_eq!(found, [], "object {index} with noise {noise_sd}");
         }
     }

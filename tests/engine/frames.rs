@@ -6,7 +6,8 @@ use automap_gate::{
 };
 
 use crate::{
-    assert_near, default_model, dense_model, distance, forced, head_scan, load, magnitude, phantom, run, volume,
+    assert_near, default_model, dense_model, distance, forced, head_scan, load, magnitude, model_with, phantom, run,
+    volume,
 };
 
 const MATRIX: Matrix = Matrix::new(30, 27);
@@ -78,6 +79,22 @@ fn a_volume_is_referred_as_a_whole_for_what_concerns_the_scan() {
     let (images, verdicts) = run_frame(shape(), &settings, &Frame::new(&kspace));
     assert!(verdicts.iter().all(|verdict| verdict.reason == Some(Reason::Lipschitz)));
     assert!(distance(&images, &plain(MATRIX, &kspace)) < 1e-5);
+}
+
+#[test]
+fn a_volume_whose_error_lies_at_the_limit_is_no_patchwork() {
+    let kspace = scan();
+    let verdicts_under = |limit: f64| {
+        let model = model_with(|limits| (limits.lipschitz, limits.predicted_error) = (Some(f64::MAX), Some(limit)));
+        let mut engine = Engine::load_for_frames(&model, &shape(), &Settings::default()).unwrap();
+        engine.reconstruct_frame(&Frame::new(&kspace), &mut vec![0.0; kspace.len()], None).unwrap().to_vec()
+    };
+    let share =
+        |verdict: &Verdict| verdict.scores.predicted_error.unwrap() / verdict.thresholds.predicted_error.unwrap();
+    let mut shares: Vec<_> = verdicts_under(1.0).iter().map(share).collect();
+    shares.sort_by(f64::total_cmp);
+    assert!(verdicts_under(shares[PLANES / 2]).iter().all(|verdict| verdict.reason == Some(Reason::PredictedError)));
+    assert!(verdicts_under(1.001 * shares[PLANES - 1]).iter().all(|verdict| verdict.reason.is_none()));
 }
 
 #[test]

@@ -184,6 +184,16 @@ fn a_noisy_slice_is_accepted_until_spots_could_appear() {
 }
 
 #[test]
+fn a_bright_marker_does_not_excuse_the_noise_in_the_tissue() {
+    let matrix = Matrix::new(48, 40);
+    let marker = phantom::draw(matrix, |down, across| 4.0 * f32::from((down - 0.8).hypot(across - 0.8) < 0.16));
+    let marked: Vec<_> = phantom::head(matrix, 0).iter().zip(marker).map(|(head, marker)| head + marker).collect();
+    let reason =
+        |noise_sd| run(&mut load(&default_model(), matrix), &phantom::scan(matrix, &marked, noise_sd, 0)).1.reason;
+    assert_eq!([reason(0.1), reason(0.35)], [None, Some(Reason::TooNoisy)]);
+}
+
+#[test]
 fn the_uncertainty_map_is_the_noise_left_in_the_delivered_image() {
     let (mut engine, kspace) = (load(&default_model(), SMALL), head_scan(SMALL, NOISE));
     let mut run = |path, kspace: &[Complex32]| {

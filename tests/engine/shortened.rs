@@ -1,5 +1,7 @@
 //! Scans with samples left out, through the filler.
 
+use std::f32::consts::TAU;
+
 use automap_gate::{
     Complex32, Engine, Flag, Frame, FrameShape, Matrix, Path, Reason, Settings, Verdict,
     calibration::{Mask, relative_error},
@@ -108,6 +110,36 @@ fn too_few_random_lines_do_not_pass_for_a_padded_scan() {
         let verdicts = run_frame(FrameShape::new(1, 1, matrix), &Settings::default(), &Frame::new(&kspace)).1;
         assert_eq!(verdicts[0].path, Path::Ifft, "{share} of the lines, seed {seed}");
     }
+}
+
+#[test]
+fn partitions_that_end_at_the_centre_or_are_too_few_are_referred() {
+    for kept in [0..9, 8..16, 7..10] {
+        let verdicts = gated(&scan(16, |partition, _| kept.contains(&partition))).1;
+        assert!(verdicts.iter().all(|verdict| verdict.reason == Some(Reason::ZeroPadded)), "{kept:?}");
+    }
+}
+
+#[test]
+fn random_lines_whose_noise_a_window_hides_are_referred() {
+    let kept = Mask::Lines(0.5).draw(1, MATRIX.rows, 1);
+    let mut kspace = scan(1, |_, row| kept[[0, row]]);
+    for (at, sample) in kspace.iter_mut().enumerate() {
+        *sample *= 0.54 - 0.46 * (TAU * (at % MATRIX.columns) as f32 / MATRIX.columns as f32).cos();
+    }
+    assert_eq!(gated(&kspace).1[0].reason, Some(Reason::Undersampled));
+}
+
+#[test]
+fn the_filler_does_not_believe_a_noise_level_that_is_too_low() {
+    let kspace = scan(1, |_, row| row < 32);
+    let told = |share: f32| {
+        let settings = Settings { noise_sd: Some(share * NOISE), ..Settings::default() };
+        run_frame(FrameShape::new(1, 1, MATRIX), &settings, &Frame::new(&kspace))
+    };
+    let (image, verdicts) = told(0.3);
+    assert!(verdicts[0].flags.contains(Flag::NoiseMismatch) && told(1.0).1[0].flags.is_empty());
+    assert_eq!(image, gated(&kspace).0);
 }
 
 #[test]

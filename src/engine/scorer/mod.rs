@@ -225,7 +225,7 @@ impl Scorer {
 
     /// What concerns the scan is scored on the volume, and what can go wrong in one plane is scored on that plane.
     fn score_planes(&mut self, intake: &Intake, ood_score: Option<f64>) {
-        let Outcome { ref mut planes, brightness, probes, probe_amplitude, .. } = self.outcome;
+        let Outcome { ref image, ref mut planes, brightness, probes, probe_amplitude, .. } = self.outcome;
         let (is_filled, worth) = (intake.findings.is_filled, intake.worth());
         let error_model = if is_filled { self.shortened.error_model } else { self.usual.error_model };
         let respond = |tally: Tally| tally.response(probes, self.matrix.pixels(), probe_amplitude, brightness);
@@ -239,7 +239,7 @@ impl Scorer {
         };
         // Leaving samples out lowers the noise of the inverse FFT, but not what the filler makes of that noise.
         let share = if is_filled { intake.findings.pattern.share } else { 1.0 };
-        let noisiness = whole.even.noise_sd / (whole.brightness * f64::from(share).sqrt());
+        let noisiness = whole.even.noise_sd / f64::from(scores::tissue_brightness(image, brightness) * share.sqrt());
         for plane in planes {
             let own = respond(plane.tally.within(&volume));
             plane.response = Some(own);

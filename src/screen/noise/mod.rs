@@ -37,6 +37,8 @@ const VISIBLE: f32 = 0.03;
 const GIVEN_BELIEVED: f32 = 1.1;
 /// Beyond this many times the estimate, the difference is no chance.
 const GIVEN_MISMATCH: f32 = 1.3;
+/// The filler keeps noise that it was not told of as detail, so it believes no level under this share of the estimate.
+const LEAST_GIVEN_TO_FILLER: f32 = 0.7;
 /// Levels are kept above this, in working units, so that dividing by them is safe.
 const LEAST_LEVEL: f32 = 1e-9;
 
@@ -71,14 +73,15 @@ impl NoiseMap {
 
     /// Takes the level that the caller gave for the whole readout, unless the data show less. Returns whether the two
     /// plainly disagree. A level that is too high would excuse any smoothing.
-    pub fn weigh_given(&mut self, given: f32) -> bool {
+    pub fn weigh_given(&mut self, given: f32, is_filled: bool) -> bool {
         let mean_square = |factors: &[f32]| lanes::dot(factors, factors) / factors.len() as f32;
         let ratio = given / (self.level * (mean_square(&self.rows) * mean_square(&self.columns)).sqrt());
         let is_even = self.rows.iter().chain(&self.columns).all(|&factor| factor == 1.0);
-        if ratio <= GIVEN_BELIEVED {
+        let is_too_low = is_filled && ratio < LEAST_GIVEN_TO_FILLER;
+        if ratio <= GIVEN_BELIEVED && !is_too_low {
             self.level = if is_even { given } else { self.level * ratio }.max(LEAST_LEVEL);
         }
-        ratio > GIVEN_MISMATCH
+        ratio > GIVEN_MISMATCH || is_too_low
     }
 }
 
