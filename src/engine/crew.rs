@@ -43,7 +43,7 @@ impl Crew {
             has_failed: false,
         };
         let workers = [stages].into_iter().chain(twins).map(worker).collect();
-        Ok(Self { threads: Threads::new(count, 0, memory)?, workers })
+        Ok(Self { threads: Threads::starting_with(Stages::prepare_thread, count, 0, memory)?, workers })
     }
 
     /// The calling thread's own.

@@ -56,6 +56,11 @@ pub struct Threads {
 impl Threads {
     /// `count` includes the caller. No worker starts unless `memory` is real.
     pub fn new(count: usize, scratch_bytes: usize, memory: &mut Memory) -> io::Result<Self> {
+        Self::starting_with(|| (), count, scratch_bytes, memory)
+    }
+
+    /// Each worker has called `start` by the time that this returns.
+    pub fn starting_with(start: fn(), count: usize, scratch_bytes: usize, memory: &mut Memory) -> io::Result<Self> {
         let scratch = Aligned::zeroed(scratch_bytes, memory);
         let mut threads = Self { shared: Arc::default(), workers: Vec::new(), process: process::id(), scratch };
         for _ in 1..count {
@@ -67,6 +72,7 @@ impl Threads {
             let started = Arc::new(Barrier::new(2));
             let announce = started.clone();
             threads.workers.push(thread::Builder::new().name("automap-gate".into()).spawn(move || {
+                start();
                 announce.wait();
                 shared.work(scratch);
             })?);

@@ -113,6 +113,11 @@ pub(crate) struct Stages {
 }
 
 impl Stages {
+    /// The C library allocates when a thread first touches tract's thread-local state, so each does that at its start.
+    pub fn prepare_thread() {
+        tract_onnx::prelude::tract_data::buffer_cache::scope(|| ());
+    }
+
     pub const DENOISER: usize = 0;
     pub const FIRST_FILLER: usize = 1;
     pub(super) const MOST: usize = 32;

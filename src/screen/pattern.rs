@@ -27,7 +27,7 @@ const PLANNED_HOLES: f32 = 0.12;
 /// Coarse rounding leaves zeros on measured lines, but not more than this allows overall and near the centre.
 const LEAST_FILLED: [f32; 2] = [0.75, 0.97];
 /// The edge of k-space has under this share of the power at three quarters of the way only if a window lowered it.
-const WINDOWED: f32 = 0.2;
+const WINDOWED: f32 = 0.12;
 /// A line under this share of the power of all its neighbours is lost. Sound scans stay above 0.15.
 const FAINT_POWER: f32 = 0.05;
 const FAINT_BESIDE_TWIN: f32 = 0.25;
@@ -199,7 +199,7 @@ impl Sampling {
         let [before, after] = [centre.saturating_sub(extent.start), extent.end.saturating_sub(centre + 1)];
         let (reach, profile) = (before.max(after), &self.profiles[axis]);
         let power = |distance: usize| profile[if before >= after { centre - distance } else { centre + distance }];
-        let band = |last: usize| (last - reach / 12..=last).map(power).sum::<f32>();
+        let band = |last: usize| (last.saturating_sub((reach / 12).max(2))..=last).map(power).sum::<f32>();
         band(reach) < WINDOWED * band(3 * reach / 4)
     }
 
@@ -213,17 +213,22 @@ impl Sampling {
     /// too, but then also on the other side of the centre.
     fn has_faint_line(&self) -> bool {
         let [planes, rows, columns] = self.sides;
-        // The line at the centre is its own mirror image, so the next one stands in for that.
-        let opposite = |at: usize, length: usize| (length / 2 * 2 - at + usize::from(at == length / 2)) % length;
-        let is_faint = |power: f32, near: &[f32], twin: f32| {
+        let [centre, echoes @ ..] = self.profiles.each_ref().map(|profile| {
+            (0..profile.len()).max_by(|&one, &other| profile[one].total_cmp(&profile[other])).unwrap_or(0)
+        });
+        // The echo lies between two lines, so the twin is the faintest of three.
+        let is_faint = |at: usize, near: &[f32], power: f32, table: usize, across: &dyn Fn(usize) -> f32| {
+            let opposite = (2 * echoes[table]).saturating_sub(at + 1)
+                ..self.sides[table + 1].min((2 * echoes[table] + 2).saturating_sub(at));
+            let mut twins = opposite.filter(|&twin| twin != at).map(across).filter(|&twin| twin > 0.0);
             power > 0.0
                 && near.iter().all(|other| power < FAINT_POWER * other)
-                && (twin == 0.0 || power < FAINT_BESIDE_TWIN * twin)
+                && twins.all(|twin| power < FAINT_BESIDE_TWIN * twin)
         };
-        let in_every_plane = |profile: &Vec<f32>| {
-            let length = profile.len();
-            (1..length - 1)
-                .any(|at| is_faint(profile[at], &[profile[at - 1], profile[at + 1]], profile[opposite(at, length)]))
+        let in_every_plane = |table: usize| {
+            let profile = &self.profiles[table + 1];
+            (1..profile.len() - 1)
+                .any(|at| is_faint(at, &[profile[at - 1], profile[at + 1]], profile[at], table, &|twin| profile[twin]))
         };
         let in_one_plane = |(table, length): (usize, usize)| {
             let power =
@@ -231,19 +236,18 @@ impl Sampling {
             let near = |plane: usize, at: usize| {
                 [power(plane, at - 1), power(plane, at + 1), power(plane.wrapping_sub(1), at), power(plane + 1, at)]
             };
-            let twin = |plane: usize, at: usize| power((planes / 2 * 2 - plane) % planes, opposite(at, length));
             // A line across a plane that is mostly empty, as at the tip of an ellipse, is faint by chance.
             let across = self.extent(2 - table);
             let is_long = |&plane: &usize| {
                 2 * across.clone().filter(|&at| self.lines[1 - table].has(plane, at)).count() > across.len()
             };
-            (0..planes)
-                .filter(is_long)
-                .any(|plane| (1..length - 1).any(|at| is_faint(power(plane, at), &near(plane, at), twin(plane, at))))
+            (0..planes).filter(is_long).any(|plane| {
+                let across = |twin: usize| power((2 * centre).wrapping_sub(plane), twin);
+                (1..length - 1).any(|at| is_faint(at, &near(plane, at), power(plane, at), table, &across))
+            })
         };
         rows.min(columns) >= SHORTEST_SIDE
-            && (self.profiles[1..].iter().any(in_every_plane)
-                || [(0, rows), (1, columns)].into_iter().any(in_one_plane))
+            && ((0..2).any(in_every_plane) || [(0, rows), (1, columns)].into_iter().any(in_one_plane))
     }
 }
 

@@ -10,9 +10,8 @@ use tempfile::TempDir;
 use super::protocol::bytes;
 
 pub struct Pics {
-    /// It holds `image.cfl`.
-    #[allow(dead_code, reason = "the benchmark needs only the time")]
-    pub folder: TempDir,
+    #[allow(dead_code, reason = "the benchmark alone needs only the time")]
+    pub image: Array3<f32>,
     /// As BART reports it, which leaves out the start of its process.
     pub milliseconds: f64,
 }
@@ -39,5 +38,9 @@ pub fn pics(kspace: ArrayView3<'_, Complex32>, weight: f64) -> anyhow::Result<Pi
     let log = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).concat();
     ensure!(output.status.success(), "`bart pics` failed: {log}");
     let seconds = log.split_once("Total Time:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-    Ok(Pics { folder, milliseconds: seconds.map(|seconds: f64| seconds * 1e3).context("`bart pics` gave no time")? })
+    let parts: Vec<f32> =
+        fs::read(folder.path().join("image.cfl"))?.as_chunks().0.iter().map(|&part| f32::from_ne_bytes(part)).collect();
+    let pixels = parts.as_chunks().0.iter().map(|&[real, imaginary]| f32::hypot(real, imaginary));
+    let image = Array3::from_shape_vec(kspace.dim(), pixels.collect())?;
+    Ok(Pics { image, milliseconds: seconds.map(|seconds: f64| seconds * 1e3).context("`bart pics` gave no time")? })
 }
