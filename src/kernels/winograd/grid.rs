@@ -32,6 +32,11 @@ impl TileGrid {
         ((rows.div_ceil(self.side) - 1) * self.pitch + self.width).div_ceil(self.side)
     }
 
+    /// How many of those tiles, which are the first, have a pixel in their last row.
+    pub fn tall_tiles(self, rows: usize) -> usize {
+        (rows / self.side * self.pitch).div_ceil(self.side).min(self.tiles(rows))
+    }
+
     /// The row and column of a tile's first output.
     pub fn corner(self, tile: usize) -> [usize; 2] {
         [tile * self.side / self.pitch * self.side, tile * self.side % self.pitch]

@@ -27,7 +27,8 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
     }
 
     fn multiply_adds(&self, shape: &ConvolutionShape, rows: usize) -> u64 {
-        TileGrid::new(shape, M).tiles(rows) as u64 * (N * N * self.depth * self.columns) as u64
+        let grid = TileGrid::new(shape, M);
+        ((N - 1) * grid.tiles(rows) + grid.tall_tiles(rows)) as u64 * (N * self.depth * self.columns) as u64
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -69,12 +70,13 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
                 }
                 tile += tiles;
             }
+            let tall = grid.tall_tiles(band.rows).saturating_sub(first).min(count);
             let mut placement =
                 Placement { band: band.output, starts: &starts[..count], row_bytes, filters: shape.filters };
             for strip in (0..self.columns).step_by(STRIP) {
                 let panels = STRIP.min(self.columns - strip) / PANEL;
                 for (across, column) in columns.iter_mut().enumerate() {
-                    self.multiply(inputs, count, [strip, across], sums);
+                    self.multiply(inputs, [count, tall], [strip, across], sums);
                     let gains =
                         &self.output_gains.as_chunks().0.as_chunks().0[strip / PANEL * N + across * panels..][..panels];
                     dispatch!(self.level, simd => Self::finish_column(simd, sums, gains, count, column));
@@ -86,16 +88,21 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
-    /// Sums the products in column `across` of `count` tiles, for the filters from `strip` on.
+    /// Sums the products in column `across` of `count` tiles, for the filters from `strip` on. The last product of a
+    /// column feeds only the last row of a tile, so it is summed only for the `tall` tiles that have that row.
     fn multiply(
         &self,
         inputs: &[[Line; N]; N],
-        count: usize,
+        [count, tall]: [usize; 2],
         [strip, across]: [usize; 2],
         sums: &mut [Plane<A::Sum>; N],
     ) {
         let (depth, width) = (self.depth, STRIP.min(self.columns - strip));
         for (down, sums) in sums.iter_mut().enumerate() {
+            let count = if down + 1 < N { count } else { tall };
+            if count == 0 {
+                break;
+            }
             let column = strip * N * N + (across * N + down) * width;
             let rows = Rows::plain(bytemuck::cast_slice(&inputs[down][across]), count, depth, depth);
             let (weights, terms) = (&self.weights[column * depth..][..width * depth], &self.terms[column..][..width]);
