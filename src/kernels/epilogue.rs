@@ -63,7 +63,6 @@ impl Rounding {
     /// The zero point is added after rounding, so that ties go to an even number of steps, as ONNX has it.
     #[inline(always)]
     fn to_bytes<S: Simd>(self, simd: S, quad: [S::f32s; QUAD], zero: u8) -> S::u8s {
-        let lowest = ((self.low + ROUNDER).to_bits() as u8).wrapping_add(zero);
         #[cfg(target_arch = "x86_64")]
         if let fearless_simd::Level::Avx2(avx2) = simd.level() {
             let mut vectors = [fearless_simd::f32x8::splat(avx2, 0.0); QUAD];
@@ -71,6 +70,7 @@ impl Rounding {
                 *vector = fearless_simd::f32x8::from_slice(avx2, values.as_slice());
             }
             let bytes = super::avx2::round_to_bytes(avx2, vectors, self.high, zero);
+            let lowest = ((self.low + ROUNDER).to_bits() as u8).wrapping_add(zero);
             return S::u8s::from_slice(simd, bytes.as_slice()).max(lowest);
         }
         // Once rounded, floats order like their bits, and the low byte holds the result.
