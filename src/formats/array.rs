@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ndarray::{Array4, ArrayD, ArrayView4, Axis, Ix5, s};
+use ndarray::{Array4, ArrayD, ArrayView4, Axis, Ix5, IxDyn, s};
 
 use super::{
     Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, repeats::Mean, third_axis::ThirdAxis,
@@ -73,6 +73,10 @@ pub(super) fn scan(
         let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
         let mut volume = volume_at(&mut array, indices, framing)?;
         volume.is_unnamed_partition = has_unnamed_partitions;
+        // The engine can use the array's memory for the last volume, which of a 3D scan is often the only one.
+        if index + 1 == volumes {
+            array = ArrayD::default(IxDyn(&[]));
+        }
         Ok(volume)
     };
     let arrangement = Arrangement::new([repetitions, echoes, slices], framing, axes);

@@ -168,8 +168,8 @@ fn check_replaceable(path: &Path, target: &Path) -> Result<(), FormatError> {
 
 /// Only NumPy and BART files can be either a scan or an earlier result. No other container is ever written here.
 fn holds_raw_data(path: &Path) -> Result<bool, FormatError> {
-    if cfl::Pair::named(path).is_some_and(|pair| pair.holds_raw_data().unwrap_or(false)) {
-        return Ok(true);
+    if let Some(pair) = cfl::Pair::named(path) {
+        return Ok(pair.holds_raw_data().unwrap_or(false));
     }
     Ok(match Container::of(path)? {
         Some(Container::Npy) => npy::holds_raw_data(path).unwrap_or(true),

@@ -116,6 +116,11 @@ impl Mean {
     }
 }
 
+/// In double precision, the square of any sample is finite and not zero.
+pub(super) fn wide(sample: &Complex32) -> Complex64 {
+    Complex64::new(sample.re.into(), sample.im.into())
+}
+
 fn is_acquired(sample: Complex32) -> bool {
     sample != Complex32::ZERO
 }
@@ -135,12 +140,11 @@ struct Comparison<'a, 'b> {
 impl Comparison<'_, '_> {
     /// Visits each sample of a coil that both have: the mean, the number of repeats in it, and the new sample.
     fn visit(&self, coil: usize, mut visitor: impl FnMut(Complex64, u16, Complex64)) {
-        let wide = |sample: Complex32| Complex64::new(sample.re.into(), sample.im.into());
         for &([partition, row], ref samples) in self.lines {
             let place = s![partition, coil, row, ..];
             ndarray::azip!((&mean in self.mean.slice(place), &count in self.counts.slice(place), &sample in samples.row(coil)) {
                 if count > 0 && is_acquired(sample) {
-                    visitor(wide(mean), count, wide(sample));
+                    visitor(wide(&mean), count, wide(&sample));
                 }
             });
         }
@@ -166,7 +170,7 @@ impl Comparison<'_, '_> {
     /// Noise makes a difference that is even over k-space, while another image makes one that gathers near the centre.
     /// So the median of the difference gives the noise, and its mean gives both together.
     fn is_unlike(&self, turn: Complex32, overlap: &Overlap) -> bool {
-        let turn = Complex64::new(turn.re.into(), turn.im.into());
+        let turn = wide(&turn);
         let stride = (overlap.samples as usize / self.coils() / NOISE_SAMPLES) | 1;
         let (mut difference, mut noise, mut powers) = (0.0, 0.0, Vec::new());
         for coil in 0..self.coils() {

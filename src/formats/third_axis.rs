@@ -7,7 +7,7 @@
 use ndarray::{ArrayView2, ArrayView3, s};
 use num_complex::Complex64;
 
-use super::repeats::noise_power;
+use super::repeats::{noise_power, wide};
 use crate::Complex32;
 
 /// A plane has signal if its energy is this many deviations above that of its noise.
@@ -120,10 +120,6 @@ impl Signal {
             extent: 1.0 - (likeness(block) + likeness(block.t())) / (2.0 * energy),
         })
     }
-}
-
-fn wide(sample: &Complex32) -> Complex64 {
-    Complex64::new(sample.re.into(), sample.im.into())
 }
 
 /// The place and the size of the strongest finite sample.

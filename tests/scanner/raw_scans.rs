@@ -7,7 +7,7 @@ use automap_gate::{
     formats::mrd::{self, Message},
     scan::{Reconstructor, ScanSettings},
 };
-use ndarray::{Array1, Array2, Array3, Axis, array, s, stack};
+use ndarray::{Array1, Array2, Axis, array, s, stack};
 
 use crate::support::{
     Replies, assert_close, assert_mentions, coil_lines, dft, flag, forcing, header, header_xml, limit, line, lines,

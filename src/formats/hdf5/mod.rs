@@ -24,7 +24,7 @@ const MAX_HEADER_BYTES: usize = 1 << 25;
 
 /// `is_from_matlab` says that the axes of its arrays are stored in reverse.
 pub(super) fn read(path: &Path, is_from_matlab: bool, options: &ReadOptions) -> Result<ScanFile, FormatError> {
-    // The library panics on some damaged files.
+    // The library is young, and a damaged file must not take the host down with it.
     let outcome = panic::catch_unwind(|| find_and_read(path, is_from_matlab, options));
     outcome.unwrap_or_else(|_| Err(invalid("cannot read this HDF5 file: it is damaged")))
 }
