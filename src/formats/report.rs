@@ -32,8 +32,8 @@ enum Outcome<'a> {
         measured_share: (),
         channels: Channels,
         #[serde(flatten)]
-        scores: Scores,
-        thresholds: Thresholds,
+        scores: Box<Scores>,
+        thresholds: Box<Thresholds>,
     },
 }
 
@@ -56,8 +56,8 @@ impl<'a> Entry<'a> {
                 flags: Flags::default(),
                 measured_share: (),
                 channels: Channels::default(),
-                scores: Scores::default(),
-                thresholds: Thresholds::default(),
+                scores: Box::default(),
+                thresholds: Box::default(),
             },
         };
         Self { outcome, elapsed_us: slice.elapsed.as_nanos() as f64 / 1e3, place }

@@ -22,7 +22,7 @@ const FAR_ENERGY: f64 = 0.3;
 /// Weak partitions have under this share of the strongest one's concentration.
 const WEAK_CONCENTRATION: f64 = 0.8;
 /// One slice may fall short of another's concentration by this share, and the median of several by less.
-const CONCENTRATION_SCATTER: f64 = 0.5;
+const CONCENTRATION_SCATTER: f64 = 0.4;
 /// Weak partitions have over this share of the strongest one's extent.
 const WEAK_EXTENT: f64 = 0.5;
 /// A signal with a greater extent is not that of an object, but of a spike.
