@@ -173,7 +173,7 @@ typedef struct AutomapVerdict {
   double disagreement_threshold;
   // The limit on `ood_score`.
   double ood_score_threshold;
-  // The deviation of the noise inside the anatomy, over the image's 99th percentile.
+  // The deviation of the noise inside the anatomy, over the brightness of the tissue.
   double noisiness;
   // The limit on `noisiness`.
   double noisiness_threshold;

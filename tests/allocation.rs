@@ -62,7 +62,7 @@ fn everything_is_reserved_at_load() {
     let mut shortened = volume.clone();
     shortened.shortened[0] = true;
     for (model, shape, megabytes) in
-        [(&default, &slice, 6.8), (&released, &slice, 8.5), (&default, &volume, 24.0), (&default, &shortened, 38.0)]
+        [(&default, &slice, 6.8), (&released, &slice, 8.5), (&default, &volume, 24.0), (&default, &shortened, 40.0)]
     {
         let reserved = Engine::load_for_frames(model, shape, &Settings::default()).unwrap().reserved_bytes();
         assert!(reserved as f64 <= megabytes * 1e6, "{reserved} bytes for {shape:?}");

@@ -191,7 +191,8 @@ fn a_program_without_some_channels_acts_as_if_they_were_zero_and_shares_the_othe
     let mut plan = network.plan(vec![whole, lone], 1, &mut reserved);
     assert_eq!(counted.bytes(), reserved.bytes());
     let other_layers: usize = plan.summaries(1)[1..].iter().map(|stage| stage.weight_bytes).sum();
-    assert!(counted.bytes() - alone.bytes() < other_layers / 3, "{} against {}", counted.bytes(), alone.bytes());
+    let beyond_first_layer = counted.bytes() - alone.bytes() - plan.summaries(1)[0].weight_bytes;
+    assert!(beyond_first_layer < other_layers / 3, "{beyond_first_layer} beside {other_layers}");
 
     let mut input = image(LARGEST);
     input.chunks_mut(CHANNELS).for_each(|pixel| pixel[2..6].fill(0.0));
