@@ -77,7 +77,7 @@ typedef struct AutomapEngine AutomapEngine;
 typedef struct AutomapSettings {
   // `sizeof(AutomapSettings)`.
   size_t size;
-  // Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
+  // Loading refuses if it would take more heap than this at its peak: what it keeps, the model, and 4 MiB.
   size_t memory_budget;
   // The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
   const char *instruction_set;

@@ -110,12 +110,13 @@ impl Engine {
                 view_image,
             })
         };
-        let needed = build(Memory::counting())?.reserved_bytes + LOADING_BYTES;
+        let kept = build(Memory::counting())?.reserved_bytes;
+        let needed = kept + LOADING_BYTES + model.held_bytes();
         if let Some(budget) = settings.memory_budget.filter(|&budget| budget < needed) {
             return Err(LoadError::Budget { needed, budget });
         }
         // The plan already holds its half of what loading needs.
-        Memory::ensure_room(needed - LOADING_BYTES / 2 + (settings.threads - 1) * STACK_BYTES)?;
+        Memory::ensure_room(kept + LOADING_BYTES / 2 + (settings.threads - 1) * STACK_BYTES)?;
         let engine = build(Memory::reserving())?;
         log::debug!("loaded an engine for {shape:?} in {} bytes", engine.reserved_bytes);
         Ok(engine)

@@ -29,7 +29,7 @@ pub struct Settings {
     pub threads: usize,
     /// The fastest kernels that may be used. `None` leaves it to the processor.
     pub instruction_set: Option<InstructionSet>,
-    /// Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
+    /// Loading refuses if it would take more heap than this at its peak: what it keeps, the model, and 4 MiB.
     pub memory_budget: Option<usize>,
     /// Lets stock tract, which allocates on every slice, run nodes that have no operator here.
     pub allow_allocation: bool,

@@ -81,7 +81,7 @@ const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_NOISE_MISMATCH,
 pub struct AutomapSettings {
     /// `sizeof(AutomapSettings)`.
     pub size: usize,
-    /// Loading refuses if it would take more heap than this at its peak, which is 4 MiB over what the engine keeps.
+    /// Loading refuses if it would take more heap than this at its peak: what it keeps, the model, and 4 MiB.
     pub memory_budget: usize,
     /// The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
     pub instruction_set: *const c_char,

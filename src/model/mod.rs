@@ -102,6 +102,11 @@ impl Model {
         )
     }
 
+    /// The memory that the weights take for as long as the model is open.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.onnx.held_bytes()
+    }
+
     /// The checksum of weights and manifest, as 32 hexadecimal digits.
     pub fn hash(&self) -> &str {
         self.hash.get_or_init(|| self.encode().1)

@@ -99,6 +99,11 @@ impl Onnx {
         Ok(onnx)
     }
 
+    /// The bytes of the constants that are held in memory.
+    pub fn held_bytes(&self) -> usize {
+        self.constants.values().map(|tensor| tensor.raw_data.len()).sum()
+    }
+
     /// Returns the file's length.
     fn open_data(&mut self, location: &str, folder: Option<&Path>) -> Result<u64> {
         let folder =
