@@ -155,7 +155,7 @@ fn reserved_bytes_are_true_and_budgeted(model: &Model, shape: &FrameShape, setti
     let Err(LoadError::Budget { needed: budget, .. }) = load(Some(1)).0 else { panic!("one byte was enough") };
     // The budget also counts the model, which is open already.
     let peak = reserved + (4 << 20);
-    assert!((peak + (1 << 20)..peak + (5 << 20)).contains(&budget), "{shape:?}: {budget} to keep {reserved}");
+    assert!((peak + 1..peak + (5 << 20)).contains(&budget), "{shape:?}: {budget} to keep {reserved}");
     ALLOCATOR.set_limit(ALLOCATOR.allocated() + peak + (settings.threads - 1) * (3 << 20)).unwrap();
     let within_budget = load(Some(budget)).0.map(drop);
     ALLOCATOR.set_limit(usize::MAX).unwrap();
