@@ -42,7 +42,7 @@ pub struct Scores {
     pub disagreement: Option<f64>,
     /// Higher means less like the calibration scans. An uncalibrated model has none.
     pub ood_score: Option<f64>,
-    /// The deviation of the noise inside the anatomy, over the image's 99th percentile, or over 1.6 times the typical
+    /// The deviation of the noise inside the anatomy, over the image's 99th percentile, or over 1.8 times the typical
     /// signal if that is less.
     pub noisiness: Option<f64>,
     /// The typical deviation of the noise in each part of a pixel of the inverse FFT.

@@ -2,8 +2,9 @@
 
 use crate::Complex32;
 
-/// A head's 99th percentile is up to this many times its typical signal. More means a marker, fat or a coil's hot spot.
-const MOST_OVER_TYPICAL: f32 = 1.6;
+/// Ordinary anatomy's 99th percentile is up to about this many times its typical signal. With more, a marker or a coil's
+/// hot spot would excuse noise that invents spots. With less, limbs whose fat is bright would be referred early.
+const MOST_OVER_TYPICAL: f32 = 1.8;
 /// The histogram reaches from this share of the brightness, over eight octaves.
 const FAINTEST: f32 = 1.0 / 256.0;
 const BINS: usize = 64;

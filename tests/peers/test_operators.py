@@ -95,7 +95,10 @@ def run(*arguments):
 
 def forms():
     for case in CASES:
-        yield pytest.param(case, False, id=f"{case.name}-fixed")
+        # Stock tract gives zeros the scale 0 where the standard says 1, so import's second run makes it refuse this.
+        is_disputed = case.name == "test_dynamicquantizelinear_zero_input"
+        marks = pytest.mark.xfail(is_disputed, reason="stock tract departs from the standard", strict=True)
+        yield pytest.param(case, False, id=f"{case.name}-fixed", marks=marks)
         if case.data_sets[0][0][0].dtype in (np.float32, np.int8, np.uint8, np.int16, np.uint16):
             yield pytest.param(case, True, id=f"{case.name}-varying")
 
