@@ -49,7 +49,7 @@ pub struct Arguments {
     /// Refers a slice whose estimated error is over this share of the inverse FFT's
     #[arg(long, value_name = "R", default_value_t = Rule::default().max_error_ratio)]
     max_error_ratio: f64,
-    /// Refers a slice whose noise is over this share of the image's 99th percentile
+    /// Refers a slice whose noise is over this share of the tissue's brightness
     #[arg(long, value_name = "N", default_value_t = Rule::default().max_noise)]
     max_noise: f64,
     /// Delivers unfamiliar anatomy, marked, when the other tests pass. Only for the default model and its like
