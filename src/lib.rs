@@ -20,39 +20,31 @@ struct Readme;
 #[doc = include_str!("../docs/integration.md")]
 struct Integration;
 
-mod blocks;
-pub mod calibration;
-mod channels;
-mod complex;
+mod acquisition;
+mod encoding;
 mod engine;
 mod faults;
 pub mod ffi;
 #[cfg(feature = "formats")]
 pub mod formats;
-mod fourier;
 mod frame;
 mod gate;
 #[doc(hidden)]
 pub mod kernels;
-mod lanes;
-mod matrix;
-#[doc(hidden)]
-pub mod memory;
 pub mod model;
-mod phase;
+mod numeric;
 pub mod scan;
 mod scores;
-mod screen;
-mod thresholds;
+mod tools;
 
 pub use engine::{Engine, LastImages, LoadError, MAX_THREADS, Settings, SliceError, SliceOptions};
-pub use fourier::Fourier;
-pub use frame::{ChannelSet, Frame, FrameShape, MAX_CHANNELS};
-pub use gate::{Channels, Path, Reason, Verdict};
+pub use frame::{ChannelSet, Flag, Flags, Frame, FrameShape, MAX_CHANNELS};
+pub use gate::{Calibration, Channels, FillerCalibration, Path, Reason, Thresholds, Verdict};
 pub use kernels::InstructionSet;
-pub use matrix::Matrix;
 pub use model::{Model, ModelError};
+#[doc(hidden)]
+pub use numeric::memory;
+pub use numeric::{fourier::Fourier, matrix::Matrix};
 pub use rustfft::num_complex::Complex32;
 pub use scores::{MAX_PROBES, Scores};
-pub use screen::{Flag, Flags};
-pub use thresholds::{Calibration, FillerCalibration, Thresholds};
+pub use tools::calibration;

@@ -2,17 +2,17 @@
 //!
 //! A stage sees a plane and its two neighbours, each turned by its own local phase, and predicts the plane's error.
 
-use super::{SliceError, crew::Crew, crew::Worker};
+use super::{
+    SliceError,
+    crew::{Crew, Worker},
+};
 use crate::{
     Complex32, Matrix,
-    fourier::Direction,
+    acquisition::{NoiseMap, Sampling},
     frame::Geometry,
-    lanes::widest,
-    memory::Memory,
     model::Stages,
-    phase::Slope,
+    numeric::{fourier::Direction, lanes::widest, memory::Memory, phase::Slope},
     scores::Region,
-    screen::{NoiseMap, Sampling},
 };
 
 /// Aliasing, unlike noise, grows with the image. The filler's unit counts this share of the brightness beside the noise.

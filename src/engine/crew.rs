@@ -2,8 +2,12 @@
 
 use super::SliceError;
 use crate::{
-    ModelError, faults::MotionCheck, fourier::Fourier, frame::Geometry, kernels::Threads, memory::Memory,
-    model::Stages, phase::Leveller,
+    ModelError,
+    faults::MotionCheck,
+    frame::Geometry,
+    kernels::Threads,
+    model::Stages,
+    numeric::{fourier::Fourier, memory::Memory, phase::Leveller},
 };
 
 pub(super) struct Worker {

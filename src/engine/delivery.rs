@@ -3,10 +3,12 @@
 use super::{intake::Intake, scorer::Scorer};
 use crate::{
     Complex32, Path, Verdict,
-    fourier::{Direction, Fourier, Sides},
     frame::{Geometry, crop, middle, pad},
-    lanes::{self, widest},
-    memory::Memory,
+    numeric::{
+        fourier::{Direction, Fourier, Sides},
+        lanes::{self, widest},
+        memory::Memory,
+    },
 };
 
 pub(super) struct Delivery {

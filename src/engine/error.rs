@@ -1,6 +1,6 @@
 //! Why an engine did not load, and why a slice gave no image.
 
-use crate::{Matrix, ModelError, memory::OutOfMemory};
+use crate::{Matrix, ModelError, numeric::memory::OutOfMemory};
 
 /// Why an engine did not load.
 #[derive(Debug, thiserror::Error)]

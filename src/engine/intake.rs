@@ -5,14 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::{SliceError, crew::Crew, stopwatch::Stopwatch, units::Unit};
 use crate::{
     ChannelSet, Complex32, Flag, Flags, Frame, MAX_CHANNELS,
-    channels::{Antennas, Coils},
+    acquisition::{self, Corners, Coverage, NoiseMeter, SHORTEST_SIDE, Sampling, channels::Antennas},
+    encoding::Coils,
     faults::ReceiverCheck,
-    fourier::Direction,
     frame::{Geometry, crop, middle},
     gate::{Channels, Findings},
-    lanes,
-    memory::Memory,
-    screen::{self, Corners, Coverage, NoiseMeter, SHORTEST_SIDE, Sampling},
+    numeric::{fourier::Direction, lanes, memory::Memory},
 };
 
 /// This many noise samples give the coils' covariance to 2%.
@@ -321,7 +319,7 @@ impl Intake {
             })?;
         }
         let loses_an_echo = |axis: usize| {
-            pattern.cuts[axis].is_some_and(|cut| screen::is_echo_cut(image, work, axis, cut, noise.brightness))
+            pattern.cuts[axis].is_some_and(|cut| acquisition::is_echo_cut(image, work, axis, cut, noise.brightness))
         };
         self.findings.is_echo_cut = is_filled && (0..3).any(loses_an_echo);
         let least_moved = MOVED_PLANES[usize::from(pattern.gaps[0])] * work[0] as f32;

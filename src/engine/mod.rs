@@ -24,8 +24,8 @@ pub use settings::{MAX_THREADS, Settings, SliceOptions};
 use crate::{
     Complex32, Frame, FrameShape, InstructionSet, Matrix, Model, Verdict,
     frame::Geometry,
-    memory::Memory,
     model::{StageSummary, Stages},
+    numeric::memory::Memory,
 };
 
 /// Loading needs less than this for a while, beside what it keeps: graphs, and the weights of one layer as floats.

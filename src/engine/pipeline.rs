@@ -13,9 +13,8 @@ use crate::{
     Frame, Model, Path, Scores, Verdict,
     frame::Geometry,
     gate::{self, Gate},
-    lanes,
-    memory::Memory,
     model::StageSummary,
+    numeric::{lanes, memory::Memory},
 };
 
 pub(super) struct Pipeline {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 pub(super) struct Stopwatch {
     since: Instant,

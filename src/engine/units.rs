@@ -1,6 +1,6 @@
 //! Working units. Dividing a frame by a power of two is exact, and keeps every later sum far from both ends of `f32`.
 
-use crate::{Complex32, lanes::widest};
+use crate::{Complex32, numeric::lanes::widest};
 
 /// One working unit is two to this power in the caller's units.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,7 +5,10 @@
 //! edge, and summing the columns that of the side edges. A wrong sample shows in both, with one value.
 
 use super::samples::Samples;
-use crate::{Complex32, complex::energy, memory::Memory};
+use crate::{
+    Complex32,
+    numeric::{complex::energy, memory::Memory},
+};
 
 /// The spectra reach this far to either side of the echo.
 const REACH: usize = 16;

@@ -8,10 +8,12 @@
 
 use crate::{
     Complex32, Matrix,
-    blocks::{self, Blocks, CORNERS},
-    lanes::{self, widest},
-    memory::Memory,
-    phase::{Leveller, Slope},
+    numeric::{
+        blocks::{self, Blocks, CORNERS},
+        lanes::{self, widest},
+        memory::Memory,
+        phase::{Leveller, Slope},
+    },
 };
 
 /// On a shorter side, anatomy itself is rough from block to block.

@@ -4,7 +4,10 @@
 //! an edge through it, shows in some directions only, and fades with the distance.
 
 use super::samples::Samples;
-use crate::{Complex32, lanes, memory::Memory};
+use crate::{
+    Complex32,
+    numeric::{lanes, memory::Memory},
+};
 
 /// A zone with fewer measured samples is not looked at.
 const LEAST_SAMPLES: f32 = 4.0;

@@ -3,9 +3,11 @@
 use super::{edges::Edges, offset::OffsetSearch, samples::Samples, spikes::SpikeSearch};
 use crate::{
     Complex32, Flag, Flags,
-    lanes::{self, widest},
-    memory::Memory,
-    screen::SHORTEST_SIDE,
+    acquisition::SHORTEST_SIDE,
+    numeric::{
+        lanes::{self, widest},
+        memory::Memory,
+    },
 };
 
 /// Parts this close to the largest, as a share, are at the same limit. It allows for rounding alone.

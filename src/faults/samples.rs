@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Complex32, complex::energy, screen::EMPTY_POWER};
+use crate::{Complex32, acquisition::EMPTY_POWER, numeric::complex::energy};
 
 /// A plane, a row and a column.
 pub(super) type Place = [usize; 3];

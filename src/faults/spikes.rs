@@ -4,7 +4,7 @@
 //! narrow, and it has no twin on the other side of the echo, as all that comes from an object has.
 
 use super::samples::{Place, Samples};
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// A spike has this many times the mean power of eight samples around it. Noise does so once in 10^9 samples.
 const SPIKE_POWER: f32 = 100.0;

@@ -4,14 +4,14 @@ use std::mem;
 
 use ndarray::{Array4, ArrayD, ArrayView4, Axis, Ix5, IxDyn, s};
 
-use super::{
-    Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, repeats::Mean, third_axis::ThirdAxis,
-};
+use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes};
 use crate::{
     Complex32,
     scan::{
         Framing, ScanError, Volume,
         limits::{self, MAX_COILS, MAX_SLICES},
+        repeats::Mean,
+        third_axis::ThirdAxis,
     },
 };
 

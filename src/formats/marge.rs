@@ -9,9 +9,11 @@ use super::{
     FormatError, ReadOptions, ScanFile, array,
     container::{choose, has_plane},
     matlab::MatFile,
-    readouts::NoiseScan,
 };
-use crate::{Complex32, scan::Framing};
+use crate::{
+    Complex32,
+    scan::{Framing, NoiseScan},
+};
 
 /// Shaped (partition, phase, read), and already averaged.
 const KSPACE: &str = "kSpace3D";

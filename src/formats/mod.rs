@@ -21,10 +21,8 @@ mod numbers;
 mod output;
 mod picture;
 mod readouts;
-mod repeats;
 pub mod report;
 mod scale;
-mod third_axis;
 mod xml;
 
 pub use arrangement::Arrangement;

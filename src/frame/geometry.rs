@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::FrameShape;
-use crate::{Complex32, Matrix, fourier::Sides};
+use crate::{Complex32, Matrix, numeric::fourier::Sides};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Geometry {

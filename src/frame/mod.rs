@@ -1,13 +1,15 @@
 //! The engine's unit of work: the k-space of one slice or slab on all its channels, and its description at load.
 
+mod flags;
 mod geometry;
 
 use std::ops::Range;
 
+pub use flags::{Flag, Flags};
 pub(crate) use geometry::{Geometry, crop, middle, pad};
 use serde::{Serialize, Serializer};
 
-use crate::{Complex32, Flags, Matrix, Path, screen};
+use crate::{Complex32, Matrix, Path, acquisition};
 
 /// The most receiver channels in a frame.
 pub const MAX_CHANNELS: usize = u128::BITS as usize;
@@ -45,7 +47,7 @@ impl FrameShape {
     pub fn fitted_to(mut self, kspace: &[Complex32]) -> Self {
         if self.fault().is_none()
             && kspace.len() == self.samples()
-            && let Some(found) = screen::block_and_gaps(&self, kspace)
+            && let Some(found) = acquisition::block_and_gaps(&self, kspace)
         {
             (self.measured, self.shortened) = found;
         }

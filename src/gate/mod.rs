@@ -1,12 +1,14 @@
 //! Findings, scores and thresholds to verdicts. Nothing else makes or edits one.
 
+mod thresholds;
 mod verdict;
 
+pub use thresholds::{Calibration, FillerCalibration, Thresholds};
 pub use verdict::{Channels, Path, Reason, Verdict};
 
 use crate::{
-    Flags, Scores, Thresholds,
-    screen::{Coverage, Pattern},
+    Flags, Scores,
+    acquisition::{Coverage, Pattern},
 };
 
 /// If more than one in this many planes of a volume has too large an error, the fault is the scan's.

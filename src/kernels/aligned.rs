@@ -7,7 +7,7 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 const LINE_BYTES: usize = 64;
 

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{Arithmetic, Call, InstructionSet, Layer, PANEL, Storage, direct, winograd};
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// The size of a convolution with zero padding. Pairs are rows, then columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

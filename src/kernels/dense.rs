@@ -14,7 +14,7 @@ use super::{
     layer::{Builder, WORD_DEPTH, product_name},
     values::{Factor, Staging, Sum},
 };
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// The columns that one job sums.
 const STRIP: usize = 8 * PANEL;

@@ -13,7 +13,7 @@ use super::{
     layer::{Builder, product_name},
     values::{Factor, Staging, Sum},
 };
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// Output rows of one job: a multiple of every block's height.
 const BAND_ROWS: usize = 8;

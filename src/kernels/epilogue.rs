@@ -9,7 +9,7 @@ use super::{
     Arithmetic, PANEL, Storage,
     values::{ROUNDER, Sum, clamp},
 };
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// Four vectors of floats make one of bytes, so that many are stored together.
 pub(super) const QUAD: usize = 4;

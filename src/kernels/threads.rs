@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::Aligned;
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 
 /// A waiting thread spins this many times, which covers the usual gap between two layers.
 const SPINS: u32 = 1000;

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{InstructionSet, memory::OutOfMemory};
+use crate::{InstructionSet, numeric::memory::OutOfMemory};
 
 /// Why a model could not be opened, imported or loaded.
 #[derive(Debug, thiserror::Error)]
@@ -88,18 +88,18 @@ impl From<OutOfMemory> for ModelError {
     }
 }
 
-pub(super) type Result<T> = std::result::Result<T, ModelError>;
+pub(crate) type Result<T> = std::result::Result<T, ModelError>;
 
-pub(super) fn malformed(cause: impl ToString) -> ModelError {
+pub(crate) fn malformed(cause: impl ToString) -> ModelError {
     ModelError::Malformed(cause.to_string())
 }
 
-pub(super) fn unsupported(cause: impl ToString) -> ModelError {
+pub(crate) fn unsupported(cause: impl ToString) -> ModelError {
     ModelError::Unsupported(cause.to_string())
 }
 
 /// The product of `sizes`, unless that is over `limit`.
-pub(super) fn within(sizes: &[usize], limit: usize, what: &'static str) -> Result<usize> {
+pub(crate) fn within(sizes: &[usize], limit: usize, what: &'static str) -> Result<usize> {
     // A zero must not hide an absurd neighbour.
     let bound = sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size.max(1)));
     match bound {

@@ -112,7 +112,7 @@ impl fmt::Display for Scale {
 }
 
 impl Layout {
-    pub(super) fn check(&self, matrix: Matrix, any_matrix: bool, networks: usize) -> Result<()> {
+    pub(crate) fn check(&self, matrix: Matrix, any_matrix: bool, networks: usize) -> Result<()> {
         let require = |holds: bool, rule: &str| if holds { Ok(()) } else { Err(ModelError::Mismatch(rule.into())) };
         let mask_fits = |mask: &Vec<bool>| mask.len() == matrix.pixels() && mask.contains(&true);
         require(self.mask.as_ref().is_none_or(mask_fits), "the mask must have the matrix's size, and keep a sample")?;
@@ -127,7 +127,7 @@ impl Layout {
     }
 
     /// For each sample of the network's input: its index in centred k-space. `dense` includes those off the mask.
-    pub(super) fn samples(&self, matrix: Matrix, dense: bool) -> Vec<u32> {
+    pub(crate) fn samples(&self, matrix: Matrix, dense: bool) -> Vec<u32> {
         let Matrix { rows, columns } = matrix;
         let (down, across) = if self.uncentred { (rows / 2, columns / 2) } else { (0, 0) };
         let index = |at: usize| {
@@ -139,12 +139,12 @@ impl Layout {
     }
 
     /// The size of the network's output for an image of this size.
-    pub(super) fn output_size(&self, matrix: Matrix) -> Matrix {
+    pub(crate) fn output_size(&self, matrix: Matrix) -> Matrix {
         Matrix::new(matrix.rows + 2 * self.crop, matrix.columns + 2 * self.crop)
     }
 
     /// For each pixel of the image: its index in an output of this size.
-    pub(super) fn pixels(&self, matrix: Matrix, output: Matrix) -> impl Iterator<Item = usize> + Clone {
+    pub(crate) fn pixels(&self, matrix: Matrix, output: Matrix) -> impl Iterator<Item = usize> + Clone {
         let source = move |at: usize, axis: usize, side: usize| {
             let at = ((at + self.crop) as i64 - i64::from(self.shift[axis])).rem_euclid(side as i64) as usize;
             if self.flip[axis] { side - 1 - at } else { at }
@@ -157,7 +157,7 @@ impl Layout {
     }
 
     /// The scale and every other field that is not at its default, as messages name them.
-    pub(super) fn set_fields(&self) -> Vec<String> {
+    pub(crate) fn set_fields(&self) -> Vec<String> {
         let flag = |is_set: bool, name: &str| is_set.then(|| format!("`Layout::{name}`"));
         let value =
             |is_set, name, value: &dyn fmt::Display| flag(is_set, name).map(|field| format!("{field} = {value}"));

@@ -12,10 +12,10 @@ use super::{
 };
 use crate::{Calibration, Matrix};
 
-pub(super) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub version: u64,
     /// The size of the layers in the file.
     pub matrix: Matrix,
@@ -32,7 +32,7 @@ pub(super) struct Manifest {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Structure {
+pub(crate) enum Structure {
     /// One graph from k-space to the image, which takes one matrix.
     Automap,
     /// The same, but the engine replaces the Fourier layers, and so takes other sizes too.
@@ -42,7 +42,7 @@ pub(super) enum Structure {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct AnyMatrix {
+pub(crate) struct AnyMatrix {
     pub smallest_side: usize,
     pub largest_side: usize,
     /// The convolutions need sides that are multiples of this, so the image is extended by wrapping round.
@@ -55,7 +55,7 @@ pub(super) struct AnyMatrix {
 /// The tensors with which a graph turns its image by the local phase, and turns the predicted noise back. A graph that
 /// does not turn its image has none of these names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Turning {
+pub(crate) struct Turning {
     pub phase: String,
     pub turned: String,
     pub turned_noise: String,
@@ -74,7 +74,7 @@ impl AnyMatrix {
 
 /// The network's answer at import to the noisy phantom.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Known {
+pub(crate) struct Known {
     /// The phantom's brightness, in the caller's units.
     pub unit: f64,
     /// Real and imaginary parts of evenly spread pixels. Stages have as many each, one stage after another.

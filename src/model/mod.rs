@@ -1,19 +1,20 @@
-//! ONNX and its manifest in, a tract plan of our fused operators out; import and quantization.
+//! ONNX and its manifest in, a tract plan of our fused operators out.
 //!
 //! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`stage`, `plan`) and put behind a
-//! seam that the engine calls: `network` for an AUTOMAP, and `stages` for the default model. No other module knows tract.
+//! seam that the engine calls: `network` for an AUTOMAP, and `stages` for the default model. Beside this module, only
+//! import knows tract.
 
-mod error;
-mod import;
+pub(crate) mod error;
+mod import_options;
 mod layout;
-mod lower;
-mod manifest;
-mod network;
-mod onnx;
-mod phantom;
-mod plan;
-mod ports;
-mod program;
+pub(crate) mod lower;
+pub(crate) mod manifest;
+pub(crate) mod network;
+pub(crate) mod onnx;
+pub(crate) mod phantom;
+pub(crate) mod plan;
+pub(crate) mod ports;
+pub(crate) mod program;
 mod stage;
 mod stages;
 
@@ -25,7 +26,7 @@ use std::{
 };
 
 pub use error::ModelError;
-pub use import::ImportOptions;
+pub use import_options::ImportOptions;
 pub use layout::{Layout, Scale};
 use manifest::{Manifest, Structure};
 pub(crate) use network::{Blueprint, Network, NetworkInput, NetworkOptions, apply_mask};
@@ -33,13 +34,13 @@ use onnx::Onnx;
 pub use stage::StageSummary;
 pub(crate) use stages::{StageBlueprint, Stages};
 
-use crate::{Calibration, Matrix, memory::Memory};
+use crate::{Calibration, Matrix, numeric::memory::Memory};
 
 /// An imported model, opened and checked. Cloning is cheap.
 #[derive(Clone)]
 pub struct Model {
-    onnx: Arc<Onnx>,
-    manifest: Arc<Manifest>,
+    pub(crate) onnx: Arc<Onnx>,
+    pub(crate) manifest: Arc<Manifest>,
     /// The manifest as an earlier format had it. Until something changes it is saved like that, which keeps the hash.
     as_stored: Option<Arc<str>>,
     hash: OnceLock<String>,
@@ -86,11 +87,11 @@ impl Model {
         Ok(Self { as_stored: is_migrated.then(|| text.into()), hash, ..Self::new(Arc::new(onnx), manifest) })
     }
 
-    fn new(onnx: Arc<Onnx>, manifest: Manifest) -> Self {
+    pub(crate) fn new(onnx: Arc<Onnx>, manifest: Manifest) -> Self {
         Self { onnx, manifest: Arc::new(manifest), as_stored: None, hash: OnceLock::new() }
     }
 
-    fn with_manifest(&self, change: impl FnOnce(&mut Manifest)) -> Self {
+    pub(crate) fn with_manifest(&self, change: impl FnOnce(&mut Manifest)) -> Self {
         let mut manifest = Manifest::clone(&self.manifest);
         change(&mut manifest);
         Self::new(self.onnx.clone(), manifest)

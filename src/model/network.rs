@@ -13,8 +13,10 @@ use super::{
 use crate::{
     Complex32, InstructionSet, Matrix,
     kernels::{Kernels, Passes},
-    lanes::{self, widest},
-    memory::Memory,
+    numeric::{
+        lanes::{self, widest},
+        memory::Memory,
+    },
 };
 
 /// How far the known output may be off. Instruction sets differ in rounding, which 8-bit activations amplify.
@@ -33,10 +35,10 @@ pub(crate) struct NetworkOptions {
 
 impl NetworkOptions {
     /// The clean pass alone, by whatever means.
-    pub(super) const OFFLINE: Self =
+    pub(crate) const OFFLINE: Self =
         Self { probes: 0, probe_size: 0.0, threads: 1, instruction_set: None, allow_allocation: true };
 
-    pub(super) fn kernels(self) -> Result<Kernels> {
+    pub(crate) fn kernels(self) -> Result<Kernels> {
         let kernels = InstructionSet::fastest(self.instruction_set).and_then(Kernels::new);
         kernels.ok_or(ModelError::InstructionSet(self.instruction_set.unwrap_or(InstructionSet::Scalar)))
     }
@@ -104,7 +106,7 @@ impl Blueprint {
         Ok(network)
     }
 
-    pub(super) fn build_untested(&self) -> Result<Network> {
+    pub(crate) fn build_untested(&self) -> Result<Network> {
         let mut memory = Memory::reserving();
         let network = self.build_in(&mut memory)?;
         Ok(memory.finish().map(|_| network)?)
@@ -128,10 +130,10 @@ impl Blueprint {
 
 pub(crate) struct Network {
     instruction_set: InstructionSet,
-    pub(super) scale: Scale,
+    pub(crate) scale: Scale,
     /// On the input and on the output.
     factors: [f32; 2],
-    pub(super) ports: Ports,
+    pub(crate) ports: Ports,
     plan: Plan,
     /// The floats that the passes of one image take as their input.
     input_length: usize,
@@ -171,13 +173,13 @@ impl Network {
     }
 
     /// For import, where images that are not finite say enough.
-    pub(super) fn images_of(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
+    pub(crate) fn images_of(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
         self.run(input).ok();
         self.images()
     }
 
     /// Shows `watch` each stage's first input.
-    pub(super) fn run_watched(
+    pub(crate) fn run_watched(
         &mut self,
         input: &NetworkInput<'_>,
         watch: impl FnMut(usize, &[u8]),
@@ -246,7 +248,7 @@ impl Network {
     }
 
     /// The pixels of each pass that the manifest keeps, for the known input.
-    pub(super) fn known_outputs(&mut self, model: &Model) -> Vec<Vec<[f32; 2]>> {
+    pub(crate) fn known_outputs(&mut self, model: &Model) -> Vec<Vec<[f32; 2]>> {
         let phantom = Phantom::noisy(model.manifest.known_matrix(), model.mask());
         let images = self.images_of(&phantom.input(model.manifest.known.unit));
         images.chunks(phantom.image.len()).map(|image| known_pixels(image).collect()).collect()
@@ -280,12 +282,12 @@ impl Network {
     }
 }
 
-pub(super) fn agrees_with_known(output: &[[f32; 2]], known: &[[f32; 2]]) -> bool {
+pub(crate) fn agrees_with_known(output: &[[f32; 2]], known: &[[f32; 2]]) -> bool {
     relative_error(output.as_flattened(), known.as_flattened()) <= KNOWN_TOLERANCE
 }
 
 /// The norm of the difference over that of `wanted`; NaN if they cannot be compared.
-pub(super) fn relative_error(values: &[f32], wanted: &[f32]) -> f32 {
+pub(crate) fn relative_error(values: &[f32], wanted: &[f32]) -> f32 {
     let squares = |term: fn(f64, f64) -> f64| -> f64 {
         values.iter().zip(wanted).map(|(&value, &wanted)| term(value.into(), wanted.into()).powi(2)).sum()
     };

@@ -6,7 +6,7 @@ use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use super::{NetworkInput, apply_mask};
-use crate::{Complex32, Matrix, fourier::Fourier};
+use crate::{Complex32, Matrix, numeric::fourier::Fourier};
 
 /// Centre, half-axes and added brightness, with the image running from -1 to 1; rows first.
 const ELLIPSES: [([f32; 2], [f32; 2], f32); 7] = [
@@ -19,7 +19,7 @@ const ELLIPSES: [([f32; 2], [f32; 2], f32); 7] = [
     ([-0.66, 0.62], [0.16, 0.21], 0.8),
 ];
 
-pub(super) struct Phantom {
+pub(crate) struct Phantom {
     pub image: Vec<Complex32>,
     kspace: Vec<Complex32>,
     plain: Vec<Complex32>,
@@ -80,6 +80,6 @@ impl Phantom {
 }
 
 /// The pixels of an image that the manifest keeps: at most 256, a prime step apart so that they fall in all columns.
-pub(super) fn known_pixels(image: &[Complex32]) -> impl Iterator<Item = [f32; 2]> {
+pub(crate) fn known_pixels(image: &[Complex32]) -> impl Iterator<Item = [f32; 2]> {
     (0..image.len().min(256)).map(|index| image[index * 7919 % image.len()]).map(|pixel| [pixel.re, pixel.im])
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Matrix,
     kernels::{Aligned, Call, Kernels, Panicked, Passes, Threads},
-    memory::Memory,
+    numeric::memory::Memory,
 };
 use operator::{Operator, Workspace, lock, refill, wire};
 use wiring::Wiring;
@@ -50,7 +50,7 @@ impl From<Panicked> for RunError {
 }
 
 /// What a plan is built from.
-pub(super) struct Draft {
+pub(crate) struct Draft {
     programs: Vec<Program>,
     target: Target,
     threads: usize,
@@ -107,7 +107,7 @@ impl Draft {
     }
 }
 
-pub(super) struct Plan {
+pub(crate) struct Plan {
     packed: Arc<Packed>,
     /// One for each program, or none if the ledger was not real.
     states: Vec<TypedSimpleState>,
@@ -115,7 +115,7 @@ pub(super) struct Plan {
 }
 
 /// The outputs of a run, which must be dropped before the next.
-pub(super) struct Results {
+pub(crate) struct Results {
     tensors: TVec<TValue>,
     bytes: TVec<usize>,
 }

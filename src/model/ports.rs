@@ -5,10 +5,10 @@ use super::{
     error::Result,
     program::{Output, Program},
 };
-use crate::{Complex32, Matrix, memory::Memory};
+use crate::{Complex32, Matrix, numeric::memory::Memory};
 
 /// The shapes of a program's two ends.
-pub(super) struct Ends {
+pub(crate) struct Ends {
     pub matrix: Matrix,
     /// For a model for any matrix: the size of the image that its program takes and gives.
     pub extended: Option<Matrix>,
@@ -24,7 +24,7 @@ impl Ends {
     }
 }
 
-pub(super) struct Ports {
+pub(crate) struct Ports {
     /// The index of each complex input in k-space, or in the inverse FFT for a model for any matrix. Empty if they
     /// are in order.
     samples: Vec<u32>,

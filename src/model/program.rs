@@ -4,15 +4,15 @@ mod derive;
 mod fuse;
 
 use super::onnx::{Constant, Stock};
-pub(super) use super::stage::LocalPhase;
+pub(crate) use super::stage::LocalPhase;
 use crate::kernels::{ConvolutionShape, DenseShape, Finish, Fusion, Pointwise, Storage, WeightKind};
-pub(super) use derive::Extent;
+pub(crate) use derive::Extent;
 
 /// The network's input is value 0, and every step makes another.
-pub(super) type Value = usize;
+pub(crate) type Value = usize;
 
 #[derive(Clone)]
-pub(super) struct Program {
+pub(crate) struct Program {
     pub steps: Vec<Step>,
     /// The elements of each value in one pass.
     pub lengths: Vec<usize>,
@@ -21,7 +21,7 @@ pub(super) struct Program {
 }
 
 #[derive(Clone)]
-pub(super) struct Output {
+pub(crate) struct Output {
     pub value: Value,
     /// Without the batch.
     pub shape: Vec<usize>,
@@ -30,7 +30,7 @@ pub(super) struct Output {
 }
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub(crate) struct Step {
     /// The first node that it stands for.
     pub label: String,
     pub inputs: Vec<Value>,
@@ -39,7 +39,7 @@ pub(super) struct Step {
 }
 
 #[derive(Clone)]
-pub(super) enum Work {
+pub(crate) enum Work {
     Linear(Box<Linear>),
     Pointwise(Pointwise),
     Mean,
@@ -51,7 +51,7 @@ pub(super) enum Work {
 }
 
 #[derive(Clone)]
-pub(super) struct Linear {
+pub(crate) struct Linear {
     pub shape: LinearShape,
     pub input: Storage,
     pub weights: Constant,
@@ -65,7 +65,7 @@ pub(super) struct Linear {
 
 /// How a convolution has come to differ from its node.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Edits {
+pub(crate) struct Edits {
     /// Its addend, if it has one, is the step's second input.
     pub fusion: Fusion,
     /// The node's filters in the order in which the layer and its `finish` have them, if that is another.
@@ -75,7 +75,7 @@ pub(super) struct Edits {
 }
 
 #[derive(Clone)]
-pub(super) struct Site {
+pub(crate) struct Site {
     /// The name of the node's output.
     pub node: String,
     /// Which of its inputs holds the weights.
@@ -85,7 +85,7 @@ pub(super) struct Site {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum LinearShape {
+pub(crate) enum LinearShape {
     Dense(DenseShape),
     Convolution(ConvolutionShape),
 }

@@ -16,9 +16,9 @@ use crate::{
         self, Arithmetic, Call, ConvolutionShape, Kernels, Layer, Passes, Pointwise, WeightKind, plan_convolution,
         plan_dense,
     },
-    memory::Memory,
+    numeric::memory::Memory,
 };
-pub(super) use phase::LocalPhase;
+pub(crate) use phase::LocalPhase;
 
 /// One operator of the plan, and what it costs in a slice: the clean pass and the perturbed ones.
 #[derive(Clone, Debug, Serialize)]
@@ -41,7 +41,7 @@ pub struct StageSummary {
 }
 
 /// It never changes, so programs and plans share it.
-pub(super) struct Stage {
+pub(crate) struct Stage {
     task: Task,
     pub summary: StageSummary,
     pub scratch_bytes: usize,
@@ -63,7 +63,7 @@ enum Task {
 
 /// What a stage is made for.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(crate) struct Target {
     pub kernels: Kernels,
     pub passes: Passes,
 }

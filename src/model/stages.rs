@@ -13,7 +13,7 @@ use super::{
     plan::{Draft, Plan, RunError},
     program::Program,
 };
-use crate::{Complex32, InstructionSet, Matrix, kernels::Passes, memory::Memory};
+use crate::{Complex32, InstructionSet, Matrix, kernels::Passes, numeric::memory::Memory};
 
 /// The denoiser takes the two parts of a plane and of each of its neighbours, and the noise. A stage of the filler also
 /// takes the two parts of what the measured samples changed.
@@ -25,7 +25,7 @@ const KNOWN_PIXELS: usize = 64;
 
 impl Model {
     /// Where each stage starts, at the smallest size, and its output. There are none for an AUTOMAP.
-    pub(super) fn stage_ends(&self) -> impl Iterator<Item = (EntryPoint<'_>, &[String])> {
+    pub(crate) fn stage_ends(&self) -> impl Iterator<Item = (EntryPoint<'_>, &[String])> {
         let inputs = if let Structure::Stages { inputs } = &self.manifest.structure { inputs.as_slice() } else { &[] };
         inputs.iter().zip(self.manifest.outputs.chunks(1)).enumerate().map(|(stage, (tensor, output))| {
             let channels = if stage == Stages::DENOISER { DENOISER_CHANNELS } else { FILLER_CHANNELS };
@@ -98,7 +98,7 @@ impl StageBlueprint {
     }
 
     /// What the manifest is to hold as the known output.
-    pub(super) fn known_outputs(&self) -> Result<Vec<[f32; 2]>> {
+    pub(crate) fn known_outputs(&self) -> Result<Vec<[f32; 2]>> {
         let mut memory = Memory::reserving();
         let mut stages = self.build_untested(&mut memory)?;
         memory.finish()?;
@@ -120,7 +120,7 @@ impl Stages {
 
     pub const DENOISER: usize = 0;
     pub const FIRST_FILLER: usize = 1;
-    pub(super) const MOST: usize = 32;
+    pub(crate) const MOST: usize = 32;
     /// The least and the most rows and columns.
     pub const SIDES: [usize; 2] = [16, 1024];
     /// A stage halves the image twice.

@@ -5,7 +5,7 @@ use std::array;
 use serde::{Deserialize, Serialize};
 
 use super::shape::FEATURES;
-use crate::{lanes::widest, memory::Memory};
+use crate::numeric::{lanes::widest, memory::Memory};
 
 /// The most slices that a model remembers, which bounds its size and the time of a search.
 const MOST_SLICES: usize = 1024;

@@ -4,7 +4,7 @@ use rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::{Complex32, memory::Memory};
+use crate::{Complex32, numeric::memory::Memory};
 
 /// The most probes that a slice can be given.
 pub const MAX_PROBES: usize = 16;

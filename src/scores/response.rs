@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::MAX_PROBES;
 use crate::{
     Complex32, Matrix,
-    lanes::{self, widest},
-    screen::NoiseMap,
+    acquisition::NoiseMap,
+    numeric::lanes::{self, widest},
 };
 
 /// Columns worked on at a time, so that the partial sums stay in the first-level cache.

@@ -7,7 +7,7 @@ use std::{array, f32::consts::TAU};
 
 use crate::{
     Matrix,
-    lanes::{self, quantile},
+    numeric::lanes::{self, quantile},
 };
 
 pub(crate) const FEATURES: usize = 18;

@@ -6,10 +6,8 @@ use super::Outcome;
 use crate::{
     Complex32, Matrix, Model, ModelError,
     engine::{SliceError, crew::Worker, intake::Intake, stopwatch::Stopwatch},
-    fourier::Fourier,
-    lanes,
-    memory::Memory,
     model::{Blueprint, Network, NetworkInput, apply_mask},
+    numeric::{fourier::Fourier, lanes, memory::Memory},
     scores::{self, ANATOMY, PlaneImages, Probes, Region, Tally},
 };
 

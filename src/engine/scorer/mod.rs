@@ -11,9 +11,11 @@ use crate::{
     Complex32, Matrix, Model, ModelError, Scores,
     frame::Geometry,
     gate::Gate,
-    lanes::{self, widest},
-    memory::Memory,
     model::{Blueprint, Network, NetworkOptions, StageBlueprint, Stages},
+    numeric::{
+        lanes::{self, widest},
+        memory::Memory,
+    },
     scores::{self, ErrorModel, FEATURES, Familiar, Region, Response, Tally},
 };
 

@@ -15,8 +15,8 @@ use crate::{
         stopwatch::Stopwatch,
     },
     frame::Geometry,
-    memory::Memory,
     model::Stages,
+    numeric::memory::Memory,
     scores::{self, ANATOMY, PlaneImages, Probes, Region, Tally},
 };
 

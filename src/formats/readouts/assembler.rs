@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use super::{
-    Counters, Encoding, NoiseScan,
+    Counters, Encoding,
     group::{Group, Place},
     inconsistent, relabel,
     trajectory::TrajectoryCheck,
@@ -11,7 +11,7 @@ use super::{
 use crate::{
     formats::mrd::{Acquisition, AcquisitionHeader, Header, Purpose},
     scan::{
-        ScanError, Volume,
+        NoiseScan, ScanError, Volume,
         limits::{self, MAX_SAMPLES, MAX_SLICES},
     },
 };

@@ -2,16 +2,14 @@
 
 use ndarray::{Array2, Array4, ArrayView2, Axis, s};
 
-use super::{Encoding, NamedCounter, NoiseScan, inconsistent};
+use super::{Encoding, NamedCounter, inconsistent};
 use crate::{
     Complex32, Flag,
-    formats::{
-        mrd::{Acquisition, AcquisitionHeader},
-        repeats::{Line, Mean},
-    },
+    formats::mrd::{Acquisition, AcquisitionHeader},
     scan::{
-        ScanError, Volume,
+        NoiseScan, ScanError, Volume,
         limits::{self, MAX_COILS},
+        repeats::{Line, Mean},
     },
 };
 

@@ -6,7 +6,6 @@ mod assembler;
 mod counters;
 mod encoding;
 mod group;
-mod noise;
 mod relabel;
 mod scan_file;
 mod trajectory;
@@ -14,7 +13,6 @@ mod trajectory;
 pub(super) use assembler::{Assembled, Assembler};
 pub(super) use counters::{Counters, NamedCounter};
 pub(super) use encoding::{Encoding, Span};
-pub(super) use noise::NoiseScan;
 pub(super) use scan_file::scan_file;
 
 use crate::scan::ScanError;

@@ -7,8 +7,7 @@ use ndarray::{ArrayView1, Ix3, s};
 use super::{Counters, Encoding, group::Group};
 use crate::{
     Complex32, Matrix,
-    formats::third_axis::ThirdAxis,
-    scan::{ScanError, limits},
+    scan::{ScanError, limits, third_axis::ThirdAxis},
 };
 
 /// Adds readouts that are flagged as not for the image, where they are just the lines that it lacks.

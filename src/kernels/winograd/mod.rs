@@ -25,7 +25,7 @@ use super::{
     Arithmetic, Call, ConvolutionShape, Cost, Fusion, Layer, PANEL, Panicked, Passes, Storage, WeightKind,
     convolution::Band,
 };
-use crate::memory::Memory;
+use crate::numeric::memory::Memory;
 use grid::TileGrid;
 use tiling::Tiling;
 

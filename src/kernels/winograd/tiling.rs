@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     kernels::{Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, PANEL, Storage, epilogue::Rounding},
-    memory::Memory,
+    numeric::memory::Memory,
 };
 
 /// Tiles of `N` by `N` inputs and `M` by `M` outputs.

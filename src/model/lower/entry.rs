@@ -20,7 +20,7 @@ pub(super) const TURN_BACK: &str = "TurnBack";
 
 /// A tensor of shape (1, channels, rows, columns) from which a program starts. It is stored with its channels last.
 #[derive(Clone, Copy)]
-pub(in crate::model) struct EntryPoint<'a> {
+pub(crate) struct EntryPoint<'a> {
     pub tensor: &'a str,
     pub channels: usize,
     pub matrix: Matrix,
@@ -47,7 +47,7 @@ impl EntryPoint<'_> {
 }
 
 /// The nodes that lead to `outputs` from `entry`, or else from the graph's input.
-pub(in crate::model) fn nodes_between<'a>(
+pub(crate) fn nodes_between<'a>(
     onnx: &'a Onnx,
     entry: Option<EntryPoint<'_>>,
     outputs: &[String],

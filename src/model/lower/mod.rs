@@ -13,7 +13,7 @@ mod view;
 
 use std::collections::HashMap;
 
-pub(super) use entry::{EntryPoint, nodes_between};
+pub(crate) use entry::{EntryPoint, nodes_between};
 use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 use view::{Order, View};
 
@@ -28,7 +28,7 @@ use crate::kernels::Storage;
 const MAX_VALUES: usize = 1 << 24;
 
 /// Lowers what `outputs` need, from `entry` or else from the graph's one input.
-pub(super) fn lower(onnx: &Onnx, outputs: &[String], entry: Option<EntryPoint<'_>>) -> Result<Program> {
+pub(crate) fn lower(onnx: &Onnx, outputs: &[String], entry: Option<EntryPoint<'_>>) -> Result<Program> {
     onnx.check_opset()?;
     let (name, shape, order) = match entry {
         Some(entry) => (entry.tensor, entry.shape(), Order::ChannelsLast),

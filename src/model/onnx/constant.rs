@@ -16,11 +16,11 @@ const MAX_VALUES: usize = 1 << 33;
 /// The most axes of a tensor, as in NumPy.
 pub(super) const MAX_RANK: usize = 64;
 /// The most values in a tensor that is computed whole, at load or on stock tract.
-pub(in crate::model) const MAX_COMPUTED_VALUES: usize = 1 << 26;
+pub(crate) const MAX_COMPUTED_VALUES: usize = 1 << 26;
 
 /// A constant, perhaps behind a `DequantizeLinear`.
 #[derive(Clone)]
-pub(in crate::model) struct Constant {
+pub(crate) struct Constant {
     pub tensor: Arc<TensorProto>,
     /// The shape that the graph sees. A `Reshape` changes this and leaves the tensor alone.
     pub shape: Vec<usize>,
@@ -31,13 +31,13 @@ pub(in crate::model) struct Constant {
 
 /// A scale and a zero point for each index of one axis, or one for all.
 #[derive(Clone)]
-pub(in crate::model) struct Grid {
+pub(crate) struct Grid {
     pub scales: Vec<f32>,
     pub zeros: Vec<f32>,
     pub axis: usize,
 }
 
-pub(in crate::model) fn tensor_of<T: Pod>(data_type: DataType, shape: &[usize], values: &[T]) -> TensorProto {
+pub(crate) fn tensor_of<T: Pod>(data_type: DataType, shape: &[usize], values: &[T]) -> TensorProto {
     TensorProto {
         data_type: data_type as i32,
         dims: shape.iter().map(|&size| size as i64).collect(),

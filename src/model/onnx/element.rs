@@ -10,7 +10,7 @@ use tract_onnx::{
 use crate::model::error::{Result, unsupported};
 
 /// The type with this number in ONNX, if we can read it. `owner` names what has the type.
-pub(in crate::model) fn element_type(number: i64, owner: &dyn Fn() -> String) -> Result<DataType> {
+pub(crate) fn element_type(number: i64, owner: &dyn Fn() -> String) -> Result<DataType> {
     match i32::try_from(number).ok().and_then(|number| DataType::try_from(number).ok()) {
         Some(data_type) if size(data_type) > 0 => Ok(data_type),
         other => {
@@ -36,7 +36,7 @@ pub(super) fn is_half(number: i64) -> bool {
     [DataType::Float16 as i64, DataType::Bfloat16 as i64].contains(&number)
 }
 
-pub(in crate::model) fn is_integer(data_type: DataType) -> bool {
+pub(crate) fn is_integer(data_type: DataType) -> bool {
     !matches!(data_type, DataType::Float | DataType::Double) && !is_half(data_type as i64)
 }
 

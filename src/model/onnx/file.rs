@@ -40,7 +40,7 @@ const MAX_INLINE_BYTES: usize = 100_000_000;
 const MIN_EXTERNAL_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 1 << 18;
 
-pub(in crate::model) fn read_file(path: &Path) -> Result<Vec<u8>> {
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
     let in_file = |cause| ModelError::File { path: path.into(), cause };
     let file = File::open(path).map_err(in_file)?;
     let length = within(&[file.metadata().map_err(in_file)?.len() as usize], MAX_FILE_BYTES, "bytes in its file")?;

@@ -7,7 +7,7 @@ use tract_onnx::pb::{AttributeProto, NodeProto};
 use super::{Node, ONE_SCALE, integer_attribute, new_node, operators::RUNTIME_DOMAIN};
 
 /// The operator's float twin between `DequantizeLinear` and `QuantizeLinear` nodes, or `None` for any other node.
-pub(in crate::model) fn unfused(node: &NodeProto) -> Option<Vec<NodeProto>> {
+pub(crate) fn unfused(node: &NodeProto) -> Option<Vec<NodeProto>> {
     const NONE: usize = usize::MAX;
     let is_runtimes = node.domain == RUNTIME_DOMAIN;
     // For each operand: which inputs hold its values, its scale and its zero point.

@@ -20,16 +20,16 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub(super) use constant::{Constant, Grid, MAX_COMPUTED_VALUES, tensor_of};
-pub(super) use element::is_integer;
-pub(super) use file::read_file;
-pub(super) use fold::{ONE_SCALE, Scales};
-pub(super) use fused::unfused;
-pub(super) use moving::MOVING_TYPES;
-pub(super) use node::{Node, integer_attribute, needed_nodes, new_node};
-pub(super) use operands::Operands;
-pub(super) use rearrangement::{Rearrangement, broadcast_shape};
-pub(super) use stock::{Stock, StockInput};
+pub(crate) use constant::{Constant, Grid, MAX_COMPUTED_VALUES, tensor_of};
+pub(crate) use element::is_integer;
+pub(crate) use file::read_file;
+pub(crate) use fold::{ONE_SCALE, Scales};
+pub(crate) use fused::unfused;
+pub(crate) use moving::MOVING_TYPES;
+pub(crate) use node::{Node, integer_attribute, needed_nodes, new_node};
+pub(crate) use operands::Operands;
+pub(crate) use rearrangement::{Rearrangement, broadcast_shape};
+pub(crate) use stock::{Stock, StockInput};
 use tract_onnx::pb::{
     GraphProto, ModelProto, TensorProto, ValueInfoProto, tensor_proto::DataType, tensor_shape_proto::dimension,
     type_proto,
@@ -38,7 +38,7 @@ use tract_onnx::pb::{
 use super::error::{ModelError, Result, unsupported};
 
 #[derive(Clone)]
-pub(super) struct Onnx {
+pub(crate) struct Onnx {
     /// Everything in the file but its graph.
     pub header: ModelProto,
     /// Without initializers or `Constant` nodes.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::model::error::{Result, within};
 
-pub(in crate::model) const MOVING_TYPES: [&str; 14] = [
+pub(crate) const MOVING_TYPES: [&str; 14] = [
     "Concat",
     "DepthToSpace",
     "Expand",

@@ -10,7 +10,7 @@ pub(super) fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-pub(in crate::model) trait Node {
+pub(crate) trait Node {
     /// Its type, or nothing if it belongs to another domain, whose operators only share their names with ours.
     fn standard_type(&self) -> &str;
     /// The name of an input; `None` if it is left out.
@@ -66,7 +66,7 @@ impl Node for NodeProto {
     }
 }
 
-pub(in crate::model) fn new_node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
+pub(crate) fn new_node(op_type: &str, inputs: &[&str], output: &str) -> NodeProto {
     NodeProto {
         name: format!("{output}.{op_type}"),
         op_type: op_type.into(),
@@ -76,15 +76,12 @@ pub(in crate::model) fn new_node(op_type: &str, inputs: &[&str], output: &str) -
     }
 }
 
-pub(in crate::model) fn integer_attribute(name: &str, value: i64) -> AttributeProto {
+pub(crate) fn integer_attribute(name: &str, value: i64) -> AttributeProto {
     AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i: value, ..AttributeProto::default() }
 }
 
 /// The nodes that `outputs` depend on, in their order.
-pub(in crate::model) fn needed_nodes<'a, N: Borrow<NodeProto>>(
-    nodes: Vec<N>,
-    outputs: impl Iterator<Item = &'a str>,
-) -> Vec<N> {
+pub(crate) fn needed_nodes<'a, N: Borrow<NodeProto>>(nodes: Vec<N>, outputs: impl Iterator<Item = &'a str>) -> Vec<N> {
     let mut needed: HashSet<&str> = outputs.map(|name| -> &str { name }).collect();
     let mut is_needed = vec![false; nodes.len()];
     for (node, is_needed) in nodes.iter().map(N::borrow).zip(&mut is_needed).rev() {

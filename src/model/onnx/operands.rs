@@ -6,7 +6,7 @@ use super::{Constant, Node, Onnx, constant::MAX_RANK};
 use crate::model::error::{Result, within};
 
 #[derive(Clone, Copy)]
-pub(in crate::model) struct Operands<'a> {
+pub(crate) struct Operands<'a> {
     pub onnx: &'a Onnx,
     pub node: &'a NodeProto,
     /// One for each input; `None` if it is left out, or depends on the network's input.

@@ -4,7 +4,7 @@ use crate::kernels::ABSENT;
 
 /// One tensor made of the elements of another, and perhaps of padding. It holds nothing as large as the tensor, so
 /// the caller can check `shape` against a limit first.
-pub(in crate::model) struct Rearrangement {
+pub(crate) struct Rearrangement {
     pub shape: Vec<usize>,
     /// The loops that walk through the output, outermost first. `None` if the elements keep their order.
     loops: Option<Vec<Loop>>,
@@ -32,7 +32,7 @@ pub(super) fn loops_over(shape: &[usize]) -> Vec<Loop> {
 }
 
 /// The shape to which NumPy's rules stretch two tensors.
-pub(in crate::model) fn broadcast_shape(first: &[usize], second: &[usize]) -> Option<Vec<usize>> {
+pub(crate) fn broadcast_shape(first: &[usize], second: &[usize]) -> Option<Vec<usize>> {
     let size = |shape: &[usize], from_end: usize| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
     let common = |from_end| match (size(first, from_end), size(second, from_end)) {
         (1, size) | (size, 1) => Some(size),

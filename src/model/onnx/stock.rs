@@ -21,7 +21,7 @@ use crate::model::error::{Result, within};
 
 static PARSER: LazyLock<tract_onnx::Onnx> = LazyLock::new(|| tract_onnx::onnx().with_ignore_output_types(true));
 
-pub(in crate::model) enum StockInput<'a> {
+pub(crate) enum StockInput<'a> {
     Absent,
     Fixed(&'a Constant),
     /// Given to [`Stock::run`].
@@ -29,7 +29,7 @@ pub(in crate::model) enum StockInput<'a> {
 }
 
 #[derive(Clone)]
-pub(in crate::model) struct Stock {
+pub(crate) struct Stock {
     plan: Arc<TypedSimplePlan>,
     pub output_shape: Vec<usize>,
     pub gives_floats: bool,

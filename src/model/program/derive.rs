@@ -11,7 +11,7 @@ use crate::{
 
 /// The input image of a program that can also run on images of other sizes.
 #[derive(Clone, Copy)]
-pub(in crate::model) struct Extent {
+pub(crate) struct Extent {
     pub matrix: Matrix,
     /// The program's strides divide the sides, so those must be multiples of this.
     multiple: [usize; 2],

@@ -4,13 +4,15 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
     kernels::{Panicked, Threads, bytes_for, carve},
-    lanes::widest,
-    phase::{line_length, local_phase},
+    numeric::{
+        lanes::widest,
+        phase::{line_length, local_phase},
+    },
 };
 
 /// [`local_phase`] as a stage, for an image in units of its noise.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::model) struct LocalPhase {
+pub(crate) struct LocalPhase {
     /// Of one pass.
     pub rows: usize,
     /// Complex pixels in a row.

@@ -6,7 +6,7 @@
 mod arithmetic;
 mod quantization;
 
-pub(in crate::model) use quantization::{ONE_SCALE, Scales};
+pub(crate) use quantization::{ONE_SCALE, Scales};
 use tract_onnx::pb::tensor_proto::DataType;
 
 use super::{Constant, MOVING_TYPES, Node, Operands, Stock, constant::MAX_COMPUTED_VALUES, element::element_type};

@@ -11,10 +11,10 @@ use crate::model::{
 };
 
 /// An attribute of our own, on a node that stands for part of a fused operator that allows only one scale.
-pub(in crate::model) const ONE_SCALE: &str = "one_scale";
+pub(crate) const ONE_SCALE: &str = "one_scale";
 
 /// The scales of a tensor, each with its zero point, in a shape that stretches to the tensor's.
-pub(in crate::model) struct Scales {
+pub(crate) struct Scales {
     pub scales: Vec<f32>,
     pub zeros: Vec<f32>,
     pub shape: Vec<usize>,

@@ -1,0 +1,174 @@
+//! An image as blocks of two by two pixels, on which its smooth parts are cheap to find.
+//!
+//! A field holds one real number for each block, row by row. Each row ends in a gap, so that one flat loop can filter
+//! the whole field without mixing the end of a row with the start of the next. A complex field is a field of real
+//! parts followed by one of imaginary parts. Call all of this inside [`crate::numeric::lanes::widest`].
+
+use crate::{Complex32, Matrix, numeric::memory::Memory};
+
+/// The most blocks that a filter may reach to either side.
+const REACH: usize = 6;
+/// Fields are filtered this many blocks at a time, and their length is a multiple of it.
+const RUN: usize = 32;
+
+/// The row and the column of each pixel inside its block.
+pub(crate) const CORNERS: [[usize; 2]; 4] = [[0, 0], [0, 1], [1, 0], [1, 1]];
+
+pub(crate) struct Blocks {
+    matrix: Matrix,
+    /// How many blocks there are down and across.
+    pub grid: Matrix,
+    /// The distance between rows of a field.
+    pub stride: usize,
+    /// The length of a field.
+    pub length: usize,
+    /// A field between `REACH` zeros.
+    padded_across: Vec<f32>,
+    /// A field between `REACH` rows of zeros.
+    padded_down: Vec<f32>,
+}
+
+impl Blocks {
+    pub fn new(matrix: Matrix, memory: &mut Memory) -> Self {
+        let grid = Matrix::new(matrix.rows.div_ceil(2), matrix.columns.div_ceil(2));
+        let stride = grid.columns + REACH + 1;
+        let length = (grid.rows * stride).next_multiple_of(RUN);
+        Self {
+            matrix,
+            grid,
+            stride,
+            length,
+            padded_across: memory.zeros(length + 2 * REACH),
+            padded_down: memory.zeros(length + 2 * REACH * stride),
+        }
+    }
+
+    /// Fills a field of real parts and then one of imaginary parts with one corner of each block, leaving the gaps
+    /// alone. On an odd side the last pixel counts twice.
+    #[inline(always)]
+    pub fn gather(&self, image: &[Complex32], [down, across]: [usize; 2], fields: &mut [f32]) {
+        let Matrix { rows, columns } = self.matrix;
+        let (real, imaginary) = fields.split_at_mut(self.length);
+        let lines = real.chunks_exact_mut(self.stride).zip(imaginary.chunks_exact_mut(self.stride));
+        for (row, (real, imaginary)) in lines.take(self.grid.rows).enumerate() {
+            let (pairs, rest) = image[(2 * row + down).min(rows - 1) * columns..][..columns].as_chunks::<2>();
+            for ((real, imaginary), pair) in real.iter_mut().zip(imaginary.iter_mut()).zip(pairs) {
+                let pixel = if across == 0 { pair[0] } else { pair[1] };
+                (*real, *imaginary) = (pixel.re, pixel.im);
+            }
+            if let [last] = rest {
+                (real[pairs.len()], imaginary[pairs.len()]) = (last.re, last.im);
+            }
+        }
+    }
+
+    /// Writes one corner of each block of an image, given the block's place in a field.
+    #[inline(always)]
+    pub fn scatter<T>(&self, image: &mut [T], [down, across]: [usize; 2], value: impl Fn(usize) -> T) {
+        for (row, line) in image.chunks_exact_mut(self.matrix.columns).skip(down).step_by(2).enumerate() {
+            for (column, pixel) in line.iter_mut().skip(across).step_by(2).enumerate() {
+                *pixel = value(row * self.stride + column);
+            }
+        }
+    }
+
+    /// Filters each of some consecutive fields down and across. Their gaps must hold zeros, and do not afterwards.
+    #[inline(always)]
+    pub fn blur<const TAPS: usize>(&mut self, fields: &mut [f32], taps: &[f32; TAPS]) {
+        let unused = REACH - TAPS / 2;
+        for field in fields.chunks_exact_mut(self.length) {
+            self.padded_across[REACH..][..self.length].copy_from_slice(field);
+            let between = &mut self.padded_down[REACH * self.stride..][..self.length];
+            convolve(&self.padded_across[unused..], 1, taps, between);
+            convolve(&self.padded_down[unused * self.stride..], self.stride, taps, field);
+        }
+    }
+
+    /// Interpolates a field from the middle of each block to one of its corners.
+    #[inline(always)]
+    pub fn interpolate(&mut self, field: &[f32], [down, across]: [usize; 2], target: &mut [f32]) {
+        let used = self.grid.rows * self.stride;
+        let between = &mut self.padded_across[REACH..][..used];
+        lean(&field[..used], 1, across == 1, between);
+        lean(between, self.stride, down == 1, &mut target[..used]);
+    }
+}
+
+/// Splits the four corners of blocks into their mean and their chequered detail. White noise is equally strong in
+/// both and independent between them, and anatomy is nearly all in the mean.
+#[inline(always)]
+pub(crate) fn split(corners: [&[f32]; 4], mean: &mut [f32], detail: &mut [f32]) {
+    let length = mean.len();
+    let (first, second, third) = (&corners[0][..length], &corners[1][..length], &corners[2][..length]);
+    let (fourth, detail) = (&corners[3][..length], &mut detail[..length]);
+    for at in 0..length {
+        let (diagonal, other) = (first[at] + fourth[at], second[at] + third[at]);
+        mean[at] = 0.25 * (diagonal + other);
+        detail[at] = 0.25 * (diagonal - other);
+    }
+}
+
+/// Sums the squares of consecutive fields into one field.
+#[inline(always)]
+pub(crate) fn sum_squares(fields: &[f32], totals: &mut [f32]) {
+    totals.fill(0.0);
+    add_squares(fields, totals);
+}
+
+/// Adds the squares of consecutive fields to one field.
+#[inline(always)]
+pub(crate) fn add_squares(fields: &[f32], totals: &mut [f32]) {
+    for field in fields.chunks_exact(totals.len()) {
+        totals.iter_mut().zip(field).for_each(|(total, value)| *total += value * value);
+    }
+}
+
+/// Adds `values` times the conjugate of `direction` to `totals`. All are complex fields.
+#[inline(always)]
+pub(crate) fn add_projection(totals: &mut [f32], values: &[f32], direction: &[f32]) {
+    let length = totals.len() / 2;
+    let (real, imaginary) = (&direction[..length], &direction[length..][..length]);
+    update(
+        totals,
+        values,
+        #[inline(always)]
+        |at, total, value| total + value * Complex32::new(real[at], -imaginary[at]),
+    );
+}
+
+/// Replaces each entry of a complex field, given its place, its value and that of another complex field.
+#[inline(always)]
+pub(crate) fn update(target: &mut [f32], source: &[f32], value: impl Fn(usize, Complex32, Complex32) -> Complex32) {
+    let length = target.len() / 2;
+    let (real, imaginary) = target.split_at_mut(length);
+    let (imaginary, source_real, source_imaginary) =
+        (&mut imaginary[..length], &source[..length], &source[length..][..length]);
+    for at in 0..length {
+        let new =
+            value(at, Complex32::new(real[at], imaginary[at]), Complex32::new(source_real[at], source_imaginary[at]));
+        (real[at], imaginary[at]) = (new.re, new.im);
+    }
+}
+
+#[inline(always)]
+fn convolve<const TAPS: usize>(source: &[f32], step: usize, taps: &[f32; TAPS], target: &mut [f32]) {
+    for (run, target) in target.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
+        let mut sums = [0.0; RUN];
+        for (index, tap) in taps.iter().enumerate() {
+            let values = &source[run * RUN + index * step..][..RUN];
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += tap * value);
+        }
+        *target = sums;
+    }
+}
+
+/// Moves each value a quarter of the way to the one `step` later or earlier, where there is one.
+#[inline(always)]
+fn lean(source: &[f32], step: usize, later: bool, target: &mut [f32]) {
+    let paired = source.len() - step;
+    let (own, other, alone) = if later { (0, step, paired) } else { (step, 0, 0) };
+    for ((target, own), other) in target[own..][..paired].iter_mut().zip(&source[own..]).zip(&source[other..]) {
+        *target = 0.75 * own + 0.25 * other;
+    }
+    target[alone..][..step].copy_from_slice(&source[alone..][..step]);
+}

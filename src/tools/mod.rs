@@ -1,0 +1,4 @@
+//! What makes a model file. No frame passes through here.
+
+pub mod calibration;
+mod import;
