@@ -106,7 +106,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         print_cost(&model, &quantized, samples.view())?;
         model = quantized;
     }
-    model.save(&arguments.output)?;
+    crate::interruption::deferred(|_| Ok(model.save(&arguments.output)?))?;
     say!("wrote {:?}, hash {}", arguments.output, model.hash());
     if model.is_staged() {
         say!("it accepts no slice until `calibrate` has run");

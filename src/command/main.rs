@@ -11,9 +11,11 @@ mod calibrate;
 mod demo;
 mod import;
 mod inspect;
+mod interruption;
 mod options;
 mod recon;
 mod serve;
+mod summary;
 mod wording;
 
 use std::{

@@ -1,30 +1,37 @@
 //! `recon`: a file of k-space to gated images and a report.
 
-use std::{collections::BTreeMap, fmt::Write as _, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::ensure;
-use automap_gate::{
-    Path,
-    formats::{AxisName, FieldOfView, FileError, ImageFile, Outputs, ReadOptions, Reconstruction, ScanFile, report},
-    scan::Slice,
+use automap_gate::formats::{
+    AxisName, DicomAttribute, FieldOfView, FileError, ImageFile, Outputs, PatientPosition, ReadOptions, Reconstruction,
+    ScanFile, report,
 };
 
-use crate::{LostSlices, options::EngineOptions, progress};
+use crate::{LostSlices, interruption, options::EngineOptions, progress, summary};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Centred k-space: NumPy .npy or .npz, MATLAB .mat as from MaRGE, BART .cfl, HDF5 as from ISMRMRD, fastMRI or
     /// M4Raw, or an MRD stream of version 1 or 2
     input: PathBuf,
-    /// The magnitude images: .npy, .cfl, .nii, .nii.gz, a .png sheet, or .dcm for a folder with a DICOM series
-    #[arg(long, short, value_name = "IMAGES")]
-    output: PathBuf,
+    /// The magnitude images: .npy, .cfl, .nii, .nii.gz, a .png sheet, or .dcm for a folder with a DICOM series. Give it
+    /// again for each further format
+    #[arg(long, short, value_name = "IMAGES", required = true)]
+    output: Vec<PathBuf>,
     /// The verdict and scores of each slice, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// The deviation that noise leaves in each pixel, in any format of --output
     #[arg(long, value_name = "MAPS")]
-    uncertainty: Option<PathBuf>,
+    uncertainty: Vec<PathBuf>,
+    /// Sets a DICOM attribute, such as PatientName=Doe^Jane, PatientID=7 or StudyID=3. Give it once for each
+    #[arg(long, value_name = "KEYWORD=VALUE")]
+    tag: Vec<DicomAttribute>,
+    /// How the patient lay in a MaRGE scan, such as FFS for feet first and supine. It gives DICOM and NIfTI their
+    /// directions [default: they claim none]
+    #[arg(long, value_name = "CODE", help_heading = "Scan")]
+    patient_position: Option<PatientPosition>,
     #[command(flatten)]
     reading: InputOptions,
     #[command(flatten)]
@@ -47,70 +54,61 @@ pub struct InputOptions {
 }
 
 impl InputOptions {
-    pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
+    pub fn read_options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
         (options.axes, options.dataset, options.field_of_view) =
             (self.axes.clone(), self.dataset.clone(), self.field_of_view);
-        ScanFile::open_with(path, &options)
+        options
+    }
+
+    pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
+        ScanFile::open_with(path, &self.read_options())
     }
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let reconstructor = arguments.engine.reconstructor(arguments.uncertainty.is_some())?;
-    let scan = arguments.reading.open(&arguments.input)?;
+    let reconstructor = arguments.engine.reconstructor(!arguments.uncertainty.is_empty())?;
+    let mut options = arguments.reading.read_options();
+    options.patient_position = arguments.patient_position;
+    let scan = ScanFile::open_with(&arguments.input, &options)?;
     let arrangement = scan.arrangement.clone();
-    let image_file = ImageFile::new(&arguments.output, &arrangement)?;
-    let map_file = arguments.uncertainty.as_ref().map(|path| ImageFile::new(path, &arrangement)).transpose()?;
+    let file_at = |path| ImageFile::new(path, &arrangement).map(|file| file.with_attributes(&arguments.tag));
+    let [image_files, map_files] = [&arguments.output, &arguments.uncertainty]
+        .map(|paths| paths.iter().map(PathBuf::as_path).map(file_at).collect::<Result<Vec<_>, _>>());
+    let (image_files, map_files) = (image_files?, map_files?);
+    let files = || image_files.iter().chain(&map_files);
+    ensure!(
+        arguments.tag.is_empty() || files().any(ImageFile::is_dicom),
+        "--tag is for DICOM, and no output ends in .dcm"
+    );
     let mut outputs = Outputs::new(
-        map_file.iter().chain([&image_file]).flat_map(ImageFile::targets).chain(arguments.report.clone()),
+        files().flat_map(ImageFile::targets).chain(arguments.report.clone()),
         ScanFile::sources(&arguments.input).into_iter().chain(arguments.engine.model.clone()),
     )?;
 
     let bar = progress(arrangement.slices());
-    let Reconstruction { images, maps, slices, .. } = scan.reconstruct(&reconstructor, || bar.inc(1))?;
+    let Reconstruction { images, maps, slices, channels, .. } = scan.reconstruct(&reconstructor, || bar.inc(1))?;
     bar.finish_and_clear();
 
     let model = reconstructor.model().hash();
-    image_file.stage(&mut outputs, &images, &slices, model)?;
-    if let Some(file) = map_file {
-        file.for_uncertainty().stage(&mut outputs, &maps, &slices, model)?;
-    }
-    if let Some(path) = &arguments.report {
-        outputs.stage(path, |writer| report::write(writer, model, &arrangement, &slices))?;
-    }
-    outputs.commit()?;
-    say!("{}", summary(&slices));
+    interruption::deferred(|interruption| {
+        for file in image_files {
+            file.stage(&mut outputs, &images, &slices, model)?;
+            interruption.check()?;
+        }
+        for file in map_files {
+            file.for_uncertainty().stage(&mut outputs, &maps, &slices, model)?;
+            interruption.check()?;
+        }
+        if let Some(path) = &arguments.report {
+            outputs.stage(path, |writer| report::write(writer, model, &arrangement, &slices))?;
+        }
+        interruption.check()?;
+        Ok(outputs.commit()?)
+    })?;
+    summary::of_channels(&slices, channels).iter().for_each(|line| say!("{line}"));
+    say!("{}", summary::of_planes(&slices));
     let lost = slices.iter().filter(|slice| slice.verdict.is_err()).count();
     ensure!(lost == 0, LostSlices(lost));
     Ok(())
-}
-
-/// A line for each slice, and one for all.
-pub fn summary(slices: &[Slice]) -> String {
-    let mut text = String::new();
-    let mut reasons = BTreeMap::new();
-    for (index, slice) in slices.iter().enumerate() {
-        let _ = write!(text, "slice {index:>3}  {:>6.1} ms  ", slice.elapsed.as_secs_f64() * 1e3);
-        if let Ok(verdict) = &slice.verdict {
-            if let Some((lipschitz, error)) = verdict.scores.lipschitz.zip(verdict.scores.predicted_error) {
-                let _ = write!(text, "lipschitz {lipschitz:.3}  predicted error {error:<7.2e}  ");
-            }
-            verdict.reason.inspect(|&reason| *reasons.entry(reason).or_insert(0) += 1);
-        }
-        let _ = writeln!(text, "{}", report::caption(slice));
-    }
-    let verdicts = || slices.iter().filter_map(|slice| slice.verdict.as_ref().ok());
-    let accepted = verdicts().filter(|verdict| verdict.path == Path::Network).count();
-    let reasons: Vec<_> = reasons.iter().map(|(reason, count)| format!("{} {count}", reason.name())).collect();
-    let _ = write!(
-        text,
-        "{} in all: {accepted} network, {} inverse FFT{}, {} unfamiliar, {} flagged, {} lost",
-        slices.len(),
-        verdicts().count() - accepted,
-        if reasons.is_empty() { String::new() } else { format!(" ({})", reasons.join(", ")) },
-        verdicts().filter(|verdict| verdict.unfamiliar).count(),
-        verdicts().filter(|verdict| !verdict.flags.is_empty()).count(),
-        slices.len() - verdicts().count(),
-    );
-    text
 }

@@ -5,7 +5,7 @@ use std::{io, net::TcpListener, time::Duration};
 use anyhow::{Context, ensure};
 use automap_gate::{
     Complex32, Matrix,
-    formats::mrd::{self, ServeOptions},
+    formats::mrd::{self, ServeOptions, VolumeAxes},
     scan::{Framing, limits::MAX_SAMPLES},
 };
 
@@ -32,6 +32,10 @@ pub struct Arguments {
     /// Sends 16-bit images, as converters to DICOM expect. They go out at the end of the scan, on one scale
     #[arg(long)]
     uint16: bool,
+    /// The axes of the volume that goes back to MaRGE: the magnet's x, y and z, or partition, phase and read
+    /// [default: as the header's matrix goes]
+    #[arg(long, value_name = "magnet|readout")]
+    reply_axes: Option<VolumeAxes>,
     #[command(flatten)]
     engine: EngineOptions,
 }
@@ -46,6 +50,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     options.max_samples = arguments.scan_memory.saturating_mul(SAMPLES_PER_MEBIBYTE);
     options.timeout = Duration::from_secs(arguments.timeout);
     options.sixteen_bits = arguments.uint16;
+    options.reply_axes = arguments.reply_axes;
     let Some(address) = arguments.listen else {
         let lost = mrd::serve_pipes(&reconstructor, &options, io::stdin(), io::stdout())?.lost;
         ensure!(lost == 0, LostSlices(lost));

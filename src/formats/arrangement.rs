@@ -4,7 +4,9 @@ use std::sync::OnceLock;
 
 use ndarray::{ArrayView, ArrayViewD, Axis};
 
-use super::{AxisName, readouts::Counters, xml::Element};
+use super::{
+    AxisName, FormatError, PatientPosition, error::invalid, marge::MargeGeometry, readouts::Counters, xml::Element,
+};
 use crate::scan::Framing;
 
 /// The middle of a slice or slab and its directions, in millimetres and the patient's LPS axes.
@@ -18,8 +20,7 @@ pub(super) struct Pose {
 
 impl Pose {
     pub fn new(position: [f32; 3], read: [f32; 3], phase: [f32; 3], normal: [f32; 3]) -> Self {
-        let cross = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| read[i] * phase[j] - read[j] * phase[i]);
-        Self { position, read, phase, normal: if normal == [0.0; 3] { cross } else { normal } }
+        Self { position, read, phase, normal: if normal == [0.0; 3] { cross(read, phase) } else { normal } }
     }
 
     /// The position, this far along the normal.
@@ -59,6 +60,10 @@ pub(super) fn dot(a: [f32; 3], b: [f32; 3]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+pub(super) fn cross(a: [f32; 3], b: [f32; 3]) -> [f32; 3] {
+    [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i])
+}
+
 /// How the images of a scan, taken in the order of its volumes and planes, are arranged.
 #[derive(Clone, Debug)]
 pub struct Arrangement {
@@ -75,8 +80,12 @@ pub struct Arrangement {
     pub(super) bart_dimensions: [usize; 3],
     /// The scan's ISMRMRD header, which may name the patient and the study.
     pub(super) header: Element,
-    /// Identifies the study in all series that are written from this scan, if its header does not.
-    pub(super) study_number: OnceLock<u128>,
+    /// Where the scan lies in the magnet, if it is MaRGE's.
+    pub(super) marge: Option<MargeGeometry>,
+    /// How the patient lay, if the user said so.
+    pub(super) patient_position: Option<PatientPosition>,
+    /// Ties together all series that are written from this scan, where nothing else names its study or its frame.
+    pub(super) scan_number: OnceLock<u128>,
 }
 
 impl Arrangement {
@@ -89,8 +98,27 @@ impl Arrangement {
             slice_step: framing.spacing[0],
             bart_dimensions: [0, 1, 2],
             header: Element::default(),
-            study_number: OnceLock::new(),
+            marge: None,
+            patient_position: None,
+            scan_number: OnceLock::new(),
         }
+    }
+
+    /// Gives a MaRGE scan its place and directions in a patient who lay this way.
+    pub(super) fn set_patient_position(&mut self, patient: PatientPosition) -> Result<(), FormatError> {
+        let Some(geometry) = self.marge.filter(|_| self.framing.spacing.iter().all(|&size| size > 0.0)) else {
+            return Err(invalid("--patient-position needs a MaRGE scan that states its axes and its field of view"));
+        };
+        if geometry.is_oblique {
+            return Err(invalid("--patient-position cannot place this scan, whose `angle` turns it in the magnet"));
+        }
+        if self.places.is_empty() {
+            let counters = (0..=u16::MAX).map(|echo| Counters { echo, ..Counters::default() });
+            self.places = counters.take(self.counts[1]).map(|counters| (counters, geometry.pose(patient))).collect();
+        }
+        self.places.iter_mut().for_each(|(_, pose)| *pose = geometry.pose(patient));
+        self.patient_position = Some(patient);
+        Ok(())
     }
 
     /// The number of images.

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use ndarray::{Array4, ArrayD, ArrayView4, Axis, Ix5, IxDyn, s};
+use ndarray::{Array4, ArrayD, ArrayView3, ArrayView4, Axis, Ix5, IxDyn, s};
 
 use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes};
 use crate::{
@@ -54,12 +54,9 @@ pub(super) fn scan(
         && slices > 2
         && (0..coils).any(|coil| ThirdAxis::of(array.slice(s![0, 0, .., 0, 0, coil, .., ..])) == ThirdAxis::Partitions);
     if has_unnamed_partitions {
-        let names =
-            axes.iter().map(|&name| if name == AxisName::Slice { AxisName::Partition } else { name }.to_string());
         log::warn!(
-            "the planes of this array are still k-space along the third axis, so they are not images and none is \
-             accepted: pass --axes {}",
-            names.collect::<Vec<_>>().join(",")
+            "the planes of this array are not slices, since it is k-space along their axis too, and none is accepted. {}",
+            advice(&axes, array.slice(s![0, 0, .., 0, 0, 0, .., ..]))
         );
     }
 
@@ -81,6 +78,27 @@ pub(super) fn scan(
     };
     let arrangement = Arrangement::new([repetitions, echoes, slices], framing, axes);
     Ok(ScanFile { arrangement, volumes: Box::new((0..volumes).map(volume)) })
+}
+
+/// What to give as `--axes`, where the axes that were `guessed` to be slice, row and column are not. `stack` has those
+/// three. The planes are most likely along the shortest, and may be partitions or slices.
+fn advice(guessed: &[AxisName], stack: ArrayView3<'_, Complex32>) -> String {
+    use AxisName::{Column, Partition, Row, Slice};
+    let shortest = (0..3).min_by_key(|&axis| stack.len_of(Axis(axis))).unwrap_or(0);
+    let order = [[0, 1, 2], [1, 0, 2], [2, 0, 1]][shortest];
+    let option = |planes| {
+        let renamed = |name| {
+            let place = order.iter().position(|&axis| [Slice, Row, Column][axis] == name);
+            place.map_or(name, |place| [planes, Row, Column][place]).to_string()
+        };
+        format!("--axes {}", guessed.iter().copied().map(renamed).collect::<Vec<_>>().join(","))
+    };
+    let choice = match ThirdAxis::of(stack.permuted_axes(order)) {
+        ThirdAxis::Partitions => option(Partition),
+        ThirdAxis::Slices => option(Slice),
+        ThirdAxis::Unclear => format!("{} for 2D slices, or {} for a 3D scan", option(Slice), option(Partition)),
+    };
+    format!("If the planes lie along its shortest axis, pass {choice}")
 }
 
 /// The mean of the averages at this repetition, echo and slice. `array` has the axes of [`AxisName::ALL`].

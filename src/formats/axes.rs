@@ -76,8 +76,9 @@ pub(super) fn name_axes(shape: &[usize], given: &[AxisName]) -> Result<Vec<AxisN
     let count = |name| axes.iter().filter(|&&axis| axis == name).count();
     if axes.len() != shape.len() || count(Row) * count(Column) == 0 || axes.iter().any(|&name| count(name) > 1) {
         return Err(invalid(format!(
-            "name each axis of this complex array, shaped {shape:?}, once with --axes, row and column among them: \
-             for example --axes slice,coil,row,column"
+            "name each axis of this complex array, shaped {shape:?}, once and in its own order with --axes. \
+             The names are {}, and the last two must be among them",
+            AxisName::ALL.map(|name| name.to_string()).join(", ")
         )));
     }
     Ok(axes.to_vec())

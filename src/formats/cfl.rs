@@ -97,7 +97,12 @@ impl Pair {
         Ok(false)
     }
 
-    pub fn stage(&self, outputs: &mut Outputs, arrangement: &Arrangement, pixels: &[f32]) -> Result<(), FileError> {
+    pub fn stage<T: Copy + Into<Complex32>>(
+        &self,
+        outputs: &mut Outputs,
+        arrangement: &Arrangement,
+        pixels: &[T],
+    ) -> Result<(), FileError> {
         let mut kept = meanings(arrangement.bart_dimensions);
         kept.retain(|(_, name)| ![AxisName::Coil, AxisName::Average].contains(name));
         let (dimensions, axes): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
@@ -109,7 +114,8 @@ impl Pair {
         })?;
         outputs.stage(&self.data, |writer| {
             array.t().rows().into_iter().try_for_each(|row| {
-                writer.write_all(bytemuck::cast_slice(&row.iter().map(Complex32::from).collect::<Vec<_>>()))
+                writer
+                    .write_all(bytemuck::cast_slice(&row.iter().map(|&pixel| pixel.into()).collect::<Vec<Complex32>>()))
             })
         })
     }

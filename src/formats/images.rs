@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use ndarray::ArrayView2;
 
 use super::{
-    Arrangement, FileError, FormatError, Outputs, Picture, cfl, dicom,
+    Arrangement, DicomAttribute, FileError, FormatError, Outputs, Picture, cfl, dicom,
     error::{in_file, invalid},
     nifti, npy, report,
 };
-use crate::scan::{Slice, limits};
+use crate::{
+    Complex32, Reason,
+    scan::{Slice, limits},
+};
 
 const MAX_SHEET_SLICES: usize = 1024;
 /// Small images are enlarged to about this width, which also leaves room for their captions.
@@ -21,16 +24,30 @@ pub struct ImageFile<'a> {
     path: &'a Path,
     arrangement: &'a Arrangement,
     format: Format,
-    is_uncertainty: bool,
+    content: Content,
+    attributes: &'a [DicomAttribute],
+}
+
+/// What a file shows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    /// What the gate delivered.
+    Images,
+    /// The inverse FFT of every plane.
+    InverseFft,
+    Uncertainty,
 }
 
 /// The images of a scan, with all that a file may say about them.
 pub(super) struct Series<'a> {
     pub arrangement: &'a Arrangement,
+    /// The magnitude.
     pub pixels: &'a [f32],
+    /// The same pixels with their phase, if that is wanted.
+    pub complex: Option<&'a [Complex32]>,
     pub slices: &'a [Slice],
     pub model: &'a str,
-    pub is_uncertainty: bool,
+    pub content: Content,
 }
 
 enum Format {
@@ -60,12 +77,31 @@ impl<'a> ImageFile<'a> {
             }
             None => Err(invalid("the name of a file of images must end in .npy, .cfl, .nii, .nii.gz, .dcm or .png")),
         })?;
-        Ok(Self { path, arrangement, format, is_uncertainty: false })
+        if matches!(format, Format::Dicom | Format::Nifti { .. }) && arrangement.poses().is_none() {
+            let remedy = if arrangement.marge.is_some() { ": --patient-position gives it one" } else { "" };
+            log::warn!("the scan does not say how the patient lay, so {path:?} has no orientation{remedy}");
+        }
+        Ok(Self { path, arrangement, format, content: Content::Images, attributes: &[] })
     }
 
     /// Marks the file as one of uncertainty maps, so that a viewer does not present them as the scan.
     pub fn for_uncertainty(self) -> Self {
-        Self { is_uncertainty: true, ..self }
+        Self { content: Content::Uncertainty, ..self }
+    }
+
+    /// Marks the file as the companion that has the inverse FFT of every plane, whatever the verdicts say.
+    pub fn for_inverse_fft(self) -> Self {
+        Self { content: Content::InverseFft, ..self }
+    }
+
+    /// Has DICOM carry these attributes, in place of the raw header's. Other formats have no room for them.
+    pub fn with_attributes(self, attributes: &'a [DicomAttribute]) -> Self {
+        Self { attributes, ..self }
+    }
+
+    /// Whether it is a folder of DICOM files.
+    pub fn is_dicom(&self) -> bool {
+        matches!(self.format, Format::Dicom)
     }
 
     /// The files that it will write.
@@ -79,18 +115,57 @@ impl<'a> ImageFile<'a> {
     /// # Panics
     /// If `pixels` does not have the size of the arrangement.
     pub fn stage(&self, outputs: &mut Outputs, pixels: &[f32], slices: &[Slice], model: &str) -> Result<(), FileError> {
-        let arrangement = self.arrangement;
-        let series = Series { arrangement, pixels, slices, model, is_uncertainty: self.is_uncertainty };
-        match &self.format {
-            Format::Npy => outputs.stage(self.path, |writer| npy::write(writer, arrangement.arrange(pixels))),
-            Format::Cfl(pair) => pair.stage(outputs, arrangement, pixels),
-            Format::Nifti { placement, is_compressed } => {
-                outputs.stage(self.path, |writer| nifti::write(writer, placement, *is_compressed, &series))
+        self.stage_series(outputs, pixels, None, slices, model)
+    }
+
+    /// As [`ImageFile::stage`], with the phase. DICOM gets that as a second series, and a sheet does not show it.
+    pub fn stage_complex(
+        &self,
+        outputs: &mut Outputs,
+        pixels: &[Complex32],
+        slices: &[Slice],
+        model: &str,
+    ) -> Result<(), FileError> {
+        let mut magnitudes = in_file(self.path, || Ok(limits::room(pixels.len())?))?;
+        magnitudes.extend(pixels.iter().map(|pixel| pixel.norm()));
+        self.stage_series(outputs, &magnitudes, Some(pixels), slices, model)
+    }
+
+    fn stage_series(
+        &self,
+        outputs: &mut Outputs,
+        pixels: &[f32],
+        complex: Option<&[Complex32]>,
+        slices: &[Slice],
+        model: &str,
+    ) -> Result<(), FileError> {
+        let Self { path, arrangement, content, .. } = *self;
+        let referred: Option<Vec<_>> = (content == Content::InverseFft).then(|| slices.iter().map(referred).collect());
+        let slices = referred.as_deref().unwrap_or(slices);
+        let series = Series { arrangement, pixels, complex, slices, model, content };
+        match (&self.format, complex) {
+            (Format::Npy, None) => outputs.stage(path, |writer| npy::write(writer, arrangement.arrange(pixels))),
+            (Format::Npy, Some(pixels)) => {
+                outputs.stage(path, |writer| npy::write(writer, arrangement.arrange(pixels)))
             }
-            Format::Dicom => outputs.stage_folder(self.path, |folder| dicom::write(folder, &series)),
-            Format::Sheet => outputs.stage(self.path, |writer| sheet(arrangement, pixels, slices)?.write(writer)),
+            (Format::Cfl(pair), None) => pair.stage(outputs, arrangement, pixels),
+            (Format::Cfl(pair), Some(pixels)) => pair.stage(outputs, arrangement, pixels),
+            (Format::Nifti { placement, is_compressed }, _) => {
+                outputs.stage(path, |writer| nifti::write(writer, placement, *is_compressed, &series))
+            }
+            (Format::Dicom, _) => outputs.stage_folder(path, |folder| dicom::write(folder, &series, self.attributes)),
+            (Format::Sheet, _) => outputs.stage(path, |writer| sheet(arrangement, pixels, slices)?.write(writer)),
         }
     }
+}
+
+/// The account of a plane's inverse FFT. The faults of the acquisition show in that too.
+fn referred(slice: &Slice) -> Slice {
+    let mut slice = slice.clone();
+    if let Ok(verdict) = &mut slice.verdict {
+        (verdict.path, verdict.reason) = (crate::Path::Ifft, verdict.reason.or(Some(Reason::Forced)));
+    }
+    slice
 }
 
 /// All images on one grey scale, each above its verdict.
@@ -110,7 +185,7 @@ fn sheet(arrangement: &Arrangement, pixels: &[f32], slices: &[Slice]) -> Result<
             zoom,
             white,
         );
-        let caption = format!("{index}: {}", report::caption(slice)).replacen(", ", "\n", 2);
+        let caption = format!("{}: {}", index + 1, report::caption(slice)).replacen(", ", "\n", 2);
         let lines: Vec<_> = caption.lines().take(3).map(|line| format!("{line:.*}", width / letter.1)).collect();
         picture.text((top + rows * zoom + 2, left), &lines.join("\n"), Picture::colour_of(slice));
     }

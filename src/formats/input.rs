@@ -11,7 +11,7 @@ use std::{
 use ndarray::{Array2, ArrayD};
 
 use super::{
-    Arrangement, AxisName, FileError, FormatError, array, cfl,
+    Arrangement, AxisName, FileError, FormatError, PatientPosition, array, cfl,
     container::Container,
     error::{in_file, invalid},
     hdf5, marge, mrd, npy, npz,
@@ -34,6 +34,8 @@ pub struct ReadOptions {
     pub dataset: Option<String>,
     /// The extent of the images of a bare array.
     pub field_of_view: Option<FieldOfView>,
+    /// How the patient lay in a MaRGE scan, which does not say so itself. Without it, the images have no directions.
+    pub patient_position: Option<PatientPosition>,
 }
 
 impl ReadOptions {
@@ -90,6 +92,8 @@ pub struct Reconstruction {
     pub maps: Vec<f32>,
     /// The verdict and the time of each plane. Its pixels have moved to the other two fields.
     pub slices: Vec<Slice>,
+    /// The receiver channels of the scan, used or not.
+    pub channels: usize,
 }
 
 impl ScanFile {
@@ -100,11 +104,14 @@ impl ScanFile {
 
     /// As [`ScanFile::open`], with every option.
     pub fn open_with(path: &Path, options: &ReadOptions) -> Result<Self, FileError> {
-        let scan = match cfl::Pair::for_input(path) {
+        let mut scan = match cfl::Pair::for_input(path) {
             Some(pair) => pair.read(options)?,
             None => in_file(path, || Self::by_signature(path, options))?,
         };
         in_file(path, || Ok(limits::check("pixels", scan.arrangement.pixels(), MAX_SAMPLES)?))?;
+        if let Some(patient) = options.patient_position {
+            in_file(path, || scan.arrangement.set_patient_position(patient))?;
+        }
         Ok(scan)
     }
 
@@ -124,8 +131,11 @@ impl ScanFile {
         let (mut slices, mut images, mut maps) =
             (limits::room(arrangement.slices())?, limits::room(arrangement.pixels())?, Vec::new());
         let pixels_of = |image: Array2<f32>| image.into_raw_vec_and_offset().0;
+        let mut channels = 0;
         for volume in volumes {
-            for slice in reconstructor.slices(volume?)? {
+            let volume = volume?;
+            channels = channels.max(volume.kspace.dim().1);
+            for slice in reconstructor.slices(volume)? {
                 let mut slice = slice?;
                 images.extend(pixels_of(mem::take(&mut slice.image)));
                 if let Some(map) = slice.uncertainty.take() {
@@ -137,7 +147,7 @@ impl ScanFile {
                 progress();
             }
         }
-        Ok(Reconstruction { images, maps, slices })
+        Ok(Reconstruction { images, maps, slices, channels })
     }
 
     /// The files that [`ScanFile::open`] reads for this path.

@@ -1,13 +1,14 @@
-//! MATLAB's level 5 files, as SciPy and MATLAB's versions 5 to 7 write them. Only plain arrays are read.
+//! MATLAB's level 5 files, as SciPy and MATLAB's versions 5 to 7 write them. Arrays are read wherever they lie, in
+//! structures and cells too.
 
-use std::io::{self, BufRead, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Take};
 
 use flate2::bufread::ZlibDecoder;
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 
 use super::{
     FormatError,
-    container::complex_shape,
+    container::{complex_shape, has_plane},
     error::{cut_short, invalid},
     numbers::{NumberKind, NumberType},
 };
@@ -16,32 +17,44 @@ use crate::{Complex32, scan::limits};
 const HEADER_BYTES: usize = 128;
 const VARIABLE: u32 = 14;
 const COMPRESSED_VARIABLE: u32 = 15;
-/// The classes of arrays of floats and integers. Text, cells and structures come before them.
+const CELL: u32 = 1;
+const STRUCTURE: u32 = 2;
+const OBJECT: u32 = 3;
+const TEXT: u32 = 4;
+/// The classes of arrays of floats and integers.
 const NUMERIC_CLASSES: std::ops::RangeInclusive<u32> = 6..=15;
 const COMPLEX: u32 = 0x800;
-/// For a variable's flags, shape and name.
-const MAX_FIELD_BYTES: usize = 4096;
+/// For a variable's flags, shape and name, the names of a structure's fields, and a parameter's value.
+const MAX_FIELD_BYTES: usize = 1 << 20;
+/// The members of all structures and cells together.
+const MAX_MEMBERS: usize = 1 << 20;
+const MAX_NESTING: usize = 32;
 const MAX_VARIABLES: usize = 4096;
 
 pub(super) struct MatFile<R> {
     reader: R,
     order: ByteOrder,
-    /// The numeric ones.
+    /// Numbers and texts. Of those in structures and cells, only the arrays that could be a scan are listed.
     pub variables: Vec<Variable>,
 }
 
 #[derive(Clone)]
 pub(super) struct Variable {
+    /// As MATLAB would reach it, such as `scans{2}.kspace`.
     pub name: String,
+    class: u32,
     shape: Vec<usize>,
     is_complex: bool,
+    /// Where the outermost variable lies in the file.
     offset: u64,
+    /// How many bytes of that one's content come before the values.
+    start: u64,
 }
 
 impl Variable {
     /// `None` if the array is not one of complex samples.
     pub fn complex_shape(&self) -> Option<&[usize]> {
-        complex_shape(&self.shape, self.is_complex)
+        complex_shape(&self.shape, self.is_complex).filter(|_| self.class != TEXT)
     }
 }
 
@@ -57,35 +70,59 @@ impl<R: BufRead + Seek> MatFile<R> {
         };
         let length = reader.seek(SeekFrom::End(0))?;
         let mut file = Self { reader, order, variables: Vec::new() };
-        let (mut offset, mut count) = (HEADER_BYTES as u64, 0);
-        while offset < length {
+        let mut listing = Listing { order, offset: HEADER_BYTES as u64, variables: Vec::new(), members: 0 };
+        let mut count = 0;
+        while listing.offset < length {
             count = limits::check("variables in a MATLAB file", count + 1, MAX_VARIABLES)?;
-            let (mut content, end) = file.content_at(offset)?;
-            let variable = order.variable(&mut content, offset)?;
-            drop(content);
-            file.variables.extend(variable);
-            offset = end;
+            let (mut content, end) = file.content_at(listing.offset)?;
+            listing.add(&mut (&mut content as &mut dyn Read).take(u64::MAX), u64::MAX, "", 0)?;
+            listing.offset = end;
         }
-        Ok(file)
+        Ok(Self { variables: listing.variables, ..file })
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Variable> {
+        self.variables.iter().find(|variable| variable.name == name)
     }
 
     /// The values of a short real variable, if there is one of this name.
-    pub fn numbers(&mut self, name: &str) -> Option<Vec<f32>> {
-        let variable = self.variables.iter().find(|variable| variable.name == name && !variable.is_complex)?;
-        let (order, offset) = (self.order, variable.offset);
-        let count = limits::samples(&variable.shape).ok().filter(|&count| count <= MAX_FIELD_BYTES)?;
-        let mut content = self.content_at(offset).ok()?.0;
-        order.variable(&mut content, offset).ok()?;
-        let values = order.part(&mut content, count, |number, mut part| number.read_real_parts(&mut part, count));
-        Some(values.ok()?.iter().map(|value| value.re).collect())
+    pub fn numbers(&mut self, name: &str) -> Option<Vec<f64>> {
+        self.values(name, false)
+    }
+
+    /// The first of those.
+    pub fn number(&mut self, name: &str) -> Option<f64> {
+        self.numbers(name)?.first().copied()
+    }
+
+    /// A short text in ASCII, if there is one of this name.
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        let letters = self.values(name, true)?.into_iter().map(|code| char::from(code as u8));
+        Some(letters.collect::<String>().trim().to_owned())
+    }
+
+    fn values(&mut self, name: &str, is_text: bool) -> Option<Vec<f64>> {
+        let variable = self.find(name).filter(|found| !found.is_complex && (found.class == TEXT) == is_text)?.clone();
+        let (order, count) = (self.order, limits::samples(&variable.shape).ok()?);
+        let values = order.part(&mut self.values_of(&variable).ok()?, count, |number, part| {
+            let mut bytes = vec![0; limits::check("bytes in a parameter", count * number.bytes, MAX_FIELD_BYTES)?];
+            part.read_exact(&mut bytes)?;
+            Ok(bytes.chunks(number.bytes).map(|bytes| number.decode(bytes).real()).collect())
+        });
+        values.ok()
+    }
+
+    fn values_of(&mut self, variable: &Variable) -> Result<Box<dyn Read + '_>, FormatError> {
+        let mut content = self.content_at(variable.offset)?.0;
+        io::copy(&mut content.by_ref().take(variable.start), &mut io::sink())?;
+        Ok(content)
     }
 
     /// The samples of a variable that has a [`Variable::complex_shape`].
     pub fn samples(&mut self, variable: &Variable) -> Result<ArrayD<Complex32>, FormatError> {
         let shape = variable.complex_shape().ok_or_else(|| invalid(format!("`{}` is not complex", variable.name)))?;
         let (order, count) = (self.order, limits::samples(shape)?);
-        let mut content = self.content_at(variable.offset)?.0;
-        order.variable(&mut content, variable.offset)?;
+        let mut content = self.values_of(variable)?;
         // The first axis changes fastest, so in both cases all real parts come before all imaginary ones.
         let mut values = Vec::new();
         order.part(&mut content, if variable.is_complex { count } else { 2 * count }, |number, mut part| {
@@ -96,7 +133,7 @@ impl<R: BufRead + Seek> MatFile<R> {
             order.part(&mut content, count, |number, mut part| number.read_imaginary_parts(&mut part, &mut values))?;
         }
         // A compressed variable's checksum is compared only when its end is reached.
-        io::copy(&mut content.take(8), &mut io::sink())?;
+        io::copy(&mut content, &mut io::sink())?;
         ArrayD::from_shape_vec(IxDyn(shape).f(), values).map_err(invalid)
     }
 
@@ -115,6 +152,88 @@ impl<R: BufRead + Seek> MatFile<R> {
             _ => Err(invalid(format!("the MATLAB file is damaged at byte {offset}"))),
         }
     }
+}
+
+/// The variables that have been found so far.
+struct Listing {
+    order: ByteOrder,
+    /// Of the outermost variable that is being read.
+    offset: u64,
+    variables: Vec<Variable>,
+    members: usize,
+}
+
+impl Listing {
+    /// Lists a variable, or what it holds. `content` ends `end` bytes into the outermost variable. A member has no name
+    /// of its own, and is called `path`.
+    fn add(
+        &mut self,
+        content: &mut Take<&mut dyn Read>,
+        end: u64,
+        path: &str,
+        depth: usize,
+    ) -> Result<(), FormatError> {
+        let order = self.order;
+        let flags = order.word(&mut &order.field(content)?[..])?;
+        let class = flags & 0xff;
+        if !NUMERIC_CLASSES.contains(&class) && ![CELL, STRUCTURE, OBJECT, TEXT].contains(&class) {
+            return Ok(());
+        }
+        let sizes = order.field(content)?;
+        let shape: Vec<_> =
+            sizes.chunks(4).map(|mut size| Ok(order.word(&mut size)? as usize)).collect::<Result<_, FormatError>>()?;
+        let name = format!("{path}{}", name_in(&order.field(content)?));
+        let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
+        match class {
+            CELL => {
+                (1..=count).try_for_each(|index| self.add_member(content, end, &format!("{name}{{{index}}}"), depth))
+            }
+            STRUCTURE | OBJECT => {
+                if class == OBJECT {
+                    order.field(content)?;
+                }
+                let name_bytes = order.word(&mut &order.field(content)?[..])?.max(1);
+                let fields: Vec<_> = order.field(content)?.chunks(name_bytes as usize).map(name_in).collect();
+                (0..count.saturating_mul(fields.len())).try_for_each(|member| {
+                    let index = if count > 1 { format!("({})", member / fields.len() + 1) } else { String::new() };
+                    self.add_member(content, end, &format!("{name}{index}.{}", fields[member % fields.len()]), depth)
+                })
+            }
+            _ => {
+                let (is_complex, start) = (flags & COMPLEX != 0, end - content.limit());
+                let variable = Variable { name, class, shape, is_complex, offset: self.offset, start };
+                if depth == 0 || variable.complex_shape().is_some_and(has_plane) {
+                    limits::check("variables in a MATLAB file", self.variables.len() + 1, MAX_VARIABLES)?;
+                    self.variables.push(variable);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn add_member(
+        &mut self,
+        parent: &mut Take<&mut dyn Read>,
+        end: u64,
+        path: &str,
+        depth: usize,
+    ) -> Result<(), FormatError> {
+        self.members = limits::check("members of structures and cells", self.members + 1, MAX_MEMBERS)?;
+        limits::check("structures and cells inside one another", depth + 1, MAX_NESTING)?;
+        let (_kind, bytes) = (self.order.word(parent)?, u64::from(self.order.word(parent)?));
+        let end = (end - parent.limit()).saturating_add(bytes);
+        let mut content = (parent as &mut dyn Read).take(bytes);
+        // MATLAB stores an empty member as no bytes at all.
+        if bytes > 0 {
+            self.add(&mut content, end, path, depth + 1)?;
+        }
+        Ok(io::copy(&mut content, &mut io::sink()).map(drop)?)
+    }
+}
+
+/// A name may be padded with NUL. MATLAB allows 63 letters.
+fn name_in(bytes: &[u8]) -> String {
+    bytes.iter().take(255).take_while(|&&byte| byte != 0).map(|&byte| char::from(byte)).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -151,19 +270,6 @@ impl ByteOrder {
         })
     }
 
-    /// Reads as far as the values. `None` if they are not numbers.
-    fn variable(self, reader: &mut dyn Read, offset: u64) -> Result<Option<Variable>, FormatError> {
-        let flags = self.word(&mut &self.field(reader)?[..])?;
-        if !NUMERIC_CLASSES.contains(&(flags & 0xff)) {
-            return Ok(None);
-        }
-        let sizes = self.field(reader)?;
-        let shape =
-            sizes.chunks(4).map(|mut size| Ok(self.word(&mut size)? as usize)).collect::<Result<_, FormatError>>()?;
-        let name = String::from_utf8_lossy(&self.field(reader)?).into_owned();
-        Ok(Some(Variable { name, shape, is_complex: flags & COMPLEX != 0, offset }))
-    }
-
     /// Hands an element of `count` numbers to `read`. Their type may be narrower than the variable's class.
     fn part<T>(
         self,
@@ -180,6 +286,8 @@ impl ByteOrder {
                 9 => Some((Float, 8)),
                 12 => Some((Signed, 8)),
                 13 => Some((Unsigned, 8)),
+                // The units of UTF-8, UTF-16 and UTF-32.
+                16..=18 => Some((Unsigned, 1 << (code - 16))),
                 _ => None,
             };
             let number = stored.and_then(|(kind, width)| NumberType::new(kind, width, self.is_big_endian));

@@ -23,12 +23,15 @@ mod picture;
 mod readouts;
 pub mod report;
 mod scale;
+mod wording;
 mod xml;
 
 pub use arrangement::Arrangement;
 pub use axes::AxisName;
+pub use dicom::DicomAttribute;
 pub use error::{FileError, FormatError};
 pub use images::ImageFile;
 pub use input::{FieldOfView, ReadOptions, Reconstruction, ScanFile};
+pub use marge::PatientPosition;
 pub use output::Outputs;
 pub use picture::Picture;

@@ -7,12 +7,20 @@ use std::io::Write;
 use bytemuck::{bytes_of, cast_slice};
 use flate2::{Compression, write::GzEncoder};
 
-use super::{Arrangement, FormatError, arrangement::dot, error::invalid, images::Series, report};
+use super::{
+    Arrangement, FormatError,
+    arrangement::dot,
+    error::invalid,
+    images::{Content, Series},
+    report,
+};
 use crate::scan::limits;
 
 /// The header, and the four zeros that say that no extension follows.
 const HEADER_BYTES: usize = 352;
-const FLOAT32: i16 = 16;
+/// The code of a type, and its bits.
+const FLOAT32: [i16; 2] = [16, 32];
+const COMPLEX64: [i16; 2] = [32, 64];
 const MILLIMETRES: u8 = 2;
 const SCANNER_COORDINATES: i16 = 1;
 /// The room for text in `descrip` and in `aux_file`, before their final NUL.
@@ -37,7 +45,6 @@ impl Placement {
         let [width, height, thickness] =
             [width, height, arrangement.slice_step].map(|size| if size > 0.0 { size } else { 1.0 });
         let Some(poses) = arrangement.poses() else {
-            log::warn!("the scan does not say where its slices lie, so the NIfTI file has no orientation");
             return Ok(Self { voxel: [width, height, thickness], to_world: None });
         };
 
@@ -76,7 +83,8 @@ pub(super) fn write(
 ) -> Result<(), FormatError> {
     let header = header(placement, series);
     let put = |writer: &mut dyn Write| {
-        [&header, cast_slice(series.pixels)].iter().try_for_each(|bytes| writer.write_all(bytes))
+        let pixels = series.complex.map_or(cast_slice(series.pixels), cast_slice);
+        [&header, pixels].iter().try_for_each(|bytes| writer.write_all(bytes))
     };
     if !is_compressed {
         return Ok(put(writer)?);
@@ -89,13 +97,13 @@ pub(super) fn write(
 fn header(placement: &Placement, series: &Series<'_>) -> [u8; HEADER_BYTES] {
     let [columns, rows, slices, frames] = shape(series.arrangement).map(|length| length as i16);
     let [width, height, depth] = placement.voxel;
-    let prefix = if series.is_uncertainty { "automap-gate uncertainty: " } else { "automap-gate: " };
+    let prefix = if series.content == Content::Uncertainty { "automap-gate uncertainty: " } else { "automap-gate: " };
     let verdict = prefix.to_owned() + &report::overview(series.slices, TEXT_BYTES[0] - prefix.len());
     let mut header = [0; HEADER_BYTES];
     let mut put = |offset: usize, bytes: &[u8]| header[offset..][..bytes.len()].copy_from_slice(bytes);
     put(0, bytes_of(&348_i32)); // sizeof_hdr
     put(40, bytes_of(&[if frames > 1 { 4 } else { 3 }, columns, rows, slices, frames, 1, 1, 1])); // dim
-    put(70, bytes_of(&[FLOAT32, 32])); // datatype, bitpix
+    put(70, bytes_of(if series.complex.is_some() { &COMPLEX64 } else { &FLOAT32 })); // datatype, bitpix
     put(76, bytes_of(&[1.0, width, height, depth, 1.0, 1.0, 1.0, 1.0])); // pixdim
     put(108, bytes_of(&[HEADER_BYTES as f32, 1.0])); // vox_offset, scl_slope
     put(123, &[if series.arrangement.has_pixel_size() { MILLIMETRES } else { 0 }]); // xyzt_units

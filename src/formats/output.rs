@@ -51,8 +51,8 @@ impl Outputs {
             let path = path.as_ref();
             in_file(path, || {
                 let target = real_path(path)?;
-                if inputs.contains(&target) {
-                    return Err(invalid("this is an input, and inputs are never overwritten"));
+                if inputs.iter().any(|input| input.starts_with(&target)) {
+                    return Err(invalid("this is an input or holds one, and inputs are never overwritten"));
                 }
                 if claimed.iter().any(|other| other.starts_with(&target) || target.starts_with(other)) {
                     return Err(invalid("two outputs have this name, or one lies inside the other"));
@@ -160,7 +160,9 @@ fn check_replaceable(path: &Path, target: &Path) -> Result<(), FormatError> {
             "a DICOM series replaces only the folder of an earlier one, with nothing else in it"
         }
         Ok(metadata) if !metadata.is_file() => "an output must be an ordinary file",
-        Ok(_) if holds_raw_data(target)? => "this file holds raw data, which is never overwritten: choose another name",
+        Ok(_) if holds_raw_data(target)? => {
+            "this file holds raw data or complex images, which are never overwritten: choose another name"
+        }
         Ok(_) => return Ok(()),
     };
     Err(invalid(cause))

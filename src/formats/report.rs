@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+pub use super::wording::sentence;
 use super::{Arrangement, FormatError, error::invalid, readouts::Counters};
 use crate::{Channels, Flags, Path, Reason, Scores, Thresholds, scan::Slice};
 
@@ -110,16 +111,22 @@ pub(super) fn overview(slices: &[Slice], room: usize) -> String {
     let (mut lists, mut counts) = (Vec::new(), Vec::new());
     for (name, is_so) in kinds {
         let planes: Vec<_> = (1..=slices.len()).filter(|plane| is_so(&slices[plane - 1].verdict)).collect();
-        let runs = planes.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        });
         if !planes.is_empty() {
-            lists.push(format!("{name} {}", runs.collect::<Vec<_>>().join(",")));
+            lists.push(format!("{name} {}", ranges(planes.iter().copied())));
             counts.push(format!("{} {name}", planes.len()));
         }
     }
     Some(lists.join("; ")).filter(|text| text.len() <= room).unwrap_or_else(|| counts.join(", "))
+}
+
+/// Rising numbers in few letters, such as `1-18,20`.
+pub fn ranges(numbers: impl IntoIterator<Item = usize>) -> String {
+    let numbers: Vec<_> = numbers.into_iter().collect();
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }
 
 /// DICOM's ImageType. Its fourth value says whether a network made any of these planes.

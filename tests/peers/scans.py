@@ -1,7 +1,7 @@
 """Scans written by other people's software. Run this file to write tests/fixtures/scans again."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,16 @@ def transform(array: Array, axes: tuple[int, ...] = (-2, -1), *, forward: bool =
     return np.fft.fftshift(fft(np.fft.ifftshift(array, axes), axes=axes, norm="ortho"), axes)
 
 
-def noise(*shape: int) -> Array:
-    return np.random.default_rng(1).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+def noise(*shape: int, seed: int = 1) -> Array:
+    return np.random.default_rng(seed).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
+
+
+def ball(*shape: int) -> Array:
+    """The image of a lopsided hollow ball with a gentle phase, shaped (planes, rows, columns)."""
+    z, y, x = np.meshgrid(*(np.linspace(-1, 1, side + 2)[1:-1] for side in shape), indexing="ij")
+    outer, inner = np.sqrt(z * z / 2 + y * y + x * x) / 0.8, np.sqrt(z * z + (y - 0.3) ** 2 + (x + 0.2) ** 2) / 0.3
+    image: Array = (1 / (1 + outer**24) - 0.5 / (1 + inner**12)) * np.exp(1j * (0.6 * x + 0.4 * y * y))
+    return image
 
 
 def header(encoded: tuple[int, int, int], wanted: tuple[int, int, int]) -> Any:
@@ -94,20 +102,40 @@ def write_marge(path: Path, kspace: Array, *, is_compressed: bool = False, **mor
     scipy.io.savemat(path, content | more, do_compression=is_compressed)
 
 
-def mrd2(kspace: Array, subject: Any = None) -> bytes:
-    """As MaRGE sends the same scan to a reconstruction, with its sizes along the magnet's axes."""
+def mrd2(
+    kspace: Array,
+    subject: Any = None,
+    *,
+    orientation: tuple[int, ...] = (2, 0, 1),
+    is_along_magnet: bool = True,
+    limits: tuple[int, ...] = (),
+    noise_scan: Iterable[Array] = (),
+    **parameters: float,
+) -> bytes:
+    """As MaRGE sends the same scan to a reconstruction. `limits` are the lengths of steps 0, 1 and 2."""
     partitions, rows, columns = kspace.shape
+    order = np.argsort(orientation) if is_along_magnet else np.arange(3)
+    sizes, voxel = np.array([columns, rows, partitions])[order], np.array([2, 3, 5])[order]
     space = mrd.EncodingSpaceType(
-        matrix_size=mrd.MatrixSizeType(x=rows, y=partitions, z=columns),
-        field_of_view_mm=mrd.FieldOfViewMm(x=3 * rows, y=5 * partitions, z=2 * columns),
+        matrix_size=mrd.MatrixSizeType(**dict(zip("xyz", sizes.tolist(), strict=True))),
+        field_of_view_mm=mrd.FieldOfViewMm(**dict(zip("xyz", (sizes * voxel).tolist(), strict=True))),
     )
-    axes = mrd.UserParameterStringType(name="axesOrientation", value="2,0,1")
+    spans = {
+        f"kspace_encoding_step_{step}": mrd.LimitType(maximum=length - 1, center=kspace.shape[2 - step] // 2)
+        for step, length in enumerate(limits)
+    }
+    encoding = mrd.EncodingType(encoded_space=space, recon_space=space, encoding_limits=mrd.EncodingLimitsType(**spans))
+    axes = mrd.UserParameterStringType(name="axesOrientation", value=",".join(map(str, orientation)))
+    numbers = [mrd.UserParameterDoubleType(name=name, value=value) for name, value in parameters.items()]
     header = mrd.Header(
         subject_information=subject,
-        encoding=[mrd.EncodingType(encoded_space=space, recon_space=space)],
-        user_parameters=mrd.UserParametersType(user_parameter_string=[axes]),
+        encoding=[encoding],
+        user_parameters=mrd.UserParametersType(user_parameter_string=[axes], user_parameter_double=numbers),
     )
     items: list[Any] = [mrd.StreamItem.WaveformUint32(mrd.WaveformUint32(data=np.ones((2, 3), np.uint32)))]
+    for samples in noise_scan:
+        head = mrd.AcquisitionHeader(flags=mrd.AcquisitionFlags.IS_NOISE_MEASUREMENT)
+        items.append(mrd.StreamItem.Acquisition(mrd.Acquisition(head=head, data=samples[None].astype(np.complex64))))
     for partition, row in np.ndindex(partitions, rows):
         counters = mrd.EncodingCounters(kspace_encode_step_1=row, kspace_encode_step_2=partition, slice=partition)
         trajectory = np.zeros((7, columns), np.float32)

@@ -1,10 +1,5 @@
-"""Files as other people's software writes them, and our DICOM and MRD v2 as other people's software reads them.
+"""Files as other people's software writes them."""
 
-Needs requirements.txt, and Debian's dicom3tools.
-"""
-
-import datetime
-import io
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -12,25 +7,18 @@ from typing import Any
 
 import h5py
 import ismrmrd
-import mrd
 import nibabel
 import numpy as np
-import pydicom
 import pytest
 import scans
 import scipy.io
 from ismrmrd import xsd
 from scans import Array
-from test_peers import COMMAND, HEAD, assert_close, recon, run, serialize
+from test_peers import COMMAND, assert_close, recon, run, serialize
 
 IFFT = ("--force", "ifft")
 VOLUME = scans.noise(6, 17, 20)
 IMAGES = abs(scans.transform(VOLUME, (0, 1, 2)))
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
 
 
 def refusal(*words: object) -> str:
@@ -39,40 +27,15 @@ def refusal(*words: object) -> str:
     return done.stderr
 
 
+def warnings(*words: object) -> str:
+    return subprocess.run([COMMAND, *map(str, words)], capture_output=True, text=True, check=True).stderr
+
+
 def write_ismrmrd(readouts: Any, group: str = "dataset", xml: bytes | None = None) -> None:
     with ismrmrd.Dataset("scan.h5", group) as dataset:
         dataset.write_xml_header(xml or xsd.ToXML(scans.header((20, 17, 6), (20, 17, 6))))
         for readout in readouts:
             dataset.append_acquisition(readout)
-
-
-def valid_series(folder: str) -> list[Any]:
-    """The validators can print an error and exit with 0."""
-    paths = sorted(Path(folder).iterdir())
-    for words in (*(["dciodvfy", path] for path in paths), ["dcentvfy", *paths]):
-        done = subprocess.run([*map(str, words)], capture_output=True, text=True, errors="replace", check=False)
-        assert done.returncode == 0 and "Error" not in done.stderr, done.stderr
-    return [pydicom.dcmread(path) for path in paths]
-
-
-def restored(planes: list[Any]) -> Array:
-    return np.array([pydicom.pixels.apply_modality_lut(plane.pixel_array, plane) for plane in planes])
-
-
-@pytest.mark.parametrize("is_compressed", [False, True])
-def test_marges_file_gives_its_volume_and_voxels(is_compressed: bool) -> None:
-    scans.write_marge(Path("scan.mat"), VOLUME, is_compressed=is_compressed, cell=[1, "a"], table={"a": 1}, none=[])
-    run(COMMAND, "recon", "scan.mat", "--output", "out.nii", *IFFT)
-    volume: Any = nibabel.load("out.nii")
-    assert_close(volume.get_fdata().T, IMAGES)
-    assert volume.header.get_zooms() == pytest.approx((2, 3, 5))
-    assert volume.header["descrip"].item().startswith(b"automap-gate: ifft 1-6")
-
-
-def test_partitions_that_marge_estimated_are_left_out() -> None:
-    scans.write_marge(Path("scan.mat"), VOLUME, parFourierFraction=0.7, partialAcquisition=1, k_fill="POCS")
-    measured = VOLUME * (np.arange(6) < 4)[:, None, None]
-    assert_close(recon("scan.mat", *IFFT)[0], abs(scans.transform(measured, (0, 1, 2))))
 
 
 def in_hdf5(name: str, array: Array, **options: Any) -> Callable[[str], None]:
@@ -164,64 +127,30 @@ def test_a_stored_stream_of_version_1_is_a_scan() -> None:
     assert_close(recon("scan.mrd", *IFFT)[0], IMAGES)
 
 
-@pytest.mark.parametrize(("options", "kind"), [((), "ImageFloat"), (("--uint16",), "ImageUint16")])
-def test_marges_mrd_python_gets_its_volume_back_as_one_image(options: tuple[str, ...], kind: str) -> None:
-    words = [str(COMMAND), "serve", "--stdio", *IFFT, *options]
-    reply = subprocess.run(words, input=scans.mrd2(VOLUME), stdout=subprocess.PIPE, check=True).stdout
-    with mrd.BinaryMrdReader(io.BytesIO(reply)) as reader:
-        header: Any = reader.read_header()
-        (item,) = reader.read_data()
-    assert header.encoding[0].encoded_space.matrix_size.z == 20 and isinstance(item, getattr(mrd.StreamItem, kind))
-    image: Any = item.value
-    slope = float(image.meta["RescaleSlope"][0].value) if options else 1
-    assert_close(image.data * slope, IMAGES[None])
-    assert [path.value for path in image.meta["path"]] == ["ifft"] * 6
-    assert list(image.head.field_of_view) == [40, 51, 30] and image.head.image_type == mrd.ImageType.MAGNITUDE
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_kspace_is_found_inside_matlabs_structures_and_cells(is_compressed: bool) -> None:
+    def write(content: dict[str, object]) -> None:
+        scipy.io.savemat("scan.mat", content, do_compression=is_compressed)
+
+    options = ("--axes", "partition,row,column", *IFFT)
+    write({"scan": {"name": "a", "none": [], "raw": {"te": 3.0, "kspace": VOLUME}, "last": 1}})
+    assert_close(recon("scan.mat", *options)[0], IMAGES)
+    pair = np.array([(1.0, 0 * VOLUME), (2.0, VOLUME)], [("te", object), ("k", object)])
+    write({"img": VOLUME[::-1], "cells": np.array(["a", VOLUME], object), "pair": pair})
+    assert "`img`, `cells{2}`, `pair(1).k`, `pair(2).k`" in refusal("recon", "scan.mat", "--output", "out.npy")
+    for name in ("cells{2}", "pair(2).k"):
+        assert_close(recon("scan.mat", "--dataset", name, *options)[0], IMAGES)
 
 
-def test_dicom_has_the_values_places_patient_and_verdicts_of_the_scan() -> None:
-    head, read = np.load(HEAD), (0.6, 0.8, 0)
-    header = scans.header((96, 96, 1), (96, 96, 1))
-    header.encoding[0].encodedSpace.fieldOfView_mm.y = header.encoding[0].reconSpace.fieldOfView_mm.y = 480
-    about = (
-        "<subjectInformation><patientName>Müller^Ève &amp; Co\\x</patientName><patientID>A 1</patientID>"
-        "<patientBirthdate>1970-02-03</patientBirthdate><patientGender>unknown</patientGender></subjectInformation>"
-        "<studyInformation><studyTime>09:08:07.5</studyTime><studyInstanceUID>1.2.3.40</studyInstanceUID>"
-        "</studyInformation><sequenceParameters><TR>500</TR><TE>18.4</TE></sequenceParameters></ismrmrdHeader>"
-    )
-    xml = xsd.ToXML(header).replace("</ismrmrdHeader>", about).encode("latin1")
-    slices = (scans.readouts(one[None, None], index, (1, 2, 6 * index), read) for index, one in enumerate(head))
-    write_ismrmrd((readout for readouts in slices for readout in readouts), xml=xml)
-    wanted, report = recon("scan.h5")
-    run(COMMAND, "recon", "scan.h5", "--output", "out.dcm", "--uncertainty", "map.dcm")
-    planes, maps = valid_series("out.dcm"), valid_series("map.dcm")
-
-    assert_close(restored(planes), wanted)
-    corner = np.array([1, 2, 0]) - 480 * np.array(read) - 240 * np.array([-0.8, 0.6, 0])
-    positions = [plane.ImagePositionPatient for plane in planes]
-    np.testing.assert_allclose(positions, [corner + (0, 0, 6 * index) for index in range(len(head))], atol=1e-3)
-    first = planes[0]
-    assert [*first.ImageOrientationPatient, *first.PixelSpacing] == pytest.approx([*read, -0.8, 0.6, 0, 5, 10])
-    assert (first.PatientName, first.PatientBirthDate, first.PatientSex) == ("Müller^Ève & Co/x", "19700203", "")
-    assert (first.StudyInstanceUID, first.StudyTime, first.EchoTime) == ("1.2.3.40", "090807", 18.4)
-    assert [plane.ImageType[3].lower() for plane in planes] == [entry["path"] for entry in report]
-    assert {entry["path"] for entry in report} == {"network", "ifft"} and "neural network" in first.SeriesDescription
-    assert all(f": {entry['path']}" in plane.ImageComments for entry, plane in zip(report, planes, strict=True))
-    assert maps[0].FrameOfReferenceUID == first.FrameOfReferenceUID and maps[0].ImageType[3] == "UNCERTAINTY"
-
-
-def test_dicom_invents_no_directions() -> None:
-    subject = mrd.SubjectInformationType(patient_id="B 2", patient_birthdate=datetime.date(1969, 12, 30))
-    Path("scan.mrd").write_bytes(scans.mrd2(1e-7 * VOLUME, subject))
-    run(COMMAND, "recon", "scan.mrd", "--output", "out.dcm", *IFFT)
-    planes = valid_series("out.dcm")
-    assert_close(restored(planes), 1e-7 * IMAGES)
-    assert (planes[0].PatientID, planes[0].PatientBirthDate, planes[0].PixelSpacing) == ("B 2", "19691230", [3, 2])
-    assert "ImageOrientationPatient" not in planes[0] and "ImagePositionPatient" not in planes[0]
-
-    np.save("k.npy", VOLUME)
-    run(COMMAND, "recon", "k.npy", "--output", "out.dcm")
-    assert "PixelSpacing" not in valid_series("out.dcm")[0]
-    run(COMMAND, "recon", "k.npy", "--output", "out.dcm", "--field-of-view", "34x60x24")
-    last = valid_series("out.dcm")[-1]
-    assert (last.PixelSpacing, last.SliceThickness, last.SliceLocation) == ([2, 3], 4, 20)
+def test_the_manuals_way_for_mri4all_gives_the_consoles_own_image() -> None:
+    """A point's signal, which the console's forward FFT would put 1, 2 and -3 pixels from the middle."""
+    offsets = np.array([(line, partition) for line in range(-3, 5) for partition in range(-1, 3)])
+    degrees = 117.0 * np.arange(len(offsets))
+    turns = -offsets[:, 1:] / 4 - 2 * offsets[:, :1] / 8 - 3 * np.arange(-8, 8) / 16 - degrees[:, None] / 360
+    for name, array in (("raw", np.exp(2j * np.pi * turns)), ("pe_order", offsets), ("adc_phase", degrees)):
+        np.save(name, array)
+    manual: dict[str, Any] = {}
+    exec((scans.ROOT / "docs/consoles.md").read_text().split("```python")[-1].split("```")[0], manual)
+    np.save("k.npy", manual["sort_basic3d"](".", (4, 8, 16)))
+    images = recon("k.npy", "--axes", "partition,row,column", "--forward-fft", *IFFT)[0]
+    assert images[2 + 1, 4 + 2, 8 - 3] == pytest.approx(np.sqrt(images.size))

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 import scans
 from scans import ROOT, Array
-from test_peers import HEAD, compile_c, in_scratch_folder, recon, run
-
-__all__ = ["in_scratch_folder"]
+from test_peers import HEAD, compile_c, recon, run
 
 SCORES = ("lipschitz", "variance", "predicted_error", "error_ratio", "disagreement", "ood_score", "noisiness")
 Verdicts = list[dict[str, Any]]

@@ -27,11 +27,6 @@ HEAD = ROOT / "src/command/demo/head-96.npy"
 Server = tuple[int, int]
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def server() -> Iterator[Server]:
     """The port and the process id of a server on loopback."""

@@ -47,6 +47,11 @@ fn a_3d_scan_without_axes_is_told_from_a_stack_of_slices() {
     folder.save("k.npy", &kspace);
     assert_mentions(folder.warnings("k.npy -o out.npy"), &["--axes partition,row,column"]);
     assert!(!folder.warnings("k.npy -o out.npy --axes slice,row,column").contains("--axes"));
+    // The advice follows the array's own order, and does not take slices for partitions.
+    folder.save("k.npy", &kspace.view().permuted_axes([1, 2, 0]));
+    assert_mentions(folder.warnings("k.npy -o out.npy"), &["pass --axes row,column,partition\n"]);
+    folder.save("k.npy", &dft(&kspace, &[0], 1.0).slice(s![5..15, .., ..]).permuted_axes([1, 2, 0]));
+    assert_mentions(folder.warnings("k.npy -o out.npy"), &["pass --axes row,column,slice\n"]);
 }
 
 #[test]

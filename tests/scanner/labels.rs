@@ -160,3 +160,20 @@ fn marges_sizes_along_the_magnets_axes_are_put_in_the_order_of_the_readouts() {
     assert_planes(&replies, &dft(&kspace, &[0], 1.0));
     assert_eq!({ replies.images[0].header.field_of_view }, [125.0, 100.0, 25.0]);
 }
+
+#[test]
+fn whole_echo_trains_may_overrun_the_matrix() {
+    let kspace = noise((12, 5), 11);
+    let replies = play(header([5, 10, 1], &limit("kspace_encoding_step_1", 0, 11, 6)), lines(&kspace, |_| ()));
+    assert_planes(&replies, &kspace.slice(s![1..11, ..]).insert_axis(Axis(0)).to_owned());
+    assert_mentions(&replies.texts[0], &["WARNING", "2 lines lie beyond"]);
+    let replies = play(header([5, 4, 1], &limit("kspace_encoding_step_1", 0, 11, 6)), lines(&kspace, |_| ()));
+    assert_mentions(&replies.texts[0], &["ERROR", "outside"]);
+}
+
+#[test]
+fn a_2d_slice_is_as_thick_as_the_wanted_image() {
+    let xml = header_xml([6, 5, 1], [6, 5, 1], Some([150, 125, 7]), "");
+    let replies = play(Message::Header(xml.into()), lines(&noise((5, 6), 12), |_| ()));
+    assert_eq!({ replies.images[0].header.field_of_view }, [150.0, 125.0, 7.0]);
+}

@@ -135,13 +135,14 @@ fn sixteen_bit_images_share_one_scale_and_carry_their_verdict() {
     let head = header([6, 5, 1], &limit("slice", 0, 1, 0));
     let (replies, _) =
         through_pipes(&["--uint16"], &[vec![head.clone()], readouts.clone(), vec![Message::Close]].concat());
-    let (floats, slope) = (play(head, readouts), replies.attribute(1, "RescaleSlope").parse::<f32>().unwrap());
+    let (floats, slope) = (play(head, readouts), replies.attribute(1, "RealWorldValueSlope").parse::<f32>().unwrap());
     for image in 0..2 {
         assert_eq!({ replies.images[image].header.data_type }, 1);
         assert!((replies.pixels(image) - floats.pixels(image) / slope).iter().all(|error| error.abs() < 0.52));
     }
-    assert_eq!(replies.pixels(1).fold(0.0, |peak: f32, &pixel| peak.max(pixel)), 65535.0);
-    assert_eq!(replies.attribute(0, "ImageComment"), "automap-gate,ifft (matrix)");
+    assert_eq!(replies.pixels(1).fold(0.0, |peak: f32, &pixel| peak.max(pixel)), 32767.0);
+    assert_mentions(replies.attribute(0, "ImageComment"), &["without AI", ". automap-gate,ifft (matrix)"]);
+    assert_eq!(replies.attribute(0, "RescaleSlope"), "");
     assert_eq!(replies.attribute(0, "ImageType"), "ORIGINAL,PRIMARY,OTHER,IFFT");
 }
 

@@ -11,7 +11,7 @@ use automap_gate::{
 };
 use scans::{Scan, Section};
 
-use crate::recon;
+use crate::{interruption, summary};
 
 const TILE: usize = 192;
 const GAP: usize = 10;
@@ -46,10 +46,12 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         draw(&mut picture, top, section.title, &cases);
         top += height_of(section);
         say!("{}", section.title);
-        say!("{}", recon::summary(&cases.into_iter().map(|case| case.delivered).collect::<Vec<_>>()));
+        say!("{}", summary::of_planes(&cases.into_iter().map(|case| case.delivered).collect::<Vec<_>>()));
     }
-    outputs.stage(&arguments.output, |writer| picture.write(writer))?;
-    outputs.commit()?;
+    interruption::deferred(|_| {
+        outputs.stage(&arguments.output, |writer| picture.write(writer))?;
+        Ok(outputs.commit()?)
+    })?;
     say!("Wrote {:?}", arguments.output);
     Ok(())
 }

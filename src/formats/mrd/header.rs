@@ -5,6 +5,7 @@ use crate::{
     formats::{
         FormatError,
         error::invalid,
+        marge::MargeHeader,
         numbers::Number,
         readouts::{Encoding, NamedCounter, Span},
         xml::{Element, plain_name},
@@ -17,6 +18,8 @@ const MAX_ENCODINGS: usize = 64;
 pub(in crate::formats) struct Header {
     /// Each encoding, or why it cannot be used. At least one can.
     pub encodings: Vec<Result<Encoding, String>>,
+    /// What MaRGE adds, and the first encoding with its matrix along the readout's axes and along the magnet's.
+    pub marge: Option<(MargeHeader, [Encoding; 2])>,
     pub root: Element,
 }
 
@@ -24,14 +27,17 @@ impl Header {
     pub fn parse(xml: &[u8]) -> Result<Self, FormatError> {
         let root = Element::parse(xml)?;
         let elements = root.all("encoding").into_iter().take(MAX_ENCODINGS);
-        let encodings: Vec<_> =
-            elements.map(|element| encoding(element, &root).map_err(|error| error.to_string())).collect();
+        let as_stated = |element| encoding(element, &root, spaces(element)?);
+        let encodings: Vec<_> = elements.map(|element| as_stated(element).map_err(|error| error.to_string())).collect();
         match encodings.first() {
             None => Err(invalid(
                 "the header has no `encoding` element; if MaRGE exported this file, give its .mat file instead",
             )),
             Some(Err(cause)) if encodings.iter().all(Result::is_err) => Err(invalid(cause)),
-            Some(_) => Ok(Self { encodings, root }),
+            Some(_) => {
+                let marge = MargeHeader::of(&root).map(|marge| marge_readings(&marge, &root).map(|both| (marge, both)));
+                Ok(Self { encodings, marge: marge.transpose()?, root })
+            }
         }
     }
 }
@@ -43,24 +49,41 @@ pub(in crate::formats) fn wanted_space(root: &Element) -> Result<Space, FormatEr
     Ok(spaces(element)?[1])
 }
 
-fn encoding(element: &Element, root: &Element) -> Result<Encoding, FormatError> {
+/// See [`Header::marge`].
+fn marge_readings(marge: &MargeHeader, root: &Element) -> Result<[Encoding; 2], FormatError> {
+    let element = root.all("encoding")[0];
+    let (stated, geometry) = (spaces(element)?, marge.geometry);
+    // The converter with those limits also lists the field of view from the magnet's z to its x, whatever the axes.
+    let readout = stated.map(|space| match has_limits_in_array_order(element, stated[0].matrix) {
+        true => Space { field_of_view: geometry.along_image(space.field_of_view), ..space },
+        false => space,
+    });
+    let magnet = stated.map(|Space { matrix: [z, y, x], field_of_view: [depth, height, width] }| Space {
+        matrix: geometry.along_image([x, y, z]),
+        field_of_view: geometry.along_image([width, height, depth]),
+    });
+    Ok([encoding(element, root, readout)?, encoding(element, root, magnet)?])
+}
+
+/// One of MaRGE's converters gives steps 0, 1 and 2 the sizes of the partitions, the rows and the columns.
+fn has_limits_in_array_order(element: &Element, [partitions, _, columns]: [usize; 3]) -> bool {
+    let size =
+        |step| whole(element, &format!("encodingLimits/kspace_encoding_step_{step}/maximum"), 0).map(|last| last + 1);
+    partitions != columns && [size(0).ok(), size(2).ok()] == [Some(partitions), Some(columns)]
+}
+
+fn encoding(element: &Element, root: &Element, [mut encoded, wanted]: [Space; 2]) -> Result<Encoding, FormatError> {
     let other_trajectory = match plain_name(element.text_at("trajectory")).as_str() {
         "" | "cartesian" => None,
         "epi" => return Err(invalid("the trajectory is \"epi\"; only Cartesian data is supported")),
         name => ["radial", "goldenangle", "spiral"].into_iter().find(|&known| known == name).or(Some("other")),
     };
     let limit = |name: &str, length| span(element, &format!("encodingLimits/{name}"), length);
-    let mut spaces = spaces(element)?;
-    if let Some(axes) = marge_axes(root).filter(|_| element.all("encodingLimits/kspace_encoding_step_1").is_empty()) {
-        // Sizes are in the order z, y, x, so axis `a` of the magnet is at `2 - a`.
-        let order = [2, 1, 0].map(|axis| 2 - axes[axis]);
-        spaces = spaces.map(|space| Space {
-            matrix: order.map(|i| space.matrix[i]),
-            field_of_view: order.map(|i| space.field_of_view[i]),
-        });
-    }
-    let [encoded, wanted] = spaces;
     let [partitions, rows, _] = encoded.matrix;
+    // A 2D scan encodes nothing through its slice, and what converters state for that is often not its thickness.
+    if partitions == 1 && wanted.field_of_view[0] > 0.0 {
+        encoded.field_of_view[0] = wanted.field_of_view[0] / wanted.matrix[0] as f32;
+    }
     // The other limits only say how much to expect, so the image does not need them.
     let hint = |name| limit(name, 1).unwrap_or(Span::whole(1));
     let weighting = NamedCounter::called(&plain_name(root.text_at("sequenceParameters/diffusionDimension")));
@@ -69,7 +92,8 @@ fn encoding(element: &Element, root: &Element) -> Result<Encoding, FormatError> 
         wanted,
         framing: Framing::new(encoded, wanted)?,
         partitions: if partitions > 1 {
-            limit("kspace_encoding_step_2", partitions)?
+            let step = if has_limits_in_array_order(element, encoded.matrix) { 0 } else { 2 };
+            limit(&format!("kspace_encoding_step_{step}"), partitions)?
         } else {
             hint("kspace_encoding_step_2").on_one()
         },
@@ -82,16 +106,6 @@ fn encoding(element: &Element, root: &Element) -> Result<Encoding, FormatError> 
         weighting,
         other_trajectory,
     })
-}
-
-/// The magnet's axis of the readout, the lines and the partitions. MaRGE's converters that state no limits give the
-/// matrix and the field of view along the magnet's axes, and name those in a user parameter.
-fn marge_axes(root: &Element) -> Option<[usize; 3]> {
-    let parameters = root.all("userParameters/userParameterString");
-    let text = parameters.iter().find(|parameter| parameter.text_at("name") == "axesOrientation")?.text_at("value");
-    let axes: [usize; 3] =
-        text.split(',').map(|axis| axis.trim().parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    (0..3).all(|axis| axes.contains(&axis)).then_some(axes)
 }
 
 /// The encoded space and the wanted one.

@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 
 use bytemuck::{Pod, Zeroable};
+use ndarray::ArrayView3;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::AcquisitionHeader;
 use crate::{
-    formats::{FormatError, error::invalid, report, scale::Scale},
+    formats::{
+        FormatError,
+        error::invalid,
+        report,
+        scale::{Scale, decimal},
+    },
     scan::{Framing, Slice, limits},
 };
 
@@ -80,6 +86,19 @@ impl Image {
         let attributes: Attributes = quick_xml::de::from_str(&self.attribute_xml).map_err(invalid)?;
         Ok(attributes.meta.into_iter().map(|attribute| (attribute.name, attribute.value)).collect())
     }
+
+    /// Gives a volume without directions these of its planes, rows and columns as its new axes.
+    pub(super) fn transpose(&mut self, axes: [usize; 3]) -> Result<(), FormatError> {
+        // The header lists its sizes from the columns to the planes.
+        let ImageHeader { matrix_size, field_of_view, .. } = self.header;
+        let shape = [2, 1, 0].map(|axis| usize::from(matrix_size[axis]));
+        let volume = ArrayView3::from_shape(shape, &self.pixels).map_err(invalid)?.permuted_axes(axes);
+        self.pixels = limits::copy(&volume)?.into_raw_vec_and_offset().0;
+        let sources = [2, 1, 0].map(|axis| 2 - axes[axis]);
+        self.header.matrix_size = sources.map(|source| matrix_size[source]);
+        self.header.field_of_view = sources.map(|source| field_of_view[source]);
+        Ok(())
+    }
 }
 
 /// Consecutive planes of one volume, which go out as one image.
@@ -99,20 +118,27 @@ impl Planes {
         let mut add = |name: &str, values: &[&str]| {
             meta.push(Attribute { name: name.into(), value: values.iter().map(|&value| value.into()).collect() })
         };
-        let caption = match &self.slices[..] {
-            [slice] => report::caption(slice),
-            slices => report::overview(slices, usize::MAX),
+        let (source, caption) = match &self.slices[..] {
+            [slice] => (format!("{} automap-gate", report::sentence(slice)), report::caption(slice)),
+            slices => ("automap-gate".into(), report::overview(slices, usize::MAX)),
         };
         add("model", &[model]);
         add("DataRole", &["Image"]);
-        add("ImageComments", &[&format!("automap-gate: {caption}")]);
+        add("ImageComments", &[&format!("{source}: {caption}")]);
         // The reference converter to DICOM reads these two. It would spell a single comment out letter by letter.
-        add("ImageComment", &["automap-gate", &caption]);
+        add("ImageComment", &[&source, &caption]);
         add("ImageType", &report::image_type(&self.slices));
         if self.variant > 0 {
             add("variant", &[&self.variant.to_string()]);
         }
-        scale.iter().flat_map(|scale| scale.attributes()).for_each(|(name, value)| add(name, &[&value]));
+        if let Some(scale) = scale {
+            let [centre, width] = scale.window();
+            for (name, value) in
+                [("RealWorldValueSlope", scale.slope), ("WindowCenter", centre), ("WindowWidth", width)]
+            {
+                add(name, &[&decimal(value)]);
+            }
+        }
         let xml = quick_xml::se::to_string(&Attributes { meta }).expect("names and values are plain text");
         let attribute_xml = format!("<?xml version=\"1.0\"?>{xml}");
 

@@ -11,6 +11,7 @@ mod session;
 mod stream;
 mod v2;
 
+pub use super::marge::VolumeAxes;
 pub(super) use acquisition::Purpose;
 pub use acquisition::{Acquisition, AcquisitionHeader};
 pub(super) use fields::Field;

@@ -2,11 +2,12 @@
 
 use std::{io, mem, time::Duration};
 
-use super::{Header, Message, image::Planes};
+use super::{Header, Message, VolumeAxes, image::Planes};
 use crate::{
     formats::{
         FormatError,
         error::invalid,
+        marge::MargeGeometry,
         readouts::{Assembled, Assembler},
         scale::Scale,
     },
@@ -23,11 +24,13 @@ pub struct ServeOptions {
     pub sixteen_bits: bool,
     /// How long a client may neither send nor read.
     pub timeout: Duration,
+    /// The axes of the volume that goes back to MaRGE in MRD v2. `None` follows the matrix in its header.
+    pub reply_axes: Option<VolumeAxes>,
 }
 
 impl Default for ServeOptions {
     fn default() -> Self {
-        Self { max_samples: MAX_SAMPLES, sixteen_bits: false, timeout: Duration::from_secs(120) }
+        Self { max_samples: MAX_SAMPLES, sixteen_bits: false, timeout: Duration::from_secs(120), reply_axes: None }
     }
 }
 
@@ -54,6 +57,9 @@ pub fn serve(
     Session::new(reconstructor, options).run(receive, &mut send)
 }
 
+const UNCLEAR_REPLY: &str = "the matrix could go along the magnet's axes or along the readout's, so the volume goes \
+    back as (partition, phase, read). MaRGE's distortion correction and local denoising need --reply-axes magnet";
+
 pub(super) type Sink<'a> = dyn FnMut(Message) -> io::Result<()> + 'a;
 
 pub(super) struct Session<'a> {
@@ -61,6 +67,8 @@ pub(super) struct Session<'a> {
     options: &'a ServeOptions,
     /// Whether a 3D scan goes out once, as one image.
     pub sends_whole_volumes: bool,
+    /// The geometry of a MaRGE scan whose volume goes out along the magnet's axes.
+    along_magnet: Option<MargeGeometry>,
     /// `None` before the header.
     assembler: Option<Assembler>,
     /// Images that wait for their scale, and their pixels.
@@ -75,6 +83,7 @@ impl<'a> Session<'a> {
             reconstructor,
             options,
             sends_whole_volumes: false,
+            along_magnet: None,
             assembler: None,
             unscaled: (Vec::new(), 0),
             images_sent: 0,
@@ -131,6 +140,7 @@ impl<'a> Session<'a> {
                 let header = Header::parse(&xml)?;
                 header.encodings[0]
                     .iter()
+                    .filter(|_| header.marge.is_none())
                     .try_for_each(|encoding| self.reconstructor.prepare(encoding.encoded.matrix, &encoding.framing))?;
                 self.assembler = Some(Assembler::new(&header, self.options.max_samples));
             }
@@ -151,7 +161,13 @@ impl<'a> Session<'a> {
     fn finish(&mut self, broke_off: bool, send: &mut Sink<'_>) -> Result<(), FormatError> {
         let Some(assembler) = self.assembler.take() else { return Ok(()) };
         let mut remainder = assembler.finish(broke_off)?;
-        let warnings = mem::take(&mut remainder.warnings);
+        let mut warnings = mem::take(&mut remainder.warnings);
+        if let Some(marge) = remainder.marge.filter(|_| self.sends_whole_volumes) {
+            match marge.reply_axes(self.options.reply_axes) {
+                Some(axes) => self.along_magnet = (axes == VolumeAxes::Magnet).then_some(marge.geometry),
+                None => warnings.push(UNCLEAR_REPLY.into()),
+            }
+        }
         remainder.into_volumes().try_for_each(|assembled| self.deliver(assembled?, send))?;
         Ok(warnings.iter().try_for_each(|warning| say(send, "WARNING", warning))?)
     }
@@ -166,7 +182,7 @@ impl<'a> Session<'a> {
             self.tally.images += 1;
             if let Err(cause) = &slice.verdict {
                 self.tally.lost += 1;
-                say(send, "WARNING", format!("image {} is zero: {cause}", self.tally.images))?;
+                say(send, "WARNING", format!("plane {} is zero: {cause}", self.tally.images))?;
             }
             slices.push(slice);
             if slices.len() == depth {
@@ -205,6 +221,9 @@ impl<'a> Session<'a> {
 
     fn send_image(&mut self, planes: Planes, scale: Option<&Scale>, send: &mut Sink<'_>) -> Result<(), FormatError> {
         let mut image = planes.into_image(self.reconstructor.model().hash(), scale)?;
+        if let Some(geometry) = &self.along_magnet {
+            image.transpose(geometry.along_magnet([0, 1, 2]))?;
+        }
         self.images_sent += 1;
         image.header.image_index = self.images_sent as u16;
         Ok(send(Message::Image(Box::new(image)))?)

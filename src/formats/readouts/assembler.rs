@@ -9,7 +9,11 @@ use super::{
     trajectory::TrajectoryCheck,
 };
 use crate::{
-    formats::mrd::{Acquisition, AcquisitionHeader, Header, Purpose},
+    Complex32,
+    formats::{
+        marge::{MargeHeader, MargeStream},
+        mrd::{Acquisition, AcquisitionHeader, Header, Purpose},
+    },
     scan::{
         NoiseScan, ScanError, Volume,
         limits::{self, MAX_SAMPLES, MAX_SLICES},
@@ -36,6 +40,10 @@ pub(in crate::formats) struct Assembler {
     variants: BTreeMap<(Counters, [u16; 8]), u16>,
     handed_out: BTreeSet<Counters>,
     planes_handed_out: usize,
+    /// The readouts that were left out because they overrun the grid.
+    overrun: usize,
+    /// The readouts of a MaRGE scan, which are sorted only at its end.
+    marge: Option<MargeStream>,
 }
 
 pub(in crate::formats) struct Assembled {
@@ -50,6 +58,7 @@ pub(in crate::formats) struct Assembled {
 pub(in crate::formats) struct Remainder {
     pub(super) groups: Vec<(Counters, Group)>,
     noise: NoiseScan,
+    pub marge: Option<MargeHeader>,
     /// Where labels gave way to the data, and what was announced and never came.
     pub warnings: Vec<String>,
 }
@@ -69,13 +78,21 @@ impl Assembler {
             variants: BTreeMap::new(),
             handed_out: BTreeSet::new(),
             planes_handed_out: 0,
+            overrun: 0,
+            marge: header.marge.map(|(marge, readings)| MargeStream::new(marge, readings)),
         }
     }
 
     /// Takes a readout as a line of an image, as noise, or not at all. Gives the counters of the image.
     pub fn push(&mut self, readout: &Acquisition) -> Result<Option<Counters>, ScanError> {
+        if let Some(marge) = &mut self.marge {
+            return marge.hold(readout, self.max_samples).map(|()| None);
+        }
+        let encoding = self.encodings.get(usize::from(readout.header.encoding_space_ref));
+        let is_overrun = matches!(encoding, Some(Ok((encoding, _))) if encoding.is_overrun_by(&readout.header));
         match readout.header.purpose() {
-            Purpose::Image => return self.push_line(readout).map(Some),
+            Purpose::Image if is_overrun => self.overrun += 1,
+            Purpose::Image => return self.push_line(readout),
             Purpose::Noise => readout
                 .kept_samples()
                 .into_iter()
@@ -101,8 +118,12 @@ impl Assembler {
         Ok((*encoding, Place::of(&readout.header, encoding)?))
     }
 
-    fn push_line(&mut self, readout: &Acquisition) -> Result<Counters, ScanError> {
+    fn push_line(&mut self, readout: &Acquisition) -> Result<Option<Counters>, ScanError> {
         let (encoding, place) = self.place(readout)?;
+        // MaRGE sends the partitions that partial Fourier left out as zeros, beyond its limits.
+        if !place.is_announced && readout.samples.iter().all(|&sample| sample == Complex32::ZERO) {
+            return Ok(None);
+        }
         let counters = self.counters(&readout.header, &encoding, &place)?;
         if !matches!(self.groups.get(&counters), Some(Some(_))) {
             if self.held_samples > RETAINED_SAMPLES.min(self.max_samples / 2) {
@@ -123,7 +144,7 @@ impl Assembler {
             group.push(readout, place)
         })?;
         limits::check("samples", self.held_samples, self.max_samples)?;
-        Ok(counters)
+        Ok(Some(counters))
     }
 
     /// Works on a group that is held, and keeps count of its memory.
@@ -213,7 +234,17 @@ impl Assembler {
 
     /// Ends the scan. If it `broke_off`, every volume that was not yet handed out is flagged.
     pub fn finish(mut self, broke_off: bool) -> Result<Remainder, ScanError> {
-        let mut warnings = Vec::new();
+        let (mut warnings, mut marge) = (Vec::new(), None);
+        if let Some(settled) = self.marge.take().map(MargeStream::settle) {
+            self.encodings[0] = Ok((settled.encoding, TrajectoryCheck::default()));
+            settled.readouts.into_iter().try_for_each(|readout| self.push(&readout).map(drop))?;
+            warnings.extend(settled.warning);
+            marge = Some(settled.header);
+        }
+        if self.overrun > 0 {
+            warnings
+                .push(format!("{} lines lie beyond the matrix that was asked for, and were left out", self.overrun));
+        }
         let flagged =
             std::mem::take(&mut self.flagged).into_iter().filter_map(|((counters, _), group)| Some((counters, group?)));
         relabel::use_flagged_lines(&mut self.groups, flagged.collect(), &mut warnings)?;
@@ -227,7 +258,7 @@ impl Assembler {
         let total = |size: fn(&Group) -> usize| groups.iter().map(|(_, group)| size(group)).sum::<usize>();
         limits::check("samples", total(Group::volume_samples), self.max_samples)?;
         limits::check("slices", total(|group| group.shape()[0]), MAX_SLICES)?;
-        Ok(Remainder { groups, noise: self.noise, warnings })
+        Ok(Remainder { groups, noise: self.noise, marge, warnings })
     }
 
     /// In words, the announced slices or averages that have not come. Missing lines flag their slice instead.

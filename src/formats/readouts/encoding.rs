@@ -3,10 +3,16 @@
 use ndarray::{Array2, Axis};
 
 use super::{NamedCounter, inconsistent};
-use crate::scan::{Framing, ScanError, Space};
+use crate::{
+    formats::mrd::AcquisitionHeader,
+    scan::{Framing, ScanError, Space},
+};
 
 /// Lines are due out to this share of the way from the centre, since a tenth of an axis may be empty at its edge.
 const DUE_RADIUS: f32 = 0.8;
+
+/// Whole echo trains may give more lines than the matrix has, up to this many times as many.
+const MAX_OVERRUN: f32 = 1.5;
 
 /// The values that a counter takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,9 +68,27 @@ impl Span {
         (0..came.len()).any(|index| (index + margin < first || index > last + margin) && self.is_due(index, came.len()))
     }
 
+    /// Whether a counter is promised, but lies beyond an axis that the promised values overrun a little.
+    pub(super) fn overruns(self, counter: usize, length: usize) -> bool {
+        let reach = self.centre.abs_diff(self.first).max(self.centre.abs_diff(self.last));
+        let is_slight = 2.0 * reach as f32 <= MAX_OVERRUN * length as f32;
+        is_slight && self.contains(counter) && self.checked_index(counter, length).is_none()
+    }
+
+    /// How many of its values lie on an axis of this length.
+    pub(super) fn len_on(self, length: usize) -> usize {
+        let centre = self.centre_on(length);
+        let (first, end) = (centre.saturating_sub(length / 2), centre.saturating_add(length - length / 2));
+        end.min(self.last.saturating_add(1)).saturating_sub(first.max(self.first))
+    }
+
+    fn checked_index(self, counter: usize, length: usize) -> Option<usize> {
+        counter.saturating_add(length / 2).checked_sub(self.centre_on(length)).filter(|&index| index < length)
+    }
+
     pub(super) fn index(self, name: &str, counter: usize, length: usize) -> Result<usize, ScanError> {
         let centre = self.centre_on(length);
-        counter.saturating_add(length / 2).checked_sub(centre).filter(|&index| index < length).ok_or_else(|| {
+        self.checked_index(counter, length).ok_or_else(|| {
             inconsistent(format!(
                 "{name} {counter} lies outside the {length} encoded {name}s, whose centre is {name} {centre}"
             ))
@@ -91,6 +115,13 @@ pub(in crate::formats) struct Encoding {
 }
 
 impl Encoding {
+    /// Whether a readout is one that was announced, and that the grid has no room for.
+    pub(super) fn is_overrun_by(&self, header: &AcquisitionHeader) -> bool {
+        let [partitions, rows, _] = self.encoded.matrix;
+        self.lines.overruns(header.kspace_encode_step_1.into(), rows)
+            || self.partitions.overruns(header.kspace_encode_step_2.into(), partitions)
+    }
+
     /// Whether the scan broke off, given how often each line `came`, by partition and row. Gaps between measured
     /// lines are left to the engine, which can tell a planned pattern from a loss.
     pub(super) fn ends_early(&self, came: &Array2<u32>) -> bool {

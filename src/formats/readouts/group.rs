@@ -126,10 +126,6 @@ impl Group {
         let (samples, columns) = (readout.kept_samples()?, self.shape()[3]);
         let first_column = readout.first_column(columns)?;
         let is_empty = samples.iter().all(|&sample| sample == Complex32::ZERO);
-        // MaRGE sends the partitions that partial Fourier left out as zeros, beyond its limits.
-        if is_empty && !place.is_announced {
-            return Ok(());
-        }
         let repeat = self.count(place);
         if !is_empty {
             self.lengths = [self.lengths[0].min(samples.ncols()), self.lengths[1].max(samples.ncols())];
@@ -222,7 +218,8 @@ impl Group {
 
     /// Whether every announced line has come as often as expected, and some have since it was last handed out.
     pub fn is_complete(&self) -> bool {
-        let lines = self.encoding.lines.len().saturating_mul(self.encoding.partitions.len());
+        let [partitions, _, rows, _] = self.shape();
+        let lines = (self.encoding.lines.len_on(rows) * self.encoding.partitions.len_on(partitions)).max(1);
         let has_all = self.distinct_lines == lines
             && self.readouts.is_multiple_of(lines)
             && self.readouts / lines >= self.averages;
