@@ -1,12 +1,16 @@
 //! What the models that were released give today.
 //!
 //! Beside each model of format 1 lie a scan, and the images and the report that release 0.1.0 made of it with
-//! `recon --force network`. They are never made again.
+//! `recon --force network`. Beside those of format 2 lie frames of every kind, and what `recon` of release 0.2.0 made of
+//! them. They are never made again.
 
 use std::{fs, path::PathBuf};
 
 use automap_gate::{
-    Complex32, Engine, FrameShape, Matrix, Model, Path, Settings, calibration::relative_error, formats::npy,
+    Complex32, Engine, FrameShape, Matrix, Model, Path, Settings,
+    calibration::relative_error,
+    formats::{AxisName, ScanFile, npy},
+    scan::{Reconstructor, ScanSettings},
 };
 use serde_json::Value;
 
@@ -68,7 +72,39 @@ fn models_of_format_1_give_the_images_scores_and_verdicts_of_their_release() {
 }
 
 #[test]
-fn a_model_of_format_1_is_saved_as_it_was_and_keeps_everything_in_format_2() {
+fn models_of_format_2_give_the_images_scores_and_verdicts_of_their_release() {
+    let stored = |name: &str, ending: &str| in_project(&format!("tests/fixtures/format-2/{name}.{ending}"));
+    let scans = ["slice", "noisy", "too-noisy", "partial", "lines", "padded", "volume", "short-volume", "coils"];
+    for (model, name) in scans.map(|name| ("default", name)).into_iter().chain([("masked", "masked")]) {
+        let report: Value = serde_json::from_slice(&fs::read(stored(name, "json")).unwrap()).unwrap();
+        let model = Model::open(stored(model, "onnx")).unwrap();
+        assert_eq!(model.hash(), report["model"]);
+        let axes = [AxisName::Partition, AxisName::Coil, AxisName::Row, AxisName::Column];
+        let reconstructor = Reconstructor::new(model, Settings::default(), ScanSettings::default());
+        let found = ScanFile::open(&stored(name, "npy"), &axes).unwrap().reconstruct(&reconstructor, || ()).unwrap();
+        let wanted = npy::read_real(stored(name, "images.npy")).unwrap();
+        assert!(relative_error(&found.images, wanted.as_slice().unwrap()).unwrap() < 3e-3, "{name}");
+        for (slice, then) in found.slices.iter().zip(report["slices"].as_array().unwrap()) {
+            let now = serde_json::json!(slice.verdict.unwrap());
+            for field in ["path", "reason", "flags", "unfamiliar", "channels"] {
+                assert_eq!(now[field], then[field], "{name}: {field}");
+            }
+            for score in ["lipschitz", "predicted_error", "error_ratio", "disagreement", "noisiness", "noise_sd"] {
+                let (now, then) = (now[score].as_f64(), then[score].as_f64());
+                assert!(
+                    now.zip(then).map_or(now == then, |(now, then)| (now / then - 1.0).abs() < 0.05),
+                    "{name}: {score} {now:?}, was {then:?}"
+                );
+            }
+            for limit in ["lipschitz", "error_ratio", "disagreement", "noisiness", "ood_score"] {
+                assert_eq!(now["thresholds"][limit], then["thresholds"][limit], "{name}: {limit}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_model_of_format_1_is_saved_as_it_was_and_keeps_everything_in_the_present_format() {
     let folder = tempfile::tempdir().unwrap();
     for (name, file) in released_models() {
         let (model, copy) = (Model::open(&file).unwrap(), folder.path().join(name));
