@@ -21,6 +21,7 @@ struct Readme;
 struct Integration;
 
 mod acquisition;
+mod delivery;
 mod encoding;
 mod engine;
 mod faults;
@@ -32,14 +33,19 @@ mod gate;
 #[doc(hidden)]
 pub mod kernels;
 pub mod model;
+mod network;
 mod numeric;
 pub mod scan;
 mod scores;
 mod tools;
+mod workers;
 
-pub use engine::{Engine, LastImages, LoadError, MAX_THREADS, Settings, SliceError, SliceOptions};
-pub use frame::{ChannelSet, Flag, Flags, Frame, FrameShape, MAX_CHANNELS};
-pub use gate::{Calibration, Channels, FillerCalibration, Path, Reason, Thresholds, Verdict};
+pub use acquisition::MaskMeasures;
+pub use engine::{Engine, LoadError, MAX_THREADS, Settings, SliceOptions};
+pub use frame::{
+    ChannelSet, Channels, Extras, Flag, Flags, Frame, FrameShape, MAX_CHANNELS, Path, ReadoutAxis, SliceError,
+};
+pub use gate::{AnatomyLimits, Calibration, FillerCalibration, Reason, Thresholds, Verdict};
 pub use kernels::InstructionSet;
 pub use model::{Model, ModelError};
 #[doc(hidden)]

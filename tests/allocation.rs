@@ -9,7 +9,9 @@ mod volume;
 
 use std::{alloc::System, collections::HashSet, hint::black_box};
 
-use automap_gate::{Complex32, Engine, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions};
+use automap_gate::{
+    Complex32, Engine, Extras, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions,
+};
 use cap::Cap;
 use ndarray::{ArrayView2, ArrayViewMut2};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, Stats, StatsAlloc};
@@ -90,7 +92,7 @@ fn slices_do_not_allocate(model: &Model, matrix: Matrix, settings: &Settings) ->
                 _ => engine.reconstruct(kspace, &mut image),
             };
             paths.insert(outcome.ok().map(|verdict| verdict.path));
-            black_box((engine.stage_times().count(), engine.last_images()));
+            black_box(engine.stage_times().count());
         }
     });
     assert_eq!(stats, Stats::default(), "{matrix} on {} threads", settings.threads);
@@ -128,6 +130,10 @@ fn frames([default, dense]: [&Model; 2]) -> Vec<(&Model, FrameShape, Vec<Complex
 fn frames_do_not_allocate(model: &Model, shape: &FrameShape, kspace: &[Complex32], settings: &Settings) {
     let mut engine = Engine::load_for_frames(model, shape, settings).unwrap();
     let [mut images, mut map] = [(); 2].map(|()| vec![0.0; shape.pixels()]);
+    let (mut plain, mut complex) = (images.clone(), vec![Complex32::ZERO; shape.pixels()]);
+    let mask = vec![true; shape.samples() / shape.channels];
+    // In a padded frame, this one has samples outside the block.
+    let spilled: Vec<_> = kspace.iter().zip(phantom::noise(5)).map(|(sample, noise)| sample + noise * 0.08).collect();
     let noise: Vec<_> =
         phantom::noise(4).take(100 * shape.channels * shape.encoded[2]).map(|sample| sample * 0.08).collect();
     let ((), stats) = counted(|| {
@@ -136,6 +142,9 @@ fn frames_do_not_allocate(model: &Model, shape: &FrameShape, kspace: &[Complex32
             (frame.noise, frame.force) = (&noise, Some(path));
             assert_eq!(engine.reconstruct_frame(&frame, &mut images, Some(&mut map)).unwrap()[0].path, path);
         }
+        let (mut frame, mut extras) = (Frame::new(&spilled), Extras::default());
+        (frame.mask, extras.complex, extras.plain) = (Some(&mask[..]), Some(&mut complex[..]), Some(&mut plain[..]));
+        engine.reconstruct_frame_with(&frame, &mut images, extras).unwrap();
     });
     assert_eq!(stats, Stats::default(), "{shape:?} on {} threads", settings.threads);
 }

@@ -59,7 +59,7 @@ impl Engine {
         Ok(Self(Reconstructor::new(
             model,
             settings,
-            ScanSettings { channels, antennas, forward_fft, uncertainty: false },
+            ScanSettings { channels, antennas, forward_fft, ..ScanSettings::default() },
         )))
     }
 

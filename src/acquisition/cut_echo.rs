@@ -14,12 +14,13 @@ const VISIBLE: f32 = 0.2;
 /// At the cut, a lost echo has this many times the mean power of its region's lines, and of the opposite line.
 const OVER_MEAN: f32 = 2.0;
 const OVER_OPPOSITE: f32 = 3.0;
-/// A share and a number of regions that sound scans do not reach.
-const LOST_SHARE: f32 = 0.03;
+/// Fewer regions than this are chance.
 const LOST_REGIONS: usize = 3;
 
+/// The share of the visible regions whose echo lies at the cut.
+///
 /// `image` is zero-filled, and `cut` is the last measured index along `axis`, counted from the centre of k-space.
-pub(crate) fn is_echo_cut(image: &[Complex32], sides: Sides, axis: usize, cut: isize, brightness: f32) -> bool {
+pub(super) fn share_cut_off(image: &[Complex32], sides: Sides, axis: usize, cut: isize, brightness: f32) -> f32 {
     let (length, strides) = (sides[axis], [sides[1] * sides[2], sides[2], 1]);
     let [outer, inner] = [[1, 2], [0, 2], [0, 1]][axis];
     let step = Complex32::cis(-TAU * cut as f32 / length as f32);
@@ -45,5 +46,5 @@ pub(crate) fn is_echo_cut(image: &[Complex32], sides: Sides, axis: usize, cut: i
         visible += usize::from(mean > least);
         lost += usize::from(at_cut > least.max(OVER_MEAN * mean).max(OVER_OPPOSITE * opposite));
     }
-    lost >= LOST_REGIONS && lost as f32 > LOST_SHARE * visible as f32
+    if lost < LOST_REGIONS { 0.0 } else { lost as f32 / visible.max(lost) as f32 }
 }

@@ -1,36 +1,214 @@
-//! What the measured data say before any network runs: how k-space was sampled, and the noise in each pixel.
+//! What was measured: where the samples lie, each channel's role, the echo, the readout's axis and the noise.
+//!
+//! What the caller declares stands. The rest is found here, once, and no later step looks for it again.
 
 pub(crate) mod channels;
 mod cut_echo;
+mod echo;
+mod fit;
+mod line_table;
 mod noise;
 mod pattern;
 mod sampling;
+mod units;
 
-use std::ops::Range;
-
-pub(crate) use cut_echo::is_echo_cut;
+use channels::Antennas;
+pub(crate) use echo::{Place, find_echo};
+use noise::NoiseReadouts;
 pub(crate) use noise::{Corners, NoiseMap, NoiseMeter, Whitening};
+pub use pattern::MaskMeasures;
 pub(crate) use pattern::{Coverage, Pattern};
-pub(crate) use sampling::{EMPTY_POWER, Sampling};
+pub(crate) use sampling::Sampling;
+pub(crate) use units::Unit;
 
 use crate::{
-    Complex32, FrameShape,
+    ChannelSet, Channels, Complex32, Frame, MAX_CHANNELS, SliceError,
+    frame::Geometry,
     numeric::{lanes, memory::Memory},
+    workers::Worker,
 };
 
 /// On a shorter side, statistics along a line mean nothing, and no fault is flagged.
 pub(crate) const SHORTEST_SIDE: usize = 8;
+/// If the antennas take more than this off the noise, a noise scan or a given level no longer describes the image.
+const NOTICEABLE_GAIN_DB: f32 = 0.5;
 
-/// The measured block of a frame's k-space, and the axes along which samples are missing from it.
-pub(crate) fn block_and_gaps(shape: &FrameShape, kspace: &[Complex32]) -> Option<([Range<usize>; 3], [bool; 3])> {
-    let (peak, pixels) = (lanes::peak(kspace), shape.encoded[1] * shape.encoded[2]);
-    let mut memory = Memory::reserving();
-    let mut sampling = Sampling::new(shape.encoded, &mut memory);
-    memory.finish().ok().filter(|_| peak.is_normal())?;
-    let plane_of = |channel: usize, plane: usize| &kspace[(plane * shape.channels + channel) * pixels..][..pixels];
-    // A power of two scales exactly, so that the engine finds the same lines empty.
-    sampling.examine(shape.channels, plane_of, (-peak.log2().floor()).exp2(), None);
-    let block = [0, 1, 2].map(|axis| sampling.block(axis));
-    let gaps = sampling.pattern(&block).gaps;
-    Some((block, gaps))
+/// The facts of the frame in hand. The methods find them, in their order here, from k-space or images that go by channel,
+/// plane, row and column.
+pub(crate) struct Acquisition {
+    geometry: Geometry,
+    /// The sampling of a plane that a model for undersampled data was made for. It is empty for any other model.
+    expected: Vec<bool>,
+    antennas: Option<Antennas>,
+    readouts: NoiseReadouts,
+    /// Whether every sample is zero. Nothing else is then known.
+    pub is_empty: bool,
+    pub unit: Unit,
+    pub sampling: Sampling,
+    pub channels: Channels,
+    /// The echo of each coil, in their order.
+    pub echoes: heapless::Vec<Place, MAX_CHANNELS>,
+    /// That of the strongest coil.
+    pub echo: Place,
+    pub pattern: Pattern,
+    /// The covariance of the coils' noise, if there can be several.
+    pub whitening: Option<Whitening>,
+    /// The noise in the image that the network is given.
+    pub noise: NoiseMeter,
+    /// Whether a line of that image is far noisier than the others.
+    pub is_striped: bool,
+    /// Whether the noise level that was given is far from what the data show.
+    pub is_noise_mismatched: bool,
+}
+
+impl Acquisition {
+    pub fn new(geometry: &Geometry, expected: &[bool], memory: &mut Memory) -> Self {
+        let Geometry { channels, encoded, work, .. } = *geometry;
+        Self {
+            geometry: geometry.clone(),
+            expected: memory.collect(expected.len(), |at| expected[at]),
+            antennas: (channels > 1).then(|| Antennas::new(channels, encoded, memory)),
+            readouts: NoiseReadouts::new(geometry, memory),
+            is_empty: true,
+            unit: Unit::default(),
+            sampling: Sampling::new(encoded, memory),
+            channels: Channels::default(),
+            echoes: heapless::Vec::new(),
+            echo: Place::default(),
+            pattern: Pattern::default(),
+            whitening: (channels > 1).then(|| Whitening::new(channels, work, memory)),
+            noise: NoiseMeter::new(work[0], geometry.matrix(), memory),
+            is_striped: false,
+            is_noise_mismatched: false,
+        }
+    }
+
+    /// Takes `kspace` to working units, and finds which samples were measured.
+    pub fn find_samples(&mut self, kspace: &mut [Complex32], frame: &Frame<'_>) -> Result<(), SliceError> {
+        let [_, rows, columns] = self.geometry.encoded;
+        if let Some(mask) = frame.mask {
+            kspace.chunks_exact_mut(mask.len()).for_each(|channel| apply_mask(channel, mask));
+        }
+        let peak = lanes::peak(kspace);
+        if !peak.is_finite() {
+            let at = kspace.iter().position(|sample| !sample.is_finite()).unwrap_or(0);
+            return Err(SliceError::NotFinite { row: at / columns % rows, column: at % columns });
+        }
+        (self.is_empty, self.channels, self.pattern) = (peak == 0.0, Channels::default(), Pattern::default());
+        if !self.is_empty {
+            self.unit = Unit::of(peak);
+            self.unit.adopt(kspace, frame.forward_fft);
+            let expected = Some(self.expected.as_slice()).filter(|mask| mask.len() == rows * columns);
+            self.sampling.examine(kspace, frame.mask, expected);
+        }
+        Ok(())
+    }
+
+    /// Tells coils from antennas, and takes what those hear out of the coils.
+    pub fn sort_channels(&mut self, kspace: &mut [Complex32], frame: &Frame<'_>) -> Result<(), SliceError> {
+        let named = frame.antennas;
+        let names_a_stranger = named.is_some_and(|named| named.iter().any(|channel| channel >= self.geometry.channels));
+        self.channels = match &mut self.antennas {
+            Some(antennas) if !names_a_stranger => {
+                let found = antennas.cancel(kspace, &self.sampling.mask, named.map(|named| named.0));
+                let (coils, antennas) = (ChannelSet(found.coils), ChannelSet(found.antennas));
+                Channels { coils, antennas, antenna_gain_db: found.gain_db }
+            }
+            _ => Channels {
+                coils: ChannelSet(named.is_none_or(|named| named.count() == 0).into()),
+                ..Channels::default()
+            },
+        };
+        if self.channels.coils.count() == 0 { Err(SliceError::Antennas) } else { Ok(()) }
+    }
+
+    /// Finds the echoes, now that interference no longer hides them, and with them the pattern of the samples.
+    pub fn find_pattern(&mut self, kspace: &[Complex32]) {
+        let (&Geometry { encoded, ref block, .. }, mask) = (&self.geometry, &self.sampling.mask);
+        let mut strongest = -1.0;
+        self.echoes.clear();
+        for samples in self.channels.coils.iter().map(|coil| &kspace[coil * mask.len()..][..mask.len()]) {
+            let echo = find_echo(samples, encoded, |at| mask[at]);
+            let power = samples[(echo[0] * encoded[1] + echo[1]) * encoded[2] + echo[2]].norm_sqr();
+            if power > strongest {
+                (self.echo, strongest) = (echo, power);
+            }
+            self.echoes.extend([echo]);
+        }
+        self.pattern = match self.expected.len() {
+            0 => self.sampling.pattern(block, self.echo),
+            length if length == encoded[1] * encoded[2] => self.sampling.pattern_under(&self.expected),
+            // The model fits only the cropped image, in which its mask means nothing.
+            _ => Pattern { coverage: Coverage::OutsideMask, ..self.sampling.pattern(block, self.echo) },
+        };
+        let is_outside = |axis: usize| {
+            let extent = self.sampling.extent(axis);
+            extent.start < block[axis].start || extent.end > block[axis].end
+        };
+        if (0..3).any(is_outside) {
+            self.pattern.coverage = Coverage::OutsideBlock;
+        }
+    }
+
+    /// The share of all of k-space that was measured, padding included.
+    pub fn measured_share(&self) -> f32 {
+        let Sampling { everywhere, mask, .. } = &self.sampling;
+        let samples = if self.expected.is_empty() { everywhere.of } else { everywhere.filled };
+        if self.is_empty { 0.0 } else { samples as f32 / mask.len() as f32 }
+    }
+
+    /// Reads the frame's noise readouts, and finds the covariance of several coils from them or else from their `images`.
+    pub fn measure_channel_noise(
+        &mut self,
+        images: &[Complex32],
+        frame: &Frame<'_>,
+        worker: &mut Worker,
+    ) -> Result<(), SliceError> {
+        let Channels { coils, antenna_gain_db, .. } = self.channels;
+        self.readouts.read(frame, self.unit, coils, &mut worker.fourier)?;
+        if let Some(whitening) = self.whitening.as_mut().filter(|_| coils.count() > 1) {
+            let spectra = if antenna_gain_db < NOTICEABLE_GAIN_DB { self.readouts.spectra.as_slice() } else { &[] };
+            lanes::widest(
+                #[inline(always)]
+                || whitening.estimate(images, coils.0, spectra, self.geometry.kept[2]),
+            );
+        }
+        Ok(())
+    }
+
+    /// Maps the noise in the combined `image`, which has `left_by_coils` times that of a coil.
+    pub fn measure_noise(
+        &mut self,
+        image: &[Complex32],
+        left_by_coils: f32,
+        is_filled: bool,
+        frame: &Frame<'_>,
+        worker: &mut Worker,
+    ) {
+        let in_corners = Corners::share_under(&self.sampling, &self.geometry);
+        let corners = match (self.expected.is_empty(), self.pattern.is_aliased) {
+            (false, _) => Corners::Unused,
+            (true, true) => Corners::Exactly(in_corners),
+            (true, false) => Corners::MaybeFiltered(in_corners),
+        };
+        self.is_striped = self.noise.measure(image, corners, frame.readout, &mut worker.leveller);
+        let given = frame.noise_sd.map(|level| (f64::from(level) / self.unit.value()) as f32).or(self.readouts.level);
+        let in_image = given.map(|level| level * left_by_coils * self.pattern.share.sqrt());
+        self.is_noise_mismatched = in_image.is_some_and(|level| self.noise.map.weigh_given(level, is_filled))
+            && self.channels.antenna_gain_db < NOTICEABLE_GAIN_DB;
+    }
+
+    /// The largest share of the regions of the zero-filled `image` whose echo partial Fourier has cut off.
+    pub fn share_cut_off(&self, image: &[Complex32]) -> f32 {
+        let share = |axis, cut| cut_echo::share_cut_off(image, self.geometry.work, axis, cut, self.noise.brightness);
+        (0..3).filter_map(|axis| Some(share(axis, self.pattern.cuts[axis]?))).fold(0.0, f32::max)
+    }
+}
+
+/// Sets the samples to zero that `mask` leaves out. An empty mask leaves none out.
+#[inline(always)]
+pub(crate) fn apply_mask(kspace: &mut [Complex32], mask: &[bool]) {
+    for (sample, &is_measured) in kspace.iter_mut().zip(mask) {
+        *sample = if is_measured { *sample } else { Complex32::ZERO };
+    }
 }

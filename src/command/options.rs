@@ -79,7 +79,13 @@ fn antennas(text: &str) -> Result<Antennas, ParseIntError> {
 impl ScanOptions {
     pub fn settings(&self, uncertainty: bool) -> ScanSettings {
         let antennas = self.antennas.clone().map(|antennas| antennas.0);
-        ScanSettings { channels: self.channels.clone(), antennas, forward_fft: self.forward_fft, uncertainty }
+        ScanSettings {
+            channels: self.channels.clone(),
+            antennas,
+            forward_fft: self.forward_fft,
+            uncertainty,
+            ..ScanSettings::default()
+        }
     }
 }
 

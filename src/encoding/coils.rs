@@ -1,11 +1,12 @@
-//! Combines the images of several coils into one complex image with the best ratio of signal to noise.
+//! The part of the encoding that differs between coils: their sensitivities, once their noise is white. Its adjoint combines
+//! their images into one with the best ratio of signal to noise.
 
-use super::sensitivity::Sensitivities;
+use super::{residual::CoilResidual, sensitivity::Sensitivities};
 use crate::{
-    Complex32, Matrix,
-    acquisition::{Whitening, channels::members},
+    ChannelSet, Complex32, Matrix,
+    acquisition::{NoiseMap, Whitening},
     numeric::{
-        blocks::{Blocks, CORNERS, add_projection, add_squares},
+        blocks::{self, Blocks, CORNERS, add_projection, add_squares},
         lanes::{self, widest},
         memory::Memory,
         phase::{Leveller, Slope},
@@ -15,111 +16,165 @@ use crate::{
 /// A coil adds to the brightness only what exceeds this many times the variance of its estimated sensitivity.
 const CREDIBLE: f32 = 6.0;
 
-pub(crate) struct Coils {
+pub(super) struct Coils {
     matrix: Matrix,
     blocks: Blocks,
-    whitening: Whitening,
     sensitivities: Sensitivities,
     leveller: Leveller,
+    /// For each plane: the slope of phase that the coils share, and a complex field for each with its sensitivity.
+    planes: Vec<(Slope, Vec<f32>)>,
+    /// How much of each of the fields for all channels the coils take up.
+    used: usize,
     /// For each corner of a block, a whitened complex field for each coil.
     corners: [Vec<f32>; 4],
-    /// A complex field: one coil's sensitivity at one corner of each block.
-    direction: Vec<f32>,
-    /// A complex field and a real one, for sums over the coils.
+    /// The plane that `corners` hold.
+    loaded: Option<usize>,
+    /// A complex field for each coil: its sensitivity at one corner of each block, once multiplied by `scales`.
+    at_corner: Vec<f32>,
+    scales: Vec<f32>,
+    /// A complex field, for sums over the coils.
     sum: Vec<f32>,
-    squares: Vec<f32>,
     /// The shading in the middle of each block.
     block_shading: Vec<f32>,
+    residual: CoilResidual,
+    /// The adjoint of the coils' images, times `gain`. It is nearly real, and its noise is even.
+    pub image: Vec<Complex32>,
+    gain: f32,
+    /// The magnitude of `image` times this is the root sum of squares that the coils would give without noise.
+    pub shading: Vec<f32>,
 }
 
 impl Coils {
-    pub fn new(channels: usize, shape: [usize; 3], memory: &mut Memory) -> Self {
-        let matrix = Matrix::new(shape[1], shape[2]);
+    pub fn new(channels: usize, [planes, rows, columns]: [usize; 3], memory: &mut Memory) -> Self {
+        let matrix = Matrix::new(rows, columns);
         let blocks = Blocks::new(matrix, memory);
+        let fields = channels * 2 * blocks.length;
+        memory.note(planes * size_of::<(Slope, Vec<f32>)>());
         Self {
             matrix,
-            whitening: Whitening::new(channels, shape, memory),
             sensitivities: Sensitivities::new(channels, blocks.length, memory),
             leveller: Leveller::new(matrix, memory),
-            corners: CORNERS.map(|_| memory.zeros(channels * 2 * blocks.length)),
-            direction: memory.zeros(2 * blocks.length),
+            planes: (0..planes).map(|_| (Slope::default(), memory.zeros(fields))).collect(),
+            used: 0,
+            corners: CORNERS.map(|_| memory.zeros(fields)),
+            loaded: None,
+            at_corner: memory.zeros(fields),
+            scales: memory.zeros(blocks.length),
             sum: memory.zeros(2 * blocks.length),
-            squares: memory.zeros(blocks.length),
             block_shading: memory.zeros(blocks.length),
+            residual: CoilResidual::new(&blocks, memory),
+            image: memory.zeros(planes * matrix.pixels()),
+            gain: 1.0,
+            shading: memory.zeros(planes * matrix.pixels()),
             blocks,
         }
     }
 
-    /// Combines the `images` of one or more `coils`. `combined` is nearly real and its noise is even, and its magnitude times
-    /// `shading` is the root sum of squares that the coils would give without noise.
-    ///
-    /// `noise` is a noise scan, as readout, channel and `noise_length` samples. If it is empty, the images give the
-    /// covariance. Returns the deviation of the noise in `combined` over the root mean square of the coils' own.
-    pub fn combine(
-        &mut self,
-        images: &[Complex32],
-        coils: u128,
-        noise: &[Complex32],
-        noise_length: usize,
-        combined: &mut [Complex32],
-        shading: &mut [f32],
-    ) -> f32 {
-        let (pixels, samples) = (self.matrix.pixels(), combined.len());
+    /// Finds the sensitivities of `coils` from their `images`, and applies the adjoint. Returns the deviation of the noise
+    /// in the result over the root mean square of the coils' own.
+    pub fn combine(&mut self, images: &[Complex32], coils: ChannelSet, whitening: &Whitening) -> f32 {
+        let (pixels, voxels) = (self.matrix.pixels(), self.image.len());
+        (self.used, self.loaded) = (coils.count() * 2 * self.blocks.length, None);
         widest(
             #[inline(always)]
             || {
-                self.whitening.estimate(images, coils, noise, noise_length);
-                let planes = combined.chunks_exact_mut(pixels).zip(shading.chunks_exact_mut(pixels));
-                for (plane, (combined, shading)) in planes.enumerate() {
-                    let used =
-                        self.load(members(coils).map(|coil| &images[coil * samples + plane * pixels..][..pixels]));
+                for plane in 0..self.planes.len() {
+                    let images = coils.iter().map(|coil| &images[coil * voxels + plane * pixels..][..pixels]);
+                    let weights = whitening.variances.iter().map(|variance| variance.max(f32::EPSILON).recip());
+                    self.planes[plane].0 = Slope::shared_by(images.clone().zip(weights), self.matrix.columns);
+                    self.load(plane, images, whitening);
+                    let used = self.used;
                     self.sensitivities
                         .estimate(&mut self.blocks, self.corners.each_ref().map(|fields| &fields[..used]));
-                    self.find_shading(used);
-                    self.project(used, combined, shading);
+                    self.planes[plane].1[..used].copy_from_slice(&self.sensitivities.directions[..used]);
+                    self.find_shading(used, whitening);
+                    self.adjoint(plane);
                 }
-                let deviation = mean_shading(combined, shading);
-                let scale = deviation * self.whitening.mean_variance.sqrt();
-                combined.iter_mut().for_each(|pixel| *pixel *= scale);
-                shading.iter_mut().for_each(|shading| *shading /= deviation);
+                let deviation = mean_shading(&self.image, &self.shading);
+                self.gain = deviation * whitening.mean_variance.sqrt();
+                self.image.iter_mut().for_each(|pixel| *pixel *= self.gain);
+                self.shading.iter_mut().for_each(|shading| *shading /= deviation);
                 deviation
             },
         )
     }
 
-    /// Fills `corners` from one plane of each coil, and returns how much of each is used.
+    /// The most power that `estimate` leaves in a whitened coil, over that of its noise, where it is brighter than `air`.
     #[inline(always)]
-    fn load<'a>(&mut self, planes: impl Iterator<Item = &'a [Complex32]> + Clone) -> usize {
-        let (columns, length) = (self.matrix.columns, self.blocks.length);
-        let weights = self.whitening.variances.iter().map(|variance| variance.max(f32::EPSILON).recip());
-        let slope = Slope::shared_by(planes.clone().zip(weights), columns);
-        let mut used = 0;
-        for plane in planes {
-            self.leveller.level(plane, slope);
+    pub fn residual<'a>(
+        &mut self,
+        plane: usize,
+        images: impl Iterator<Item = &'a [Complex32]>,
+        whitening: &Whitening,
+        estimate: &[Complex32],
+        air: f32,
+        noise: &NoiseMap,
+    ) -> f32 {
+        self.load(plane, images, whitening);
+        self.subtract_forward(plane, estimate);
+        let (shading, level) = (&self.shading[plane * self.matrix.pixels()..], noise.level / self.gain);
+        self.residual.find_tissue(&self.blocks, |row, column| {
+            let at = row * self.matrix.columns + column;
+            let is_tissue = (estimate[at] * shading[at]).norm_sqr() > air * air;
+            is_tissue.then_some(2.0 * (level * noise.rows[row] * noise.columns[column]).powi(2))
+        });
+        let (mut most, field) = (0.0_f32, self.sum.len());
+        for start in (0..self.used).step_by(field) {
+            most = most.max(self.residual.ratio(self.corners.each_ref().map(|fields| &fields[start..][..field])));
+        }
+        most
+    }
+
+    /// One plane of a channel, without the slope that the combined image lacks too.
+    #[inline(always)]
+    pub fn levelled(&mut self, plane: usize, image: &[Complex32]) -> &[Complex32] {
+        self.leveller.level(image, self.planes[plane].0);
+        &self.leveller.plane
+    }
+
+    /// Turns one plane by the phase of the first coil's sensitivity, which whitening leaves as it is.
+    pub fn restore_phase(&mut self, plane: usize, image: &mut [Complex32]) {
+        let length = self.blocks.length;
+        for corner in CORNERS {
+            self.interpolate(plane, corner);
+            let turn = |at: usize| Complex32::cis(self.at_corner[length + at].atan2(self.at_corner[at]));
+            self.blocks.scatter(&mut self.leveller.plane, corner, turn);
+        }
+        image.iter_mut().zip(&self.leveller.plane).for_each(|(pixel, turn)| *pixel *= turn);
+        self.leveller.tilt(image, self.planes[plane].0);
+    }
+
+    /// Fills `corners` from one plane of each coil.
+    #[inline(always)]
+    fn load<'a>(&mut self, plane: usize, images: impl Iterator<Item = &'a [Complex32]>, whitening: &Whitening) {
+        if self.loaded.replace(plane) == Some(plane) {
+            return;
+        }
+        let field = self.sum.len();
+        for (image, start) in images.zip((0..).step_by(field)) {
+            self.leveller.level(image, self.planes[plane].0);
             for (corner, fields) in CORNERS.into_iter().zip(&mut self.corners) {
-                self.blocks.gather(&self.leveller.plane, corner, &mut fields[used..][..2 * length]);
+                self.blocks.gather(&self.leveller.plane, corner, &mut fields[start..][..field]);
             }
-            used += 2 * length;
         }
         for fields in &mut self.corners {
-            self.whitening.whiten(&mut fields[..used], length);
+            whitening.whiten(&mut fields[..self.used], self.blocks.length);
         }
-        used
     }
 
     /// Finds the root sum of squares of the sensitivities as they were before whitening.
     #[inline(always)]
-    fn find_shading(&mut self, used: usize) {
-        let variances = &self.whitening.variances[..used / self.sum.len()];
+    fn find_shading(&mut self, used: usize, whitening: &Whitening) {
+        let variances = &whitening.variances[..used / self.sum.len()];
         let quietest = variances.iter().copied().fold(f32::MAX, f32::min);
         self.block_shading.fill(0.0);
         for (coil, &variance) in variances.iter().enumerate() {
-            self.whitening.restore(&self.sensitivities.directions, coil, &mut self.sum);
-            self.squares.fill(0.0);
-            add_squares(&self.sum, &mut self.squares);
+            whitening.restore(&self.sensitivities.directions, coil, &mut self.sum);
+            self.scales.fill(0.0);
+            add_squares(&self.sum, &mut self.scales);
             // Undoing the whitening magnifies the error in a loud coil's sensitivity, which would brighten the image.
             let (error, least) = (CREDIBLE * (variance - quietest), quietest / variance);
-            let powers = self.squares.iter().zip(&self.sensitivities.uncertainty);
+            let powers = self.scales.iter().zip(&self.sensitivities.uncertainty);
             for (total, (power, uncertainty)) in self.block_shading.iter_mut().zip(powers) {
                 *total += (power - error * uncertainty).max(least * power);
             }
@@ -127,26 +182,58 @@ impl Coils {
         self.block_shading.iter_mut().for_each(|shading| *shading = shading.sqrt());
     }
 
-    /// Weights each coil by the conjugate of its sensitivity. The weights have length one, so the noise stays white.
+    /// Fills `at_corner`, and the `scales` that give the sensitivities a length of one, so that the noise stays white.
     #[inline(always)]
-    fn project(&mut self, used: usize, combined: &mut [Complex32], shading: &mut [f32]) {
-        let length = self.blocks.length;
-        for (corner, fields) in CORNERS.into_iter().zip(&self.corners) {
+    fn interpolate(&mut self, plane: usize, corner: [usize; 2]) {
+        let (length, fields) = (self.blocks.length, &self.planes[plane].1[..self.used]);
+        self.scales.fill(0.0);
+        for (part, target) in fields.chunks_exact(length).zip(self.at_corner.chunks_exact_mut(length)) {
+            self.blocks.interpolate(part, corner, target);
+            add_squares(target, &mut self.scales);
+        }
+        self.scales.iter_mut().for_each(|scale| *scale = (*scale + f32::MIN_POSITIVE).sqrt().recip());
+    }
+
+    /// Weights each coil in `corners` by the conjugate of its sensitivity, and adds them up.
+    #[inline(always)]
+    fn adjoint(&mut self, plane: usize) {
+        let (length, pixels) = (self.blocks.length, plane * self.matrix.pixels()..(plane + 1) * self.matrix.pixels());
+        for (index, corner) in CORNERS.into_iter().enumerate() {
+            self.interpolate(plane, corner);
             self.sum.fill(0.0);
-            self.squares.fill(0.0);
-            let directions = self.sensitivities.directions.chunks_exact(2 * length);
-            for (field, direction) in fields[..used].chunks_exact(2 * length).zip(directions) {
-                for (part, target) in direction.chunks_exact(length).zip(self.direction.chunks_exact_mut(length)) {
-                    self.blocks.interpolate(part, corner, target);
-                }
-                add_projection(&mut self.sum, field, &self.direction);
-                add_squares(&self.direction, &mut self.squares);
+            let fields = self.corners[index][..self.used].chunks_exact(2 * length);
+            for (field, sensitivity) in fields.zip(self.at_corner.chunks_exact(2 * length)) {
+                add_projection(&mut self.sum, field, sensitivity);
             }
-            self.squares.iter_mut().for_each(|scale| *scale = (*scale + f32::MIN_POSITIVE).sqrt().recip());
-            self.blocks
-                .scatter(combined, corner, |at| Complex32::new(self.sum[at], self.sum[length + at]) * self.squares[at]);
-            self.blocks.interpolate(&self.block_shading, corner, &mut self.squares);
-            self.blocks.scatter(shading, corner, |at| self.squares[at]);
+            let pixel = |at: usize| Complex32::new(self.sum[at], self.sum[length + at]) * self.scales[at];
+            self.blocks.scatter(&mut self.image[pixels.clone()], corner, pixel);
+            self.blocks.interpolate(&self.block_shading, corner, &mut self.scales);
+            self.blocks.scatter(&mut self.shading[pixels.clone()], corner, |at| self.scales[at]);
+        }
+    }
+
+    /// Takes from each coil in `corners` what it would see of `estimate`.
+    #[inline(always)]
+    fn subtract_forward(&mut self, plane: usize, estimate: &[Complex32]) {
+        let length = self.blocks.length;
+        self.loaded = None;
+        for (index, corner) in CORNERS.into_iter().enumerate() {
+            self.interpolate(plane, corner);
+            self.sum.fill(0.0);
+            self.blocks.gather(estimate, corner, &mut self.sum);
+            for part in self.sum.chunks_exact_mut(length) {
+                part.iter_mut().zip(&self.scales).for_each(|(value, scale)| *value *= scale / self.gain);
+            }
+            let (real, imaginary) = (&self.sum[..length], &self.sum[length..][..length]);
+            let fields = self.corners[index][..self.used].chunks_exact_mut(2 * length);
+            for (field, sensitivity) in fields.zip(self.at_corner.chunks_exact(2 * length)) {
+                blocks::update(
+                    field,
+                    sensitivity,
+                    #[inline(always)]
+                    |at, seen, sensitivity| seen - sensitivity * Complex32::new(real[at], imaginary[at]),
+                );
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the caller chooses, at load and per slice.
 
 use super::LoadError;
-use crate::{InstructionSet, MAX_PROBES, Model, Path, Thresholds, gate::Gate};
+use crate::{InstructionSet, MAX_PROBES, Model, Path, gate::Overrides, model::NetworkOptions};
 
 /// The most threads that one engine can use.
 pub const MAX_THREADS: usize = 64;
@@ -61,15 +61,15 @@ impl Settings {
         (self.probes.unwrap_or(count), self.probe_size.unwrap_or(size))
     }
 
-    /// The gate for a network with these calibrated thresholds.
-    pub(super) fn gate_for(&self, model: &Model, calibrated: Option<Thresholds>) -> Gate {
-        let mut thresholds = calibrated.unwrap_or_default();
-        if model.calibration().is_some_and(|found| found.probe_size != self.probes_for(model).1) {
-            thresholds = thresholds.apart_from_probes();
-        }
-        thresholds.lipschitz = self.threshold.or(thresholds.lipschitz);
-        let delivers_unfamiliar = model.calibration().is_some_and(|found| found.delivers_unfamiliar);
-        Gate { thresholds, refers_unfamiliar: self.refer_unfamiliar || !delivers_unfamiliar }
+    pub(super) fn overrides_for(&self, model: &Model) -> Overrides {
+        let Self { threshold, refer_unfamiliar, .. } = *self;
+        Overrides { probe_size: self.probes_for(model).1, threshold, refer_unfamiliar }
+    }
+
+    pub(super) fn network_options(&self, model: &Model) -> NetworkOptions {
+        let (probes, probe_size) = self.probes_for(model);
+        let Self { threads, instruction_set, allow_allocation, .. } = *self;
+        NetworkOptions { probes, probe_size, threads, instruction_set, allow_allocation }
     }
 
     pub(super) fn check(&self, model: &Model) -> Result<(), LoadError> {

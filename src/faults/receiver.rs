@@ -3,7 +3,7 @@
 use super::{edges::Edges, offset::OffsetSearch, samples::Samples, spikes::SpikeSearch};
 use crate::{
     Complex32, Flag, Flags,
-    acquisition::SHORTEST_SIDE,
+    acquisition::{Place, SHORTEST_SIDE},
     numeric::{
         lanes::{self, widest},
         memory::Memory,
@@ -52,7 +52,7 @@ impl ReceiverCheck {
     }
 
     /// Looks for spikes, clipping, a dead part and an offset.
-    pub fn examine(&mut self, kspace: &[Complex32]) -> Flags {
+    pub fn examine(&mut self, kspace: &[Complex32], echo: Place) -> Flags {
         let mut flags = Flags::default();
         if self.shape[1].min(self.shape[2]) < SHORTEST_SIDE {
             return flags;
@@ -60,7 +60,7 @@ impl ReceiverCheck {
         widest(
             #[inline(always)]
             || {
-                let samples = Samples::new(kspace, self.shape);
+                let samples = Samples::new(kspace, self.shape, echo);
                 if !samples.mean_power.is_normal() {
                     return;
                 }
@@ -72,7 +72,6 @@ impl ReceiverCheck {
                     flags
                         .set(Flag::Clipped, plane == samples.echo[0] && self.edges.show_saturation(&samples, &spectra));
                 }
-                flags.set(Flag::Clipped, shares_a_limit(&samples));
                 flags.set(Flag::DeadPart, has_dead_part(&samples));
                 flags.set(Flag::Offset, self.offset.finds_one(&samples));
             },
@@ -83,7 +82,7 @@ impl ReceiverCheck {
 
 /// Whether unlike samples have a real or an imaginary part of exactly the largest size.
 #[inline(always)]
-fn shares_a_limit(samples: &Samples<'_>) -> bool {
+pub(super) fn shares_a_limit(samples: &Samples<'_>) -> bool {
     let (mut limit, mut count, mut weakest, mut strongest) = (0.0, 0, f32::MAX, 0.0_f32);
     for run in samples.values.chunks(RUN) {
         let sizes = &mut [0.0; 2 * RUN][..2 * run.len()];

@@ -2,15 +2,8 @@
 
 use std::ops::Range;
 
-use crate::{Complex32, acquisition::EMPTY_POWER, numeric::complex::energy};
+use crate::{Complex32, acquisition::Place, numeric::complex::energy};
 
-/// A plane, a row and a column.
-pub(super) type Place = [usize; 3];
-
-/// In the search for the echo, a sample counts with at most this many times the power on its narrower side.
-const BROAD: f32 = 50.0;
-/// In that search, a sample this far from the centre of its plane counts half.
-const OFF_CENTRE: f32 = 2.0;
 /// Signal goes on into the next plane if it has this share of its power there.
 const GOES_ON: f32 = 0.02;
 
@@ -18,48 +11,16 @@ pub(super) struct Samples<'a> {
     pub values: &'a [Complex32],
     pub shape: [usize; 3],
     pub mean_power: f32,
-    /// A sample of this power or less was not measured.
+    /// A sample of this power or less has no phase.
     pub empty: f32,
     pub echo: Place,
-    /// The strongest sample in the middle of k-space, which is usually the echo.
-    pub strongest: Place,
 }
 
 impl<'a> Samples<'a> {
     #[inline(always)]
-    pub fn new(values: &'a [Complex32], shape: [usize; 3]) -> Self {
+    pub fn new(values: &'a [Complex32], shape: [usize; 3], echo: Place) -> Self {
         let mean_power = energy(values) / values.len() as f32;
-        let centre = shape.map(|side| side / 2);
-        let mut samples =
-            Self { values, shape, mean_power, empty: EMPTY_POWER * mean_power, echo: centre, strongest: centre };
-        (samples.echo, samples.strongest) = samples.find_echo();
-        samples
-    }
-
-    /// The echo is strong, broad and near the centre. A spike may be stronger, but is hardly all three.
-    fn find_echo(&self) -> (Place, Place) {
-        let [planes, rows, columns] = self.shape;
-        let weight = |place: Place| {
-            let [down, across] = [1, 2].map(|axis| place[axis].abs_diff(self.shape[axis] / 2) as f32);
-            let sides = self.sides(place).into_iter().filter(|&power| power > self.empty);
-            let power = sides.fold(self.power(place), |power, side| power.min(BROAD * side));
-            power / (1.0 + (down * down + across * across) / OFF_CENTRE.powi(2))
-        };
-        let (mut echo, mut most) = (self.echo, weight(self.echo));
-        let mut strongest = (echo, most);
-        let middle = |side: usize| side / 4..side - side / 4;
-        for (plane, row) in (0..planes).flat_map(|plane| middle(rows).map(move |row| (plane, row))) {
-            for (column, sample) in middle(columns).zip(&self.row(plane, row)[middle(columns)]) {
-                let (place, power) = ([plane, row, column], sample.norm_sqr());
-                if power > strongest.1 {
-                    strongest = (place, power);
-                }
-                if power > most && weight(place) > most {
-                    (echo, most) = (place, weight(place));
-                }
-            }
-        }
-        (echo, strongest.0)
+        Self { values, shape, mean_power, empty: 1e-10 * mean_power, echo }
     }
 
     #[inline(always)]

@@ -3,8 +3,8 @@
 //! The echo does so too, and so do the harmonics of a grid phantom. But a spike lies within one readout, so it is
 //! narrow, and it has no twin on the other side of the echo, as all that comes from an object has.
 
-use super::samples::{Place, Samples};
-use crate::numeric::memory::Memory;
+use super::samples::Samples;
+use crate::{acquisition::Place, numeric::memory::Memory};
 
 /// A spike has this many times the mean power of eight samples around it. Noise does so once in 10^9 samples.
 const SPIKE_POWER: f32 = 100.0;
@@ -93,11 +93,10 @@ fn is_foreign(samples: &Samples<'_>, place: Place, echo_reach: usize) -> bool {
         apart(0) > 0 || [1, 2].iter().any(|&axis| (RING..=samples.shape[axis] - RING).contains(&apart(axis)))
     };
     // Among the harmonics of a grid, the echo may have been mistaken.
-    let has_twin =
-        [samples.echo, samples.strongest, samples.shape.map(|side| side / 2)].map(mirrored).iter().any(|&twin| {
-            let around = neighbourhood(1).map(|steps| samples.moved(twin, steps));
-            around.filter(is_apart).any(|twin| samples.power(twin) > TWIN * power)
-        });
+    let has_twin = [samples.echo, samples.shape.map(|side| side / 2)].map(mirrored).iter().any(|&twin| {
+        let around = neighbourhood(1).map(|steps| samples.moved(twin, steps));
+        around.filter(is_apart).any(|twin| samples.power(twin) > TWIN * power)
+    });
     // A burst is narrow on one axis only. Where its twin was not measured, it cannot be told from a harmonic.
     let sides = samples.sides(place).map(|sides| sides < NARROW * power);
     let is_narrow =

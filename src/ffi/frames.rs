@@ -9,9 +9,9 @@ use std::{
 
 use super::{
     AUTOMAP_PATH_NONE, AutomapEngine, AutomapSettings, AutomapSliceOptions, AutomapStatus, AutomapVerdict, forced_path,
-    given, is_plausible, read_struct, stated_size,
+    given, is_plausible, read_struct, readout_axis, stated_size,
 };
-use crate::{Complex32, Flags, Frame, MAX_CHANNELS, Matrix, Verdict};
+use crate::{Complex32, Extras, Flags, Frame, MAX_CHANNELS, Matrix, Verdict};
 
 /// Reconstructs one slice, with no allocation and no I/O.
 ///
@@ -71,7 +71,8 @@ pub unsafe extern "C" fn automap_reconstruct_frame(
         return AutomapStatus::InvalidArgument;
     }
     if !is_plausible::<AutomapVerdict>(verdict_size) || verdict_size <= offset_of!(AutomapVerdict, path) {
-        // SAFETY: the verdict of every header has a path, so the last one's need not stay there to be believed.
+        // SAFETY: the pointer is not null, and every version of the struct has its path at this place. The size is
+        // wrong, so only the first verdict can be found; marking it keeps an earlier frame's path from being shown.
         unsafe { (&raw mut (*verdicts).path).write_unaligned(AUTOMAP_PATH_NONE) };
         return AutomapStatus::InvalidArgument;
     }
@@ -116,7 +117,7 @@ pub unsafe extern "C" fn automap_fit_settings(
         let settings =
             settings.filter(|_| !kspace.is_null() && kspace.is_aligned()).ok_or(AutomapStatus::InvalidArgument)?;
         let shape = settings.shape(Matrix::new(rows, columns));
-        match shape.fault() {
+        match shape.broken_rule() {
             Some(_) => return Err(AutomapStatus::InvalidArgument),
             None if shape.samples() != samples => return Err(AutomapStatus::BufferSize),
             // SAFETY: the pointer is aligned and not null, and the caller vouches for the size.
@@ -142,37 +143,41 @@ unsafe fn reconstruct<'a>(
     {
         return Err(AutomapStatus::BufferSize);
     }
-    let span =
-        |start: *const f32, length: usize| start..if start.is_null() { start } else { start.wrapping_add(length) };
-    let [read, noise] = [span(kspace, 2 * samples), span(options.noise, 2 * options.noise_samples)];
-    let [written, map] = [span(images, pixels), span(options.uncertainty, pixels)];
-    let overlap = |(one, other): (&Range<_>, &Range<_>)| one.start < other.end && other.start < one.end;
+    let mask_length = samples / shape.channels;
+    let inputs =
+        [bytes(kspace, 2 * samples), bytes(options.noise, 2 * options.noise_samples), bytes(options.mask, mask_length)];
+    let outputs = [(images, 1), (options.uncertainty, 1), (options.complex_images, 2), (options.plain_images, 1)];
+    let written = outputs.map(|(start, parts)| bytes(start, parts * pixels));
+    let overlaps = |(index, one): (usize, &Range<usize>)| {
+        inputs.iter().chain(&written[..index]).any(|other| one.start < other.end && other.start < one.end)
+    };
     let is_missing = kspace.is_null() || images.is_null() || (options.noise.is_null() && options.noise_samples > 0);
-    let is_aligned =
-        [&read, &noise, &written, &map].iter().all(|span| span.start.is_aligned()) && options.antennas.is_aligned();
-    let pairs_of_buffers = [(&read, &written), (&read, &map), (&noise, &written), (&noise, &map), (&written, &map)];
-    if is_missing || !is_aligned || pairs_of_buffers.into_iter().any(overlap) {
+    let is_aligned = outputs.iter().all(|(start, _)| start.is_aligned())
+        && kspace.is_aligned()
+        && options.noise.is_aligned()
+        && options.antennas.is_aligned();
+    if is_missing || !is_aligned || written.iter().enumerate().any(overlaps) {
         return Err(AutomapStatus::InvalidArgument);
     }
 
     // SAFETY: the buffers are aligned, apart and null only where that is allowed for, and the caller vouches for their
     // sizes.
-    let (kspace, noise, antennas, images, map) = unsafe {
-        let antennas = (!options.antennas.is_null())
-            .then(|| slice::from_raw_parts(options.antennas, options.antenna_count as usize));
-        let map = (!options.uncertainty.is_null()).then(|| slice::from_raw_parts_mut(options.uncertainty, pixels));
+    let (kspace, noise, antennas, mask, [images, uncertainty, complex, plain]) = unsafe {
         (
             pairs(kspace, samples),
             pairs(options.noise, options.noise_samples),
-            antennas,
-            slice::from_raw_parts_mut(images, pixels),
-            map,
+            (!options.antennas.is_null())
+                .then(|| slice::from_raw_parts(options.antennas, options.antenna_count as usize)),
+            (!options.mask.is_null()).then(|| slice::from_raw_parts(options.mask, mask_length)),
+            outputs.map(|(start, parts)| (!start.is_null()).then(|| slice::from_raw_parts_mut(start, parts * pixels))),
         )
     };
     if antennas.unwrap_or_default().iter().any(|&channel| channel as usize >= MAX_CHANNELS) {
         return Err(AutomapStatus::InvalidArgument);
     }
     let frame = Frame {
+        mask: mask.map(bytemuck::checked::try_cast_slice).transpose().map_err(|_| AutomapStatus::InvalidArgument)?,
+        readout: readout_axis(options.readout)?,
         noise,
         noise_sd: given(options.noise_sd),
         forward_fft: open.forward_fft,
@@ -181,7 +186,13 @@ unsafe fn reconstruct<'a>(
         faults: Flags::from_bits(options.faults).ok_or(AutomapStatus::InvalidArgument)?,
         ..Frame::new(kspace)
     };
-    Ok(open.engine.reconstruct_frame(&frame, images, map)?)
+    let extras = Extras { uncertainty, complex: complex.map(bytemuck::cast_slice_mut), plain };
+    Ok(open.engine.reconstruct_frame_with(&frame, images.unwrap_or_default(), extras)?)
+}
+
+/// The addresses that a buffer takes up. A null one takes up none.
+fn bytes<T>(start: *const T, length: usize) -> Range<usize> {
+    start.addr()..if start.is_null() { 0 } else { start.wrapping_add(length).addr() }
 }
 
 /// # Safety

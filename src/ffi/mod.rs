@@ -15,10 +15,10 @@ pub use frames::{automap_fit_settings, automap_reconstruct, automap_reconstruct_
 pub use types::{
     AUTOMAP_FLAG_CLIPPED, AUTOMAP_FLAG_DEAD_PART, AUTOMAP_FLAG_INTERFERENCE, AUTOMAP_FLAG_LOST_LINES,
     AUTOMAP_FLAG_MOTION, AUTOMAP_FLAG_NOISE_MISMATCH, AUTOMAP_FLAG_OFFSET, AUTOMAP_FLAG_SPIKE,
-    AUTOMAP_FLAG_UNLIKE_REPEATS, AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AutomapSettings,
-    AutomapSliceOptions, AutomapStatus, AutomapVerdict,
+    AUTOMAP_FLAG_UNLIKE_REPEATS, AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AUTOMAP_READOUT_COLUMN,
+    AUTOMAP_READOUT_ROW, AUTOMAP_READOUT_UNKNOWN, AutomapSettings, AutomapSliceOptions, AutomapStatus, AutomapVerdict,
 };
-use types::{STATUS_MESSAGES, forced_path};
+use types::{STATUS_MESSAGES, forced_path, readout_axis};
 
 use crate::{Engine, LoadError, Matrix, Model, Settings};
 

@@ -5,7 +5,7 @@ use std::{
     io::ErrorKind,
 };
 
-use crate::{Flag, FrameShape, LoadError, Matrix, ModelError, Path, Reason, SliceError, Verdict};
+use crate::{Flag, FrameShape, LoadError, Matrix, ModelError, Path, ReadoutAxis, Reason, SliceError, Verdict};
 
 /// The outcome of a call. A referred or flagged slice is `AUTOMAP_STATUS_OK`: see its verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum AutomapStatus {
     Internal = 7,
     /// The system would not give the memory.
     OutOfMemory = 8,
-    /// There are samples outside the measured block that the engine was opened for.
+    /// Reserved. A frame with samples outside the measured block is referred, as "outside_block".
     OutsideBlock = 9,
 }
 
@@ -53,6 +53,13 @@ pub const AUTOMAP_PATH_NONE: u32 = 0;
 pub const AUTOMAP_PATH_NETWORK: u32 = 1;
 /// The centred unitary inverse FFT.
 pub const AUTOMAP_PATH_IFFT: u32 = 2;
+
+/// As the axis of the readout: it is found from the data.
+pub const AUTOMAP_READOUT_UNKNOWN: u32 = 0;
+/// The row counts a readout's samples.
+pub const AUTOMAP_READOUT_ROW: u32 = 1;
+/// The column counts a readout's samples, so each readout is a row.
+pub const AUTOMAP_READOUT_COLUMN: u32 = 2;
 
 /// A sample of k-space far above those around it.
 pub const AUTOMAP_FLAG_SPIKE: u32 = 1;
@@ -165,6 +172,15 @@ pub struct AutomapSliceOptions {
     pub antenna_count: u32,
     /// The `AUTOMAP_FLAG_` bits of faults that the console knows of. Every verdict carries them.
     pub faults: u32,
+    /// By plane, row and column: 1 for each sample that was measured, and 0 for the others, which are then ignored. If it
+    /// is null, the lines that hold something count as measured.
+    pub mask: *const u8,
+    /// Receives the delivered images with their phase, as a pair of a real and an imaginary part for each pixel.
+    pub complex_images: *mut f32,
+    /// Receives the images that the frame would have got if every plane had been referred.
+    pub plain_images: *mut f32,
+    /// The `AUTOMAP_READOUT_` axis of the readout.
+    pub readout: usize,
 }
 
 /// The engine's account of one plane. A score or threshold that does not exist is NaN.
@@ -217,6 +233,14 @@ pub struct AutomapVerdict {
     pub coils: u32,
     /// Not zero if the image is unlike the calibration scans. Show this with the image, on either path.
     pub unfamiliar: u32,
+    /// The power that the image leaves unexplained in a channel, over that of its noise.
+    pub residual: f64,
+    /// The limit on `residual`.
+    pub residual_threshold: f64,
+    /// As `noisiness`, in the worst region.
+    pub regional_noise: f64,
+    /// The limit on `regional_noise`.
+    pub regional_noise_threshold: f64,
 }
 
 impl AutomapVerdict {
@@ -255,6 +279,10 @@ impl AutomapVerdict {
             antennas: [channels.antennas.0 as u64, (channels.antennas.0 >> 64) as u64],
             coils: channels.coils.count() as u32,
             unfamiliar: verdict.is_some_and(|verdict| verdict.unfamiliar).into(),
+            residual: number(scores.residual),
+            residual_threshold: number(thresholds.residual),
+            regional_noise: number(scores.regional_noise),
+            regional_noise_threshold: number(thresholds.regional_noise),
         }
     }
 }
@@ -276,6 +304,15 @@ pub(super) fn forced_path(code: u32) -> Result<Option<Path>, AutomapStatus> {
         AUTOMAP_PATH_NONE => Ok(None),
         AUTOMAP_PATH_NETWORK => Ok(Some(Path::Network)),
         AUTOMAP_PATH_IFFT => Ok(Some(Path::Ifft)),
+        _ => Err(AutomapStatus::InvalidArgument),
+    }
+}
+
+pub(super) fn readout_axis(code: usize) -> Result<Option<ReadoutAxis>, AutomapStatus> {
+    match u32::try_from(code) {
+        Ok(AUTOMAP_READOUT_UNKNOWN) => Ok(None),
+        Ok(AUTOMAP_READOUT_ROW) => Ok(Some(ReadoutAxis::Row)),
+        Ok(AUTOMAP_READOUT_COLUMN) => Ok(Some(ReadoutAxis::Column)),
         _ => Err(AutomapStatus::InvalidArgument),
     }
 }
@@ -303,7 +340,6 @@ impl From<SliceError> for AutomapStatus {
             SliceError::BufferSize { .. } | SliceError::ViewShape { .. } => Self::BufferSize,
             SliceError::NotFinite { .. } => Self::NotFinite,
             SliceError::NoiseLevel | SliceError::Antennas | SliceError::SeveralPlanes => Self::InvalidArgument,
-            SliceError::OutsideBlock => Self::OutsideBlock,
             SliceError::Internal => Self::Internal,
             SliceError::Overflow => Self::Overflow,
         }

@@ -49,20 +49,6 @@ impl Geometry {
         self.work.iter().product()
     }
 
-    /// A delivered pixel over a working one: a unitary transform spreads the block's energy over the whole grid.
-    pub fn gain(&self) -> f64 {
-        (0..3).map(|axis| self.block[axis].len() as f64 / self.encoded[axis] as f64).product::<f64>().sqrt()
-    }
-
-    /// The working indices that a delivered one lies between, the nearer first. They are the same if it lies on one.
-    pub fn under(&self, axis: usize, delivered: usize) -> [usize; 2] {
-        let ratio = |part: usize, whole: usize| part as f64 / whole as f64;
-        let step = ratio(self.kept[axis], self.delivered[axis]) * ratio(self.block[axis].len(), self.encoded[axis]);
-        let place = (delivered as f64 - (self.delivered[axis] / 2) as f64) * step + (self.work[axis] / 2) as f64;
-        let other = place.floor() + place.ceil() - place.round();
-        [place.round(), other].map(|index| index.rem_euclid(self.work[axis] as f64) as usize)
-    }
-
     /// Every length that is ever transformed.
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
         let zoomed = (1..3).filter(|&axis| self.delivered[axis] > self.kept[axis]);

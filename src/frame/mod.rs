@@ -1,18 +1,22 @@
 //! The engine's unit of work: the k-space of one slice or slab on all its channels, and its description at load.
 
+mod channels;
+mod error;
 mod flags;
 mod geometry;
+mod path;
+mod stopwatch;
 
-use std::ops::Range;
+use std::{ops::Range, str::FromStr};
 
+pub use channels::{ChannelSet, Channels, MAX_CHANNELS};
+pub use error::SliceError;
 pub use flags::{Flag, Flags};
 pub(crate) use geometry::{Geometry, crop, middle, pad};
-use serde::{Serialize, Serializer};
+pub use path::Path;
+pub(crate) use stopwatch::Stopwatch;
 
-use crate::{Complex32, Matrix, Path, acquisition};
-
-/// The most receiver channels in a frame.
-pub const MAX_CHANNELS: usize = u128::BITS as usize;
+use crate::{Complex32, Matrix};
 
 /// What an engine is loaded for. Triples are in the order planes, rows, columns.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +27,7 @@ pub struct FrameShape {
     /// The size of k-space. More than one plane makes a 3D scan, whose planes are its partitions.
     pub encoded: [usize; 3],
     /// The block of k-space that holds the samples, if a console pads it with zeros. The network works on this block,
-    /// and its image is interpolated afterwards.
+    /// and its image is interpolated afterwards. A frame with a sample outside it is referred.
     pub measured: [Range<usize>; 3],
     /// The axes along which samples are left out of that block. Any of them loads the network that fills samples in;
     /// an engine without it refers shortened scans.
@@ -42,18 +46,6 @@ impl FrameShape {
         Self { channels, encoded, measured, shortened: [false; 3], kept: encoded, delivered: encoded }
     }
 
-    /// The same shape, with `measured` and `shortened` as this k-space has them. Call it on one scan of a protocol
-    /// before loading. It allocates. K-space of another size, or that is empty or not finite, changes nothing.
-    pub fn fitted_to(mut self, kspace: &[Complex32]) -> Self {
-        if self.fault().is_none()
-            && kspace.len() == self.samples()
-            && let Some(found) = acquisition::block_and_gaps(&self, kspace)
-        {
-            (self.measured, self.shortened) = found;
-        }
-        self
-    }
-
     /// The complex samples of a frame.
     pub fn samples(&self) -> usize {
         self.encoded.iter().fold(self.channels, |product, &side| product.saturating_mul(side))
@@ -64,8 +56,8 @@ impl FrameShape {
         self.delivered.iter().fold(1, |product, &side| product.saturating_mul(side))
     }
 
-    /// What is wrong with the shape, if anything is.
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    /// The first rule that the shape breaks, if it breaks any.
+    pub(crate) fn broken_rule(&self) -> Option<&'static str> {
         let everywhere = |holds: &dyn Fn(usize) -> bool| (0..3).all(holds);
         let Self { encoded, measured, kept, delivered, .. } = self;
         const _: () = assert!(MAX_CHANNELS == 128 && Matrix::MAX_SIDE == 2048, "the messages below name these limits");
@@ -90,12 +82,38 @@ impl FrameShape {
     }
 }
 
-/// One slice or slab, and what the console knows about it.
+/// The axis of k-space along which the samples of one readout follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadoutAxis {
+    /// The row counts the samples, so each readout is a column.
+    Row,
+    /// The column counts the samples, so each readout is a row. Raw scans are stored like this.
+    Column,
+}
+
+impl FromStr for ReadoutAxis {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "row" => Ok(Self::Row),
+            "column" => Ok(Self::Column),
+            _ => Err("expected row or column"),
+        }
+    }
+}
+
+/// One slice or slab, and what the console knows about it. What is declared stands, and the rest is found from the data.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Frame<'a> {
     /// Centred k-space by plane, channel, row and column. A sample that was not measured is zero.
     pub kspace: &'a [Complex32],
+    /// Which samples were measured, by plane, row and column. The others are ignored, whatever they hold. A zero counts
+    /// as measured, unless its whole row or column is empty. `None` takes the lines that hold something.
+    pub mask: Option<&'a [bool]>,
+    /// The axis of the readout. `None` takes the one along which the noise varies more.
+    pub readout: Option<ReadoutAxis>,
     /// Readouts of noise alone by readout, channel and column, with the deviation that the noise has in `kspace`.
     /// There may be none.
     pub noise: &'a [Complex32],
@@ -119,6 +137,8 @@ impl<'a> Frame<'a> {
         let (noise, faults) = (&[], Flags::default());
         Self {
             kspace,
+            mask: None,
+            readout: None,
             noise,
             noise_sd: None,
             forward_fft: false,
@@ -130,38 +150,15 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Some of a frame's channels, with bit 0 for the first. It serializes as a list of their numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ChannelSet(pub u128);
-
-impl ChannelSet {
-    /// The numbers of the channels, in order.
-    pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
-        (0..MAX_CHANNELS - self.0.leading_zeros() as usize).filter(move |&channel| self.contains(channel))
-    }
-
-    /// Whether this channel is among them.
-    pub fn contains(self, channel: usize) -> bool {
-        channel < MAX_CHANNELS && self.0 >> channel & 1 == 1
-    }
-
-    /// How many they are.
-    pub fn count(self) -> usize {
-        self.0.count_ones() as usize
-    }
-}
-
-impl FromIterator<usize> for ChannelSet {
-    /// Numbers from [`MAX_CHANNELS`] on name no channel, and are passed over.
-    fn from_iter<I: IntoIterator<Item = usize>>(channels: I) -> Self {
-        Self(
-            channels.into_iter().filter(|&channel| channel < MAX_CHANNELS).fold(0, |bits, channel| bits | 1 << channel),
-        )
-    }
-}
-
-impl Serialize for ChannelSet {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
-    }
+/// What a frame can give beside its magnitude images. Each buffer has their size.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Extras<'a> {
+    /// As [`SliceOptions::uncertainty`](crate::SliceOptions::uncertainty).
+    pub uncertainty: Option<&'a mut [f32]>,
+    /// The delivered images with their phase. With several coils it is the phase that the first one sees, and a network
+    /// that gives only a magnitude gets that of the inverse FFT.
+    pub complex: Option<&'a mut [Complex32]>,
+    /// The images that the frame would have got if every plane had been referred.
+    pub plain: Option<&'a mut [f32]>,
 }

@@ -1,119 +1,148 @@
 //! Findings, scores and thresholds to verdicts. Nothing else makes or edits one.
 
+mod findings;
 mod thresholds;
 mod verdict;
 
-pub use thresholds::{Calibration, FillerCalibration, Thresholds};
-pub use verdict::{Channels, Path, Reason, Verdict};
+pub(crate) use findings::Findings;
+pub(crate) use thresholds::REGION_OVER_MEAN;
+pub use thresholds::{AnatomyLimits, Calibration, FillerCalibration, Thresholds};
+pub use verdict::{Reason, Verdict};
 
 use crate::{
-    Flags, Scores,
-    acquisition::{Coverage, Pattern},
+    MaskMeasures, Path, Scores,
+    scores::{ErrorModel, Yardstick},
 };
 
-/// If more than one in this many planes of a volume has too large an error, the fault is the scan's.
-const PLANES_PER_OWN_FAULT: usize = 10;
+/// Noise under this share of the brightness can hardly be seen. A denoiser passes most of it on, and so a probe too.
+const CLEAN: f64 = 0.03;
 
-/// What is known about a frame before any network runs.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Findings {
-    pub is_empty: bool,
-    pub is_unnamed_partition: bool,
-    /// Whether the model takes the frame's matrix.
-    pub has_network: bool,
-    pub pattern: Pattern,
-    /// Whether the filler is the network for this frame.
-    pub is_filled: bool,
-    pub is_echo_cut: bool,
-    pub flags: Flags,
-    /// Of all of k-space, padding included.
-    pub measured_share: f32,
-    pub channels: Channels,
-}
-
-impl Findings {
-    /// Why the frame is referred whatever its scores are, if it is.
-    pub fn objection(&self) -> Option<Reason> {
-        let sampling = match self.pattern.coverage {
-            Coverage::Complete | Coverage::NearlyComplete => None,
-            Coverage::Partial | Coverage::Sparse if self.is_filled => None,
-            Coverage::Partial | Coverage::CutShort => Some(Reason::ZeroPadded),
-            Coverage::Sparse | Coverage::Unknown => Some(Reason::Undersampled),
-            Coverage::OutsideMask => Some(Reason::OutsideMask),
-        };
-        let others = [
-            (self.is_empty, Reason::Empty),
-            (!self.has_network, Reason::Matrix),
-            (self.is_unnamed_partition, Reason::UnnamedAxes),
-            (self.is_echo_cut, Reason::EchoCut),
-        ];
-        others.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).chain(sampling).min()
-    }
+/// What the caller changes about a model's gate.
+#[derive(Clone, Copy)]
+pub(crate) struct Overrides {
+    pub probe_size: f32,
+    pub threshold: Option<f64>,
+    pub refer_unfamiliar: bool,
 }
 
 /// The limits that one network's scores are held to.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gate {
     pub thresholds: Thresholds,
-    pub refers_unfamiliar: bool,
+    refers_unfamiliar: bool,
+    /// Whether a clean scan that fails the Lipschitz test is said to have no use for the network.
+    spares_clean_scans: bool,
+    known_masks: MaskMeasures,
+    anatomy: AnatomyLimits,
+    error_model: ErrorModel,
 }
 
 impl Gate {
-    /// Why a plane with these scores must be referred, if it must.
-    pub fn objection(&self, scores: &Scores) -> Option<Reason> {
-        let limits = &self.thresholds;
+    /// The gate of a model's filler, or of its other network.
+    pub fn new(calibration: Option<&Calibration>, is_filler: bool, overrides: Overrides) -> Self {
+        let filler = calibration.and_then(|calibration| calibration.filler.as_ref());
+        let found = match is_filler {
+            true => filler.map(|filler| (filler.thresholds, filler.error_model)),
+            false => calibration.map(|calibration| (calibration.thresholds, calibration.error_model)),
+        };
+        let unfitted = if is_filler { ErrorModel::FILLED } else { ErrorModel::STEIN };
+        let (mut thresholds, error_model) = found.unwrap_or((Thresholds::default(), unfitted));
+        if calibration.is_some_and(|found| found.probe_size != overrides.probe_size) {
+            thresholds = thresholds.apart_from_probes();
+        }
+        thresholds.lipschitz = overrides.threshold.or(thresholds.lipschitz);
+        Self {
+            thresholds,
+            refers_unfamiliar: overrides.refer_unfamiliar
+                || !calibration.is_some_and(|found| found.delivers_unfamiliar),
+            spares_clean_scans: !is_filler && overrides.threshold.is_none(),
+            known_masks: filler.map_or_else(FillerCalibration::trained_masks, |filler| filler.known_masks),
+            anatomy: calibration.map(|found| found.anatomy).unwrap_or_default(),
+            error_model,
+        }
+    }
+
+    /// A gate with only these limits on the scores.
+    pub fn of_thresholds(thresholds: Thresholds, refer_unfamiliar: bool) -> Self {
+        let overrides = Overrides { probe_size: 0.0, threshold: None, refer_unfamiliar };
+        Self { thresholds, refers_unfamiliar: refer_unfamiliar, ..Self::new(None, false, overrides) }
+    }
+
+    pub fn yardstick(&self) -> Yardstick {
+        let AnatomyLimits { stands_out, brightness_over_typical, .. } = self.anatomy;
+        Yardstick { error_model: self.error_model, stands_out, brightness_over_typical }
+    }
+
+    /// Why a frame is referred whatever its scores are, if it is.
+    pub fn objection_to(&self, findings: &Findings) -> Option<Reason> {
+        let (known, measures) = (self.known_masks, findings.pattern.measures);
         let tests = [
-            (scores.lipschitz, limits.lipschitz, Reason::Lipschitz),
+            (!known.covers(MaskMeasures { partial: 1.0, ..measures }), Reason::Undersampled),
+            (measures.partial < known.partial, Reason::ZeroPadded),
+            (findings.lost_echo > self.anatomy.lost_echo, Reason::EchoCut),
+        ];
+        // The measures mean nothing for a pattern that is not understood, so that keeps its own reason.
+        findings.objection().or(tests.into_iter().find_map(|(holds, reason)| holds.then_some(reason)))
+    }
+
+    /// Each reason for which a plane with these scores must be referred.
+    pub fn objections(&self, scores: &Scores) -> impl Iterator<Item = Reason> + use<> {
+        let limits = &self.thresholds;
+        let is_clean = self.spares_clean_scans && scores.noisiness.is_some_and(|noise| noise < CLEAN);
+        let tests = [
+            (scores.lipschitz, limits.lipschitz, if is_clean { Reason::NoBenefit } else { Reason::Lipschitz }),
             (scores.error_ratio, limits.error_ratio, Reason::NoBenefit),
             (scores.disagreement, limits.disagreement, Reason::Disagreement),
+            (scores.residual, limits.residual, Reason::Residual),
             (scores.noisiness, limits.noisiness, Reason::TooNoisy),
+            (scores.regional_noise, limits.regional_noise, Reason::TooNoisy),
             (scores.ood_score, limits.ood_score.filter(|_| self.refers_unfamiliar), Reason::Unfamiliar),
             (scores.predicted_error, limits.predicted_error, Reason::PredictedError),
         ];
-        if tests.iter().filter_map(|test| test.0).chain(scores.variance).any(|score| !score.is_finite()) {
-            return Some(Reason::NotFinite);
-        }
-        if limits.lipschitz.is_none() {
-            return Some(Reason::Uncalibrated);
-        }
-        tests.into_iter().find_map(|(score, limit, reason)| {
-            let limit = limit?;
-            (!score.is_some_and(|score| score <= limit)).then_some(reason)
-        })
+        let is_finite = tests.iter().filter_map(|test| test.0).chain(scores.variance).all(f64::is_finite);
+        let unusable = [(!is_finite, Reason::NotFinite), (limits.lipschitz.is_none(), Reason::Uncalibrated)];
+        let over = tests.map(|(score, limit, reason)| {
+            (limit.is_some_and(|limit| !score.is_some_and(|score| score <= limit)), reason)
+        });
+        unusable.into_iter().chain(over).filter_map(|(holds, reason)| holds.then_some(reason))
     }
 
-    /// The verdicts of a frame's planes. `brightness` is the 99th percentile of the network's image in the caller's units,
-    /// or `None` if it did not run.
+    /// The verdicts of a frame's planes, from the scores of each and whether it stands out from its volume. `brightness`
+    /// is the 99th percentile of the network's image in the caller's units, or `None` if it did not run.
     pub fn verdicts(
         mut self,
         findings: Findings,
-        planes: impl ExactSizeIterator<Item = Scores> + Clone,
+        planes: impl Iterator<Item = (Scores, bool)> + Clone,
         brightness: Option<f64>,
         force: Option<Path>,
     ) -> impl Iterator<Item = Verdict> {
         self.thresholds.predicted_error =
             self.thresholds.predicted_error.zip(brightness).map(|(share, whole)| share * whole);
-        let erring = planes.clone().filter(|scores| self.objection(scores) == Some(Reason::PredictedError)).count();
-        let shared = (erring * PLANES_PER_OWN_FAULT > planes.len()).then_some(Reason::PredictedError);
-        planes.map(move |scores| {
-            self.verdict(&findings, scores, brightness.map(|_| self.objection(&scores).or(shared)), force)
+        // A volume takes one path. A plane leaves it only for a fault of its own, and then takes no other with it.
+        let is_own_fault =
+            |reason: &Reason| matches!(reason, Reason::NotFinite | Reason::Disagreement | Reason::Residual);
+        let ordinary = planes.clone().filter(|&(_, stands_out)| !stands_out);
+        let shared =
+            ordinary.flat_map(|(scores, _)| self.objections(&scores)).filter(|reason| !is_own_fault(reason)).min();
+        planes.map(move |(scores, _)| {
+            let scored = brightness.and_then(|_| self.objections(&scores).chain(shared).min());
+            self.verdict(&findings, scores, brightness.is_some(), scored, force)
         })
     }
 
-    /// `scored` is what the scores object to, if the network ran.
+    /// `scored` is what the scores object to, if the network `has_run`.
     fn verdict(
         &self,
         findings: &Findings,
         scores: Scores,
-        scored: Option<Option<Reason>>,
+        has_run: bool,
+        scored: Option<Reason>,
         force: Option<Path>,
     ) -> Verdict {
-        let objection = match (findings.objection(), scored) {
-            (found, Some(scored)) => found.into_iter().chain(scored).min(),
-            (found, None) => found.or(Some(Reason::NotFinite)),
-        };
+        let objection = self.objection_to(findings).into_iter().chain(scored).min();
+        let objection = objection.or((!has_run).then_some(Reason::NotFinite));
         // Forcing the network cannot deliver an image that it did not give.
-        let has_image = scored.is_some_and(|scored| scored != Some(Reason::NotFinite));
+        let has_image = has_run && scored != Some(Reason::NotFinite);
         let (reason, overruled) = match force {
             Some(Path::Ifft) => (Some(Reason::Forced), objection),
             Some(Path::Network) if has_image => (None, objection),

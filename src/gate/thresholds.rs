@@ -4,7 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::scores::{self, ErrorModel, Familiar};
+use crate::{
+    MaskMeasures,
+    scores::{self, ErrorModel, Familiar},
+};
+
+/// The noisiest region of a sound scan may have this many times the noise that is allowed for the whole of it.
+pub(crate) const REGION_OVER_MEAN: f64 = 1.25;
 
 /// The highest value of each score at which a plane is accepted. `None` sets no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,19 +29,32 @@ pub struct Thresholds {
     pub ood_score: Option<f64>,
     /// For [`Scores::noisiness`](crate::Scores::noisiness).
     pub noisiness: Option<f64>,
+    /// For [`Scores::residual`](crate::Scores::residual).
+    pub residual: Option<f64>,
+    /// For [`Scores::regional_noise`](crate::Scores::regional_noise).
+    pub regional_noise: Option<f64>,
 }
 
 impl Thresholds {
     /// Each limit, with the name of its score.
-    pub fn named(&self) -> [(&'static str, Option<f64>); 6] {
+    pub fn named(&self) -> [(&'static str, Option<f64>); 8] {
         [
             ("lipschitz", self.lipschitz),
             ("error_ratio", self.error_ratio),
             ("disagreement", self.disagreement),
+            ("residual", self.residual),
             ("noisiness", self.noisiness),
+            ("regional_noise", self.regional_noise),
             ("ood_score", self.ood_score),
             ("predicted_error", self.predicted_error),
         ]
+    }
+
+    /// Adds the limits that version 3 of the scores brought.
+    fn add_residual_and_regions(&mut self) {
+        // The worst block of a plane has about twice its mean residual, and imperfect sensitivities leave up to 1.5.
+        self.residual = self.disagreement.map(|worst_block| (worst_block * worst_block / 2.0).max(2.0));
+        self.regional_noise = self.noisiness.map(|limit| limit * REGION_OVER_MEAN);
     }
 
     /// Only those whose scores no probe has a part in.
@@ -72,6 +91,9 @@ pub struct Calibration {
     pub delivers_unfamiliar: bool,
     /// The limits for shortened scans, if the model has a filler and that has been calibrated.
     pub filler: Option<FillerCalibration>,
+    /// The other limits that depend on anatomy.
+    #[serde(default)]
+    pub anatomy: AnatomyLimits,
     /// The version of the scores that all this was found on. Format 1 had only the first, and did not say so.
     #[serde(default = "first_version")]
     pub(crate) scores_version: u32,
@@ -87,7 +109,40 @@ pub struct FillerCalibration {
     pub thresholds: Thresholds,
     /// How they were found, in words.
     pub method: String,
+    /// The hardest masks on which its error is known to be predicted. On others it was up to eight times as large, and no
+    /// score showed it.
+    #[serde(default = "FillerCalibration::trained_masks")]
+    pub known_masks: MaskMeasures,
     pub(crate) error_model: ErrorModel,
+}
+
+impl FillerCalibration {
+    /// The hardest masks that the recipe trains a filler on.
+    pub(crate) fn trained_masks() -> MaskMeasures {
+        MaskMeasures { partial: 0.55, lines: 0.26, points: 0.17, centre: 0.021, gap: 4.0 }
+    }
+}
+
+/// Limits on what sound anatomy does, beside those on the scores. A calibration widens the first two if its scans need it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct AnatomyLimits {
+    /// A plane whose Lipschitz value is over this many times its volume's is judged alone. That happens where a burst of
+    /// interference falls into one plane: the network is not told of it, and takes it for texture.
+    pub stands_out: f64,
+    /// The share of a scan's regions whose echo may lie at the cut of partial Fourier.
+    pub lost_echo: f32,
+    /// Noise is measured against at most this many times the typical signal. With more, a marker or a coil's hot spot
+    /// would excuse noise that invents spots. With less, limbs whose fat is bright would be referred early.
+    pub brightness_over_typical: f32,
+}
+
+impl Default for AnatomyLimits {
+    /// Those of heads and limbs, which is what models of the formats 1 and 2 were held to.
+    fn default() -> Self {
+        Self { stands_out: 1.4, lost_echo: 0.03, brightness_over_typical: 1.8 }
+    }
 }
 
 fn first_version() -> u32 {
@@ -104,6 +159,12 @@ impl Calibration {
             self.method += " Migrated from version 1 of the scores: the limit on disagreement is a tenth higher.";
             self.scores_version = 2;
         }
+        if self.scores_version == 2 {
+            self.thresholds.add_residual_and_regions();
+            self.filler.iter_mut().for_each(|filler| filler.thresholds.add_residual_and_regions());
+            self.method += " Migrated from version 2: residual and regional_noise follow disagreement and noisiness.";
+            self.scores_version = 3;
+        }
         if self.scores_version == scores::VERSION { Ok(self) } else { Err(self.scores_version) }
     }
 }
@@ -119,7 +180,10 @@ impl fmt::Display for Calibration {
         let unfamiliar = if self.delivers_unfamiliar { "delivered and marked" } else { "referred" };
         write!(formatter, "{}unfamiliar anatomy is {unfamiliar}\n{}", self.thresholds, self.method.escape_debug())?;
         self.filler.as_ref().map_or(Ok(()), |filler| {
-            write!(formatter, "\n\nfor shortened scans:\n{}{}", filler.thresholds, filler.method.escape_debug())
+            let MaskMeasures { partial, lines, points, .. } = filler.known_masks;
+            write!(formatter, "\n\nfor shortened scans:\n{}", filler.thresholds)?;
+            writeln!(formatter, "masks down to partial:{partial:.2}, lines:{lines:.2} and points:{points:.2}")?;
+            write!(formatter, "{}", filler.method.escape_debug())
         })
     }
 }

@@ -1,37 +1,8 @@
 //! What the engine says about a plane.
 
-use std::str::FromStr;
-
 use serde::{Serialize, Serializer};
 
-use crate::{ChannelSet, Flags, Scores, Thresholds};
-
-/// Where an image came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Path {
-    /// The network.
-    Network,
-    /// The centred unitary inverse FFT.
-    Ifft,
-}
-
-impl Path {
-    /// The name used on the command line and in reports.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Network => "network",
-            Self::Ifft => "ifft",
-        }
-    }
-}
-
-impl FromStr for Path {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::Network, Self::Ifft].into_iter().find(|path| path.name() == text).ok_or("expected network or ifft")
-    }
-}
+use crate::{Channels, Flags, Path, Scores, Thresholds};
 
 /// Why a slice was referred to the inverse FFT. If several hold, the first in this list is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,8 +20,12 @@ pub enum Reason {
     Uncalibrated,
     /// The plane is one partition of a 3D scan that was taken for a stack of slices.
     UnnamedAxes,
+    /// There are samples in a part of k-space that the engine was loaded to take for padding.
+    OutsideBlock,
     /// Samples are missing in a way that this engine is not known to handle.
     Undersampled,
+    /// A window has emptied too much of k-space, or has hidden the noise of a shortened scan.
+    Windowed,
     /// More is empty at the edges of k-space than this engine was loaded for, or than a network can fill in.
     ZeroPadded,
     /// There are measured samples outside the model's mask, which the network would throw away.
@@ -59,33 +34,38 @@ pub enum Reason {
     EchoCut,
     /// `lipschitz` is over its threshold.
     Lipschitz,
-    /// `error_ratio` is over its threshold: the inverse FFT is as good an image.
+    /// The inverse FFT is as good an image: `error_ratio` is over its threshold, or the scan has hardly any noise.
     NoBenefit,
     /// `disagreement` is over its threshold: somewhere the image departs from the data by more than noise.
     Disagreement,
-    /// `noisiness` is over its threshold: the network would turn noise into spots.
+    /// `residual` is over its threshold: the image leaves more in a channel than its noise explains.
+    Residual,
+    /// `noisiness` or `regional_noise` is over its threshold: the network would turn noise into spots.
     TooNoisy,
     /// `ood_score` is over its threshold, and the model or the settings refer what is unfamiliar.
     Unfamiliar,
-    /// `predicted_error` is over its threshold, in this plane or in over a tenth of its volume's.
+    /// `predicted_error` is over its threshold, in this plane or in another of its volume.
     PredictedError,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 19] = [
         Self::Forced,
         Self::Empty,
         Self::Matrix,
         Self::NotFinite,
         Self::Uncalibrated,
         Self::UnnamedAxes,
+        Self::OutsideBlock,
         Self::Undersampled,
+        Self::Windowed,
         Self::ZeroPadded,
         Self::OutsideMask,
         Self::EchoCut,
         Self::Lipschitz,
         Self::NoBenefit,
         Self::Disagreement,
+        Self::Residual,
         Self::TooNoisy,
         Self::Unfamiliar,
         Self::PredictedError,
@@ -100,13 +80,16 @@ impl Reason {
             Self::NotFinite => "not_finite",
             Self::Uncalibrated => "uncalibrated",
             Self::UnnamedAxes => "unnamed_axes",
+            Self::OutsideBlock => "outside_block",
             Self::Undersampled => "undersampled",
+            Self::Windowed => "windowed",
             Self::ZeroPadded => "zero_padded",
             Self::OutsideMask => "outside_mask",
             Self::EchoCut => "echo_cut",
             Self::Lipschitz => "lipschitz",
             Self::NoBenefit => "no_benefit",
             Self::Disagreement => "disagreement",
+            Self::Residual => "residual",
             Self::TooNoisy => "too_noisy",
             Self::Unfamiliar => "unfamiliar",
             Self::PredictedError => "predicted_error",
@@ -114,28 +97,10 @@ impl Reason {
     }
 }
 
-impl Serialize for Path {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
 impl Serialize for Reason {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.name())
     }
-}
-
-/// What was done with the channels of a frame.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Channels {
-    /// The channels that make the image. One that is all zero is neither a coil nor an antenna.
-    pub coils: ChannelSet,
-    /// The channels that hear only interference. What they predict was subtracted from the coils, on both paths.
-    pub antennas: ChannelSet,
-    /// How much that lowered the noise, in decibels.
-    pub antenna_gain_db: f32,
 }
 
 /// The engine's account of one plane. It serializes with the scores at the top level.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Calibration, Matrix};
 
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -91,11 +91,13 @@ impl Manifest {
         let unreadable = |cause| malformed(format!("its manifest is unreadable: {cause}"));
         let Versioned { version } = serde_json::from_str(text).map_err(unreadable)?;
         let manifest = match version {
-            ..VERSION => serde_json::from_str(text).and_then(from_format_1),
-            VERSION => serde_json::from_str(text),
+            ..=1 => serde_json::from_str(text).and_then(from_format_1),
+            // Format 3 only added limits to the calibration, which migrates by itself.
+            2..=VERSION => serde_json::from_str(text),
             _ => return Err(ModelError::Newer(version)),
         };
         let mut manifest: Self = manifest.map_err(unreadable)?;
+        manifest.version = VERSION;
         manifest.calibration =
             manifest.calibration.map(Calibration::migrated).transpose().map_err(ModelError::NewerScores)?;
         Ok((manifest.checked()?, version < VERSION))
@@ -163,7 +165,7 @@ fn from_format_1(mut manifest: Value) -> serde_json::Result<Manifest> {
         Structure::AnyMatrix(AnyMatrix::by_convention(sides.smallest_side..=sides.largest_side, sides.multiple))
     });
     if let Some(fields) = manifest.as_object_mut() {
-        fields.extend([("structure".into(), serde_json::to_value(structure)?), ("version".into(), VERSION.into())]);
+        fields.insert("structure".into(), serde_json::to_value(structure)?);
     }
     serde_json::from_value(manifest)
 }

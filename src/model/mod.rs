@@ -1,15 +1,15 @@
 //! ONNX and its manifest in, a tract plan of our fused operators out.
 //!
 //! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`stage`, `plan`) and put behind a
-//! seam that the engine calls: `network` for an AUTOMAP, and `stages` for the default model. Beside this module, only
+//! seam that the engine calls: `batch` for an AUTOMAP, and `stages` for the default model. Beside this module, only
 //! import knows tract.
 
+pub(crate) mod batch;
 pub(crate) mod error;
 mod import_options;
 mod layout;
 pub(crate) mod lower;
 pub(crate) mod manifest;
-pub(crate) mod network;
 pub(crate) mod onnx;
 pub(crate) mod phantom;
 pub(crate) mod plan;
@@ -25,11 +25,11 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub(crate) use batch::{Batch, BatchInput, Blueprint, NetworkOptions};
 pub use error::ModelError;
 pub use import_options::ImportOptions;
 pub use layout::{Layout, Scale};
 use manifest::{Manifest, Structure};
-pub(crate) use network::{Blueprint, Network, NetworkInput, NetworkOptions, apply_mask};
 use onnx::Onnx;
 pub use stage::StageSummary;
 pub(crate) use stages::{StageBlueprint, Stages};

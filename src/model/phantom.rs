@@ -5,8 +5,8 @@
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::{NetworkInput, apply_mask};
-use crate::{Complex32, Matrix, numeric::fourier::Fourier};
+use super::BatchInput;
+use crate::{Complex32, Matrix, acquisition::apply_mask, numeric::fourier::Fourier};
 
 /// Centre, half-axes and added brightness, with the image running from -1 to 1; rows first.
 const ELLIPSES: [([f32; 2], [f32; 2], f32); 7] = [
@@ -67,8 +67,8 @@ impl Phantom {
     }
 
     /// `unit` is its brightness, for a network that takes k-space unscaled.
-    pub fn input(&self, unit: f64) -> NetworkInput<'_> {
-        NetworkInput {
+    pub fn input(&self, unit: f64) -> BatchInput<'_> {
+        BatchInput {
             kspace: &self.kspace,
             plain: &self.plain,
             noise_sd: self.noise_sd,

@@ -5,10 +5,10 @@ use std::{ops::Range, time::Duration};
 
 use super::{
     Model, ModelError, NetworkOptions, StageSummary,
+    batch::agrees_with_known,
     error::Result,
     lower::{EntryPoint, lower},
     manifest::Structure,
-    network::agrees_with_known,
     phantom::{Phantom, known_pixels},
     plan::{Draft, Plan, RunError},
     program::Program,

@@ -25,3 +25,10 @@ pub(crate) fn energy(values: &[Complex32]) -> f32 {
     let parts = bytemuck::cast_slice(values);
     lanes::dot(parts, parts)
 }
+
+/// A number of this size, with the phase of `like`.
+#[inline(always)]
+pub(crate) fn in_phase(size: f32, like: Complex32) -> Complex32 {
+    let length = like.norm_sqr().sqrt();
+    if length > 0.0 { like / length * size } else { size.into() }
+}

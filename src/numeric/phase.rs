@@ -101,12 +101,18 @@ impl Leveller {
         turn(&mut self.plane, slope.0.map(|turn| turn.conj()), &mut self.column_turns);
     }
 
+    /// Gives a plane this slope.
+    #[inline(always)]
+    pub fn tilt(&mut self, image: &mut [Complex32], slope: Slope) {
+        turn(image, slope.0, &mut self.column_turns);
+    }
+
     /// The [`local_phase`] of `image`, found without its slope and given that slope again.
     #[inline(always)]
     pub fn phase(&mut self, image: &[Complex32], slope: Slope, unit: f32, phase: &mut [Complex32]) {
         self.level(image, slope);
         local_phase(&self.plane, self.columns, unit, &mut self.line, phase);
-        turn(phase, slope.0, &mut self.column_turns);
+        self.tilt(phase, slope);
     }
 }
 

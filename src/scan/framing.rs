@@ -1,7 +1,7 @@
 //! Which part of the encoded field of view is delivered, and on how many pixels.
 
 use super::{ScanError, limits};
-use crate::Matrix;
+use crate::{FrameShape, Matrix, delivery::Route, frame::Geometry};
 
 /// Along one axis. Without it, a few bytes of data could ask for any amount of work.
 const MAX_ZOOM: usize = 8;
@@ -35,11 +35,11 @@ impl Framing {
     /// Crops to the wanted field of view, and interpolates if the wanted matrix is finer than the data.
     pub fn new(encoded: Space, wanted: Space) -> Result<Self, ScanError> {
         limits::grid(encoded.matrix)?;
+        let is_known = |extent: f32| extent.is_normal() && extent > 0.0;
         let mut framing = Self::whole(encoded.matrix);
         for axis in 0..3 {
             let (length, wanted_length) = (encoded.matrix[axis], wanted.matrix[axis].max(1));
             let (extent, wanted_extent) = (encoded.field_of_view[axis], wanted.field_of_view[axis]);
-            let is_known = |extent: f32| extent.is_normal() && extent > 0.0;
             let mut covering = wanted_length;
             if is_known(extent) && is_known(wanted_extent) {
                 let exact = ((length as f32 * (wanted_extent / extent)).round() as usize).max(1);
@@ -54,11 +54,19 @@ impl Framing {
             let delivered = (kept as f32 * zoom).round() as usize;
             framing.kept[axis] = kept;
             framing.delivered[axis] = limits::check("pixels on a side", delivered, Matrix::MAX_SIDE)?;
-            if is_known(extent) {
-                framing.spacing[axis] = extent / length as f32 * (kept as f32 / delivered as f32);
-            }
+        }
+        let route = Route::from_samples(&Geometry::new(&framing.shape(encoded.matrix, 1), true));
+        for axis in (0..3).filter(|&axis| is_known(encoded.field_of_view[axis])) {
+            framing.spacing[axis] =
+                encoded.field_of_view[axis] / encoded.matrix[axis] as f32 * route.spacing(axis) as f32;
         }
         Ok(framing)
+    }
+
+    /// The shape of fully sampled frames with this much k-space.
+    pub(super) fn shape(&self, [planes, rows, columns]: [usize; 3], channels: usize) -> FrameShape {
+        let Self { kept, delivered, .. } = *self;
+        FrameShape { kept, delivered, ..FrameShape::new(planes, channels, Matrix::new(rows, columns)) }
     }
 
     /// How far a delivered plane lies from the middle of its slab, in millimetres.

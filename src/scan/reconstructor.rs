@@ -8,7 +8,7 @@ use std::{
 use ndarray::{Array2, Axis};
 
 use super::{Framing, ScanError, Volume, limits};
-use crate::{ChannelSet, Engine, Frame, FrameShape, Matrix, Model, Settings, SliceError, Verdict};
+use crate::{ChannelSet, Complex32, Engine, Extras, Frame, FrameShape, Model, Settings, SliceError, Verdict};
 
 /// What the caller chooses about a whole scan.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,10 @@ pub struct ScanSettings {
     pub forward_fft: bool,
     /// Whether each slice comes with an uncertainty map.
     pub uncertainty: bool,
+    /// Whether each slice comes as a complex image too.
+    pub complex: bool,
+    /// Whether each slice comes with its plain inverse FFT.
+    pub plain: bool,
 }
 
 /// One delivered image.
@@ -31,6 +35,10 @@ pub struct Slice {
     pub image: Array2<f32>,
     /// The map of [`SliceOptions::uncertainty`](crate::SliceOptions::uncertainty), if it was asked for.
     pub uncertainty: Option<Array2<f32>>,
+    /// As [`Extras::complex`], if it was asked for.
+    pub complex: Option<Array2<Complex32>>,
+    /// As [`Extras::plain`], if it was asked for.
+    pub plain: Option<Array2<f32>>,
     /// After an error the image is zero.
     pub verdict: Result<Verdict, SliceError>,
     /// This plane's share of its frame's time inside the engine.
@@ -66,7 +74,7 @@ impl Reconstructor {
         if self.engines.lock().unwrap_or_else(PoisonError::into_inner).iter().flatten().any(is_ready) {
             return Ok(());
         }
-        self.with_engine(&shape_of(encoded, 1, framing), |_| ())
+        self.with_engine(&framing.shape(encoded, 1), |_| ())
     }
 
     /// The planes of a volume.
@@ -83,12 +91,16 @@ impl Reconstructor {
         let (partitions, channels, rows, columns) = volume.kspace.dim();
         limits::samples(volume.kspace.shape())?;
         self.choose_channels(&mut volume)?;
-        let kspace = volume.kspace.as_standard_layout();
+        volume.clear_unmeasured()?;
+        let (kspace, mask) =
+            (volume.kspace.as_standard_layout(), volume.mask.as_ref().map(|mask| mask.as_standard_layout()));
         let noise = volume
             .noise
             .as_ref()
             .map(|noise| noise.iter().map(|sample| sample * volume.noise_factor).collect::<Vec<_>>());
         let frame = Frame {
+            mask: mask.as_ref().and_then(|mask| mask.as_slice()),
+            readout: volume.readout,
             noise: noise.as_deref().unwrap_or_default(),
             noise_sd: self.settings.noise_sd.map(|level| level * volume.noise_factor),
             forward_fft: self.scan.forward_fft,
@@ -97,7 +109,7 @@ impl Reconstructor {
             is_unnamed_partition: volume.is_unnamed_partition,
             ..Frame::new(kspace.as_slice().expect("the layout is standard"))
         };
-        let shape = shape_of([partitions, rows, columns], channels, &volume.framing).fitted_to(frame.kspace);
+        let shape = volume.framing.shape([partitions, rows, columns], channels).fitted_to(frame.kspace);
         self.with_engine(&shape, |engine| Ok((self.run(engine, &frame)?, inspect(engine))))?
     }
 
@@ -124,19 +136,19 @@ impl Reconstructor {
         let ([planes, rows, columns], pixels) = (engine.shape().delivered, engine.shape().pixels());
         let mut images = limits::filled(pixels, 0.0)?;
         let mut maps = self.scan.uncertainty.then(|| limits::filled(pixels, 0.0)).transpose()?;
+        let mut complex = self.scan.complex.then(|| limits::filled(pixels, Complex32::ZERO)).transpose()?;
+        let mut plain = self.scan.plain.then(|| limits::filled(pixels, 0.0)).transpose()?;
+        let extras =
+            Extras { uncertainty: maps.as_deref_mut(), complex: complex.as_deref_mut(), plain: plain.as_deref_mut() };
         let start = Instant::now();
-        let verdicts = engine.reconstruct_frame(frame, &mut images, maps.as_deref_mut());
+        let verdicts = engine.reconstruct_frame_with(frame, &mut images, extras);
         let elapsed = start.elapsed() / planes as u32;
-        let plane_of = |volume: &[f32], plane: usize| -> Result<_, ScanError> {
-            let mut image = limits::filled(rows * columns, 0.0)?;
-            image.copy_from_slice(&volume[plane * rows * columns..][..rows * columns]);
-            Ok(Array2::from_shape_vec((rows, columns), image).expect("it has that size"))
-        };
         let slice = |plane: usize| {
-            let uncertainty = maps.as_ref().map(|maps| plane_of(maps, plane)).transpose()?;
             Ok(Slice {
-                image: plane_of(&images, plane)?,
-                uncertainty,
+                image: plane_of(&images, plane, [rows, columns])?,
+                uncertainty: maps.as_ref().map(|maps| plane_of(maps, plane, [rows, columns])).transpose()?,
+                complex: complex.as_ref().map(|complex| plane_of(complex, plane, [rows, columns])).transpose()?,
+                plain: plain.as_ref().map(|plain| plane_of(plain, plane, [rows, columns])).transpose()?,
                 verdict: verdicts.map(|verdicts| verdicts[plane]),
                 elapsed,
             })
@@ -162,10 +174,6 @@ impl Reconstructor {
     }
 }
 
-fn shape_of([planes, rows, columns]: [usize; 3], channels: usize, framing: &Framing) -> FrameShape {
-    FrameShape {
-        kept: framing.kept,
-        delivered: framing.delivered,
-        ..FrameShape::new(planes, channels, Matrix::new(rows, columns))
-    }
+fn plane_of<T: Copy>(volume: &[T], plane: usize, [rows, columns]: [usize; 2]) -> Result<Array2<T>, ScanError> {
+    limits::collect(ndarray::Ix2(rows, columns), volume[plane * rows * columns..].iter().copied())
 }

@@ -1,9 +1,9 @@
 //! The k-space of a slice or slab, as a file or a stream gives it.
 
-use ndarray::{Array3, Array4};
+use ndarray::{Array3, Array4, Axis};
 
-use super::Framing;
-use crate::{Complex32, Flags};
+use super::{Framing, ScanError};
+use crate::{Complex32, Flags, ReadoutAxis};
 
 /// The centred k-space of one 2D slice or 3D slab. Samples that were never acquired are zero.
 #[derive(Clone, Debug)]
@@ -11,6 +11,10 @@ use crate::{Complex32, Flags};
 pub struct Volume {
     /// Shaped (partitions, coils, rows, columns).
     pub kspace: Array4<Complex32>,
+    /// As [`Frame::mask`](crate::Frame::mask), shaped (partitions, rows, columns).
+    pub mask: Option<Array3<bool>>,
+    /// As [`Frame::readout`](crate::Frame::readout).
+    pub readout: Option<ReadoutAxis>,
     /// What is delivered.
     pub framing: Framing,
     /// Readouts of noise alone, as one repeat at this scan's dwell time has it. Shaped (readouts, coils, columns).
@@ -26,6 +30,34 @@ pub struct Volume {
 impl Volume {
     /// K-space that is all there is to know: nothing was announced, and no noise was measured.
     pub fn new(kspace: Array4<Complex32>, framing: Framing) -> Self {
-        Self { kspace, framing, noise: None, noise_factor: 1.0, faults: Flags::default(), is_unnamed_partition: false }
+        let (noise_factor, faults) = (1.0, Flags::default());
+        Self {
+            kspace,
+            mask: None,
+            readout: None,
+            framing,
+            noise: None,
+            noise_factor,
+            faults,
+            is_unnamed_partition: false,
+        }
+    }
+
+    /// Empties the samples outside the mask, so that an engine can be fitted to the others.
+    pub(super) fn clear_unmeasured(&mut self) -> Result<(), ScanError> {
+        let (Some(mask), (partitions, _, rows, columns)) = (&self.mask, self.kspace.dim()) else { return Ok(()) };
+        if mask.dim() != (partitions, rows, columns) {
+            let (found, wanted) = (mask.shape(), [partitions, rows, columns]);
+            return Err(ScanError::Inconsistent(format!("the mask is shaped {found:?}, but k-space {wanted:?}")));
+        }
+        if mask.fold(true, |all, &is_measured| all & is_measured) {
+            return Ok(());
+        }
+        for mut coil in self.kspace.axis_iter_mut(Axis(1)) {
+            coil.zip_mut_with(mask, |sample, &is_measured| {
+                *sample = if is_measured { *sample } else { Complex32::ZERO }
+            });
+        }
+        Ok(())
     }
 }

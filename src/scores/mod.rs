@@ -2,23 +2,25 @@
 
 mod error_model;
 mod familiar;
+mod planes;
 mod probes;
 mod response;
 mod shape;
+mod tile_row;
 mod tissue;
 
-pub(crate) use error_model::{ErrorModel, error_ratio, error_ratio_when_filled};
+pub(crate) use error_model::ErrorModel;
 pub(crate) use familiar::Familiar;
+pub(crate) use planes::{Estimate, Gaps, PassSummary, PlaneRecord, Scorer, Yardstick};
 pub use probes::MAX_PROBES;
 pub(crate) use probes::Probes;
-pub(crate) use response::{ANATOMY, PlaneImages, Region, Response, Tally, add_spread};
+pub(crate) use response::{ANATOMY, PlaneImages, Region, Response, Tally, add_spread, shaded_magnitudes};
 use serde::Serialize;
-pub(crate) use shape::{FEATURES, features};
-pub(crate) use tissue::tissue_brightness;
+pub(crate) use shape::FEATURES;
 
 /// Thresholds hold only for the scores that they were found on. Raise this with any change to what a score measures,
 /// and add the step to `Calibration::migrated`.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// What was measured on a plane. All but `noise_sd` are `None` if the network did not run.
 ///
@@ -40,11 +42,15 @@ pub struct Scores {
     pub error_ratio: Option<f64>,
     /// The root mean square of data minus image in the worst block of 8 x 8 pixels, in noise deviations.
     pub disagreement: Option<f64>,
+    /// The power that the image leaves unexplained in the anatomy, over that of the noise, in the channel that has the most.
+    pub residual: Option<f64>,
     /// Higher means less like the calibration scans. An uncalibrated model has none.
     pub ood_score: Option<f64>,
     /// The deviation of the noise inside the anatomy, over the image's 99th percentile, or over 1.8 times the typical
     /// signal if that is less.
     pub noisiness: Option<f64>,
+    /// The same in the worst block of 8 x 8 pixels.
+    pub regional_noise: Option<f64>,
     /// The typical deviation of the noise in each part of a pixel of the inverse FFT.
     pub noise_sd: Option<f64>,
 }

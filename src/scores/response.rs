@@ -5,23 +5,22 @@
 
 use std::ops::Range;
 
-use super::MAX_PROBES;
+use super::{
+    MAX_PROBES, PassSummary,
+    tile_row::{TILE, TileRow},
+};
 use crate::{
     Complex32, Matrix,
     acquisition::NoiseMap,
     numeric::lanes::{self, widest},
 };
 
-/// Columns worked on at a time, so that the partial sums stay in the first-level cache.
-const TILE: usize = 128;
 /// Anatomy is where the network's image exceeds this share of its brightness.
 pub(crate) const ANATOMY: f32 = 0.1;
 /// A row or column with no more anatomy than this many pixels holds only a speck of noise, and needs no probe.
 const SPECK: f32 = 4.0;
 /// The side of the squares in which the image is compared with the data.
 const BLOCK: usize = 8;
-/// A plane's sums are joined by this many pixels' worth of its volume's, so that a plane with nothing in it follows that.
-const BORROWED_PIXELS: f64 = 64.0;
 
 /// Some rows and columns of a plane.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,8 +49,11 @@ pub(crate) struct PlaneImages<'a> {
     pub clean: &'a [Complex32],
     /// Otherwise `clean` is real, and stands for the magnitude.
     pub is_complex: bool,
+    /// What the images will be multiplied by before they are delivered. All sums but those of the Lipschitz value and of
+    /// the disagreement are taken as if they had been.
+    pub shading: Option<&'a [f32]>,
     pub noise: &'a NoiseMap,
-    /// The magnitude under which a pixel is no anatomy.
+    /// The shaded magnitude under which a pixel is no anatomy.
     pub air: f32,
 }
 
@@ -78,6 +80,8 @@ pub(crate) struct Tally {
     squared_total_change: f64,
     /// In noise variances.
     worst_block: f32,
+    /// The variance of the noise in the region of the anatomy that has the most.
+    worst_noise: f32,
 }
 
 impl Tally {
@@ -92,7 +96,7 @@ impl Tally {
                 for columns in Region::whole(matrix).tiles() {
                     let (length, mut sums) = (columns.len().min(TILE), [[[0.0; TILE]; 4]; 2]);
                     for row in 0..matrix.rows {
-                        let (line, start) = (Line::of(images, row, &columns), row * matrix.columns + columns.start);
+                        let (line, start) = (TileRow::of(images, row, &columns), row * matrix.columns + columns.start);
                         let (plain, measured) = (&images.plain[start..][..length], &images.measured[start..][..length]);
                         let (factors, level) = (
                             &images.noise.columns[columns.start..][..length],
@@ -102,8 +106,8 @@ impl Tally {
                         for at in 0..length {
                             let (variance, data) = ((level * factors[at]).powi(2), line.data.part_of(measured[at], at));
                             let residual = (data - line.magnitude[at]).powi(2);
-                            let terms = [1.0, variance, residual, (data - line.data.part_of(plain[at], at)).powi(2)];
-                            line.add(&mut sums, at, terms);
+                            let (filled, gain) = ((data - line.data.part_of(plain[at], at)).powi(2), line.gain[at]);
+                            line.add(&mut sums, at, [1.0, gain * variance, gain * residual, gain * filled]);
                             in_noise[at] = residual / variance;
                         }
                         if lanes::sum(&line.inside) > SPECK {
@@ -116,6 +120,8 @@ impl Tally {
                     tally.take(&sums, WEIGHT);
                 }
                 tally.worst_block = worst_block(scratch, matrix);
+                noise_in_anatomy(images, scratch);
+                tally.worst_noise = worst_block(scratch, matrix);
             },
         );
         (tally, Region { rows: first[0].min(end[0])..end[0], columns: first[1].min(end[1])..end[1] })
@@ -144,20 +150,24 @@ impl Tally {
                         (columns.len().min(TILE), [[[0.0; TILE]; 3]; 2], [[0.0; TILE]; 4]);
                     for row in region.rows.clone() {
                         let (line, start) =
-                            (Line::of(images, row, &columns), row * images.matrix.columns + columns.start);
+                            (TileRow::of(images, row, &columns), row * images.matrix.columns + columns.start);
                         let (clean, perturbed) = (&images.clean[start..][..length], &perturbed[start..][..length]);
                         let (probe, total) = (&probe[start..][..length], &mut total_change[start..][..length]);
                         for at in 0..length {
                             let (change, probe) = (perturbed[at] - clean[at], probe[at] * amplitude);
                             let (response, push) = (line.output.part_of(change, at), line.data.part_of(probe, at));
-                            line.add(&mut sums, at, [response * push, push * push, response * response]);
+                            line.add(
+                                &mut sums,
+                                at,
+                                [response * push, push * push, response * response].map(|term| term * line.gain[at]),
+                            );
                             // A product with zero would keep a NaN of the frame before.
                             total[at] = if earlier > 0.0 { total[at] + change } else { change };
                             let counts = if line.inside[at] > elsewhere { line.inside[at] } else { elsewhere };
                             norms[0][at] += counts * change.norm_sqr();
                             norms[1][at] += counts * probe.norm_sqr();
-                            norms[2][at] += change.norm_sqr();
-                            norms[3][at] += total[at].norm_sqr();
+                            norms[2][at] += line.gain[at] * change.norm_sqr();
+                            norms[3][at] += line.gain[at] * total[at].norm_sqr();
                         }
                     }
                     self.take(&sums, RESPONSE_BY_PUSH);
@@ -186,18 +196,18 @@ impl Tally {
         self
     }
 
-    /// The number of pixels in the anatomy.
-    pub fn anatomy(&self) -> f64 {
-        self.even[WEIGHT]
+    /// A plane's sums, made up with its volume's until they cover half the anatomy of a mean plane. A nearly empty plane
+    /// holds only edges, which respond more than tissue does, and too few of them to be judged by.
+    pub fn within(self, volume: &Self, planes: usize) -> Self {
+        let lacking = volume.even[WEIGHT] / (2 * planes) as f64 - self.even[WEIGHT];
+        if lacking > 0.0 { self.plus(volume, lacking / volume.even[WEIGHT]) } else { self }
     }
 
-    /// A plane's sums, with a little of its volume's.
-    pub fn within(self, volume: &Self) -> Self {
-        self.plus(volume, BORROWED_PIXELS / volume.even[WEIGHT].max(BORROWED_PIXELS))
-    }
-
-    /// `probe_amplitude` is the deviation of a probe, and both it and `brightness` are in working units.
-    pub fn response(&self, probes: usize, pixels: usize, probe_amplitude: f32, brightness: f32) -> Response {
+    pub fn response(
+        &self,
+        PassSummary { probes, probe_deviation, brightness }: PassSummary,
+        pixels: usize,
+    ) -> Response {
         let means = |sums: &Sums| Means {
             noise_sd: (sums[NOISE] / sums[WEIGHT]).sqrt(),
             residual: sums[RESIDUAL] / sums[NOISE],
@@ -212,7 +222,8 @@ impl Tally {
             variance: if probes > 1 { scatter } else { self.squared_change } / pixels as f64,
             brightness: brightness.into(),
             disagreement: f64::from(self.worst_block).sqrt(),
-            probe_amplitude: probe_amplitude.into(),
+            regional_noise: f64::from(self.worst_noise).sqrt(),
+            probe_amplitude: probe_deviation.into(),
             even: means(&self.even),
             weighted: means(&self.weighted),
         }
@@ -228,6 +239,8 @@ pub(crate) struct Response {
     pub brightness: f64,
     /// The root mean square of data minus image in the worst block, in noise deviations.
     pub disagreement: f64,
+    /// The deviation of the noise in the worst such block.
+    pub regional_noise: f64,
     pub probe_amplitude: f64,
     pub even: Means,
     pub weighted: Means,
@@ -267,6 +280,35 @@ pub(crate) fn add_spread(
     }
 }
 
+/// Writes the variance of the shaded noise in each pixel of the anatomy, and zero elsewhere.
+#[inline(always)]
+fn noise_in_anatomy(images: &PlaneImages<'_>, variances: &mut [f32]) {
+    shaded_magnitudes(images.clean, images.shading, variances);
+    for (line, row) in variances.chunks_exact_mut(images.matrix.columns).zip(&images.noise.rows) {
+        for (value, column) in line.iter_mut().zip(&images.noise.columns) {
+            *value = if *value < images.air { 0.0 } else { (images.noise.level * row * column).powi(2) };
+        }
+    }
+    variances
+        .iter_mut()
+        .zip(images.shading.unwrap_or_default())
+        .for_each(|(value, shading)| *value *= shading * shading);
+}
+
+/// The magnitudes that an image will be delivered with.
+pub(crate) fn shaded_magnitudes(image: &[Complex32], shading: Option<&[f32]>, magnitudes: &mut [f32]) {
+    widest(
+        #[inline(always)]
+        || {
+            lanes::magnitudes(image, magnitudes);
+            magnitudes
+                .iter_mut()
+                .zip(shading.unwrap_or_default())
+                .for_each(|(magnitude, shading)| *magnitude *= shading);
+        },
+    );
+}
+
 /// The largest mean among blocks that overlap by half. `values` are used up.
 #[inline(always)]
 fn worst_block(values: &mut [f32], Matrix { rows, columns }: Matrix) -> f32 {
@@ -280,64 +322,4 @@ fn worst_block(values: &mut [f32], Matrix { rows, columns }: Matrix) -> f32 {
         worst = starts(columns - width).fold(worst, |worst, left| worst.max(sums[left..left + width].iter().sum()));
     }
     worst / (height * width) as f32
-}
-
-/// What both kinds of sum need to know about one row of a tile.
-struct Line {
-    magnitude: [f32; TILE],
-    /// 1 in the anatomy, and 0 elsewhere.
-    inside: [f32; TILE],
-    output: Phases,
-    /// The phase along which the data are compared with the output. A real output has none of its own.
-    data: Phases,
-}
-
-impl Line {
-    #[inline(always)]
-    fn of(images: &PlaneImages<'_>, row: usize, columns: &Range<usize>) -> Self {
-        let span = row * images.matrix.columns + columns.start..row * images.matrix.columns + columns.end;
-        let (output, magnitude) = Phases::of(&images.clean[span.clone()]);
-        let data = if images.is_complex { output } else { Phases::of(&images.measured[span]).0 };
-        let mut inside = [0.0; TILE];
-        for (inside, &magnitude) in inside.iter_mut().zip(&magnitude).take(columns.len()) {
-            *inside = if magnitude < images.air { 0.0 } else { 1.0 };
-        }
-        Self { magnitude, inside, output, data }
-    }
-
-    #[inline(always)]
-    fn add<const N: usize>(&self, [even, weighted]: &mut [[[f32; TILE]; N]; 2], at: usize, terms: [f32; N]) {
-        for term in 0..N {
-            even[term][at] += self.inside[at] * terms[term];
-            weighted[term][at] += self.inside[at] * terms[term] * self.magnitude[at];
-        }
-    }
-}
-
-/// The phase of each pixel, as a unit vector. A zero pixel has phase zero.
-#[derive(Clone, Copy)]
-struct Phases {
-    cosine: [f32; TILE],
-    sine: [f32; TILE],
-}
-
-impl Phases {
-    /// Also gives the magnitudes.
-    #[inline(always)]
-    fn of(pixels: &[Complex32]) -> (Self, [f32; TILE]) {
-        let [mut cosine, mut sine, mut magnitudes] = [[0.0; TILE]; 3];
-        for (((cosine, sine), magnitude), pixel) in cosine.iter_mut().zip(&mut sine).zip(&mut magnitudes).zip(pixels) {
-            let power = pixel.norm_sqr();
-            *magnitude = power.sqrt();
-            let (is_zero, scale) = (power < f32::MIN_POSITIVE, magnitude.recip());
-            *cosine = if is_zero { 1.0 } else { pixel.re * scale };
-            *sine = if is_zero { 0.0 } else { pixel.im * scale };
-        }
-        (Self { cosine, sine }, magnitudes)
-    }
-
-    #[inline(always)]
-    fn part_of(&self, value: Complex32, at: usize) -> f32 {
-        value.re * self.cosine[at] + value.im * self.sine[at]
-    }
 }

@@ -267,12 +267,9 @@ fn any_frame_of_several_channels_gives_finite_images() {
             let kspace: Signal = phantom::noise(seed).take(shape.samples()).enumerate().map(scaled).collect();
             let (mut frame, mut images) = (Frame::new(&kspace), vec![f32::NAN; shape.pixels()]);
             frame.antennas = antennas;
-            engine.reconstruct_frame(&frame, &mut images, None).unwrap();
-            let combined = engine.last_images().unwrap().plain;
-            assert!(
-                images.iter().all(|pixel| pixel.is_finite()) && combined.iter().all(|pixel| pixel.is_finite()),
-                "{shape:?}"
-            );
+            let verdicts = engine.reconstruct_frame(&frame, &mut images, None).unwrap();
+            let is_noise_finite = verdicts[0].scores.noise_sd.is_none_or(f64::is_finite);
+            assert!(is_noise_finite && images.iter().all(|pixel| pixel.is_finite()), "{shape:?}");
         }
     }
 }

@@ -93,7 +93,9 @@ fn a_volume_whose_error_lies_at_the_limit_is_no_patchwork() {
         |verdict: &Verdict| verdict.scores.predicted_error.unwrap() / verdict.thresholds.predicted_error.unwrap();
     let mut shares: Vec<_> = verdicts_under(1.0).iter().map(share).collect();
     shares.sort_by(f64::total_cmp);
-    assert!(verdicts_under(shares[PLANES / 2]).iter().all(|verdict| verdict.reason == Some(Reason::PredictedError)));
+    for limit in [shares[PLANES / 2], 0.999 * shares[PLANES - 1]] {
+        assert!(verdicts_under(limit).iter().all(|verdict| verdict.reason == Some(Reason::PredictedError)));
+    }
     assert!(verdicts_under(1.001 * shares[PLANES - 1]).iter().all(|verdict| verdict.reason.is_none()));
 }
 
@@ -202,6 +204,20 @@ fn oversampling_is_cropped_before_the_network_and_interpolation_follows_it() {
 }
 
 #[test]
+fn a_frame_with_samples_outside_the_block_gets_the_inverse_fft_of_all_of_them() {
+    let (kspace, mut shape) = (scan(), shape());
+    (shape.measured[0], shape.measured[1]) = (1..6, 5..25);
+    for settings in [Settings::default(), forced(Path::Network)] {
+        let mut engine = Engine::load_for_frames(&default_model(), &shape, &settings).unwrap();
+        let [mut images, mut map] = [(); 2].map(|()| vec![f32::NAN; kspace.len()]);
+        let verdicts = engine.reconstruct_frame(&Frame::new(&kspace), &mut images, Some(&mut map)).unwrap();
+        assert!(verdicts.iter().all(|verdict| verdict.reason == Some(Reason::OutsideBlock)));
+        assert!(distance(&images, &plain(MATRIX, &kspace)) < 1e-5);
+        assert_near(map[0].into(), NOISE.into(), 0.15);
+    }
+}
+
+#[test]
 fn frames_that_contradict_their_engine_are_typed_errors() {
     let load_with = |change: fn(&mut FrameShape)| {
         let mut shape = shape();
@@ -218,10 +234,11 @@ fn frames_that_contradict_their_engine_are_typed_errors() {
 
     let (kspace, mut engine) = (scan(), load_with(|shape| shape.measured[1] = 5..25).unwrap());
     let mut images = vec![1.0; kspace.len()];
-    assert_eq!(engine.reconstruct_frame(&Frame::new(&kspace), &mut images, None), Err(SliceError::OutsideBlock));
-    assert!(images.iter().all(|&pixel| pixel == 0.0));
     assert_eq!(engine.reconstruct(&kspace, &mut images), Err(SliceError::SeveralPlanes));
     let mut frame = Frame::new(&kspace);
+    frame.mask = Some(&[true; 5]);
+    let outcome = engine.reconstruct_frame(&frame, &mut images, None);
+    assert!(matches!(outcome, Err(SliceError::BufferSize { buffer: "mask", .. })));
     frame.noise = &kspace[..MATRIX.columns + 1];
     assert!(matches!(
         engine.reconstruct_frame(&frame, &mut images, None),

@@ -6,8 +6,8 @@ use automap_gate::{
 };
 
 use crate::{
-    NOISE, SMALL, assert_near, default_model, distance, forced, head_scan, inverse_by_definition, load, magnitude,
-    model_with, phantom, run,
+    NOISE, SMALL, assert_near, complex_image, default_model, distance, forced, head_scan, inverse_by_definition, load,
+    magnitude, model_with, phantom, run,
 };
 
 #[test]
@@ -23,6 +23,7 @@ fn every_threshold_is_hard() {
     };
     let (network, verdict) = with(&|limits| limits.predicted_error = Some(1.0));
     let Scores { lipschitz, error_ratio, disagreement, noisiness, ood_score, predicted_error, .. } = verdict.scores;
+    let Scores { residual, regional_noise, .. } = verdict.scores;
     let relative = predicted_error.unwrap() / verdict.thresholds.predicted_error.unwrap();
     for factor in [0.999, 1.001] {
         let times = |score: Option<f64>| Some(score.unwrap() * factor);
@@ -30,6 +31,8 @@ fn every_threshold_is_hard() {
             (Reason::Lipschitz, with(&|limits| limits.lipschitz = times(lipschitz))),
             (Reason::NoBenefit, with(&|limits| limits.error_ratio = times(error_ratio))),
             (Reason::Disagreement, with(&|limits| limits.disagreement = times(disagreement))),
+            (Reason::Residual, with(&|limits| limits.residual = times(residual))),
+            (Reason::TooNoisy, with(&|limits| limits.regional_noise = times(regional_noise))),
             (Reason::TooNoisy, with(&|limits| limits.noisiness = times(noisiness))),
             (Reason::Unfamiliar, with(&|limits| limits.ood_score = times(ood_score))),
             (Reason::PredictedError, with(&|limits| limits.predicted_error = times(Some(relative)))),
@@ -76,7 +79,7 @@ fn a_clean_slice_is_referred_because_the_network_cannot_help() {
     let mut engine = load(&default_model(), SMALL);
     for noise_sd in [0.0, 1e-3] {
         let reason = run(&mut engine, &head_scan(SMALL, noise_sd)).1.reason;
-        assert!(matches!(reason, Some(Reason::NoBenefit | Reason::Lipschitz)), "{reason:?}");
+        assert_eq!(reason, Some(Reason::NoBenefit));
     }
 }
 
@@ -125,9 +128,7 @@ fn the_scores_are_the_finite_differences_of_the_delivered_network() {
     let deviation = default_model().calibration().unwrap().probe_size * 0.9 * NOISE;
     let probe = |seed| phantom::noise(seed).take(SMALL.pixels()).map(|noise| noise * deviation).collect::<Vec<_>>();
     let mut network = |probe: &[Complex32]| {
-        run(&mut engine, &kspace.iter().zip(probe).map(|(sample, probe)| sample + probe).collect::<Vec<_>>());
-        let images = engine.last_images().unwrap();
-        images.network.unwrap().iter().map(|pixel| pixel * images.unit as f32).collect::<Vec<_>>()
+        complex_image(&mut engine, &kspace.iter().zip(probe).map(|(sample, probe)| sample + probe).collect::<Vec<_>>())
     };
     let clean = network(&vec![Complex32::ZERO; SMALL.pixels()]);
     let outputs: Vec<_> = (0..DRAWS).map(|seed| network(&probe(seed))).collect();
@@ -155,8 +156,7 @@ fn an_accepted_image_beats_the_inverse_fft_by_about_what_is_predicted() {
     let mut engine = load(&default_model(), matrix);
     let (image, verdict) = run(&mut engine, &kspace);
     assert_eq!(verdict.reason, None);
-    let images = engine.last_images().unwrap();
-    let plain: Vec<_> = images.plain.iter().map(|pixel| pixel.norm() * images.unit as f32).collect();
+    let plain = magnitude(&inverse_by_definition(matrix, &kspace));
     let [error, plain_error] = [image, plain].map(|image| relative_error(&image, &truth).unwrap());
     assert!(error < 0.8 * plain_error, "{error} against {plain_error}");
     // The shipped fit is to real heads, which have more fine detail to lose than a phantom.

@@ -1,8 +1,11 @@
 //! The engine through its public interface. These tests also run under emulation, so their matrices are small.
 
+mod acquisition;
 mod channels;
+mod encoding;
 mod faults;
 mod frames;
+mod framing;
 mod gate;
 mod imported;
 mod interface;
@@ -16,7 +19,7 @@ mod volume;
 
 use std::f64::consts::TAU;
 
-use automap_gate::{Complex32, Engine, Matrix, Model, Path, Settings, Thresholds, Verdict};
+use automap_gate::{Complex32, Engine, Extras, Frame, Matrix, Model, Path, Settings, Thresholds, Verdict};
 
 const SMALL: Matrix = Matrix::new(24, 21);
 const NOISE: f32 = 0.1;
@@ -51,6 +54,14 @@ fn run(engine: &mut Engine, kspace: &[Complex32]) -> (Vec<f32>, Verdict) {
     let mut image = vec![f32::NAN; kspace.len()];
     let verdict = engine.reconstruct(kspace, &mut image).unwrap();
     (image, verdict)
+}
+
+fn complex_image(engine: &mut Engine, kspace: &[Complex32]) -> Vec<Complex32> {
+    let pixels = engine.shape().pixels();
+    let (mut image, mut complex, mut extras) = (vec![0.0; pixels], vec![Complex32::ZERO; pixels], Extras::default());
+    extras.complex = Some(&mut complex);
+    engine.reconstruct_frame_with(&Frame::new(kspace), &mut image, extras).unwrap();
+    complex
 }
 
 fn head_scan(matrix: Matrix, noise_sd: f32) -> Vec<Complex32> {

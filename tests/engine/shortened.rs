@@ -82,7 +82,8 @@ fn the_readout_may_run_down_the_columns() {
 #[test]
 fn unknown_patterns_fall_back_to_zero_filling_without_waiting_for_the_network() {
     let centre = |row: usize| row.abs_diff(MATRIX.rows / 2);
-    let cases: [(&dyn Fn(usize) -> bool, Reason); 5] = [
+    let cases: [(&dyn Fn(usize) -> bool, Reason); 6] = [
+        (&|row| row % 2 == 0 || centre(row) < 5, Reason::Undersampled),
         (&|row| row % 2 == 0, Reason::Undersampled),
         (&|row| row % 3 == 0 || centre(row) < 4, Reason::Undersampled),
         (&|row| centre(row) > 1, Reason::Undersampled),
@@ -127,7 +128,33 @@ fn random_lines_whose_noise_a_window_hides_are_referred() {
     for (at, sample) in kspace.iter_mut().enumerate() {
         *sample *= 0.54 - 0.46 * (TAU * (at % MATRIX.columns) as f32 / MATRIX.columns as f32).cos();
     }
-    assert_eq!(gated(&kspace).1[0].reason, Some(Reason::Undersampled));
+    assert_eq!(gated(&kspace).1[0].reason, Some(Reason::Windowed));
+}
+
+#[test]
+fn a_window_that_empties_the_corners_of_a_volume_is_not_undersampling() {
+    let (planes, mut kspace) = (12, scan(12, |_, _| true));
+    let place = |index: usize, side: usize| (index as f32 - (side / 2) as f32) / (side / 2) as f32;
+    for (at, sample) in kspace.iter_mut().enumerate() {
+        let in_plane =
+            place(at / MATRIX.columns % MATRIX.rows, MATRIX.rows).hypot(place(at % MATRIX.columns, MATRIX.columns));
+        *sample *= (1.0 - in_plane.hypot(place(at / MATRIX.pixels(), planes)).powi(2)).max(0.0);
+    }
+    assert!(
+        gated(&kspace).1.iter().all(|verdict| verdict.reason == Some(Reason::Windowed) && verdict.flags.is_empty())
+    );
+}
+
+#[test]
+fn the_masks_that_a_filler_knows_come_from_its_model() {
+    let (model, kspace) = (default_model(), scan(1, |_, row| row < 32));
+    let mut calibration = model.calibration().unwrap().clone();
+    calibration.filler.as_mut().unwrap().known_masks.partial = 0.75;
+    let shape = FrameShape::new(1, 1, MATRIX).fitted_to(&kspace);
+    let reasons = [model.with_calibration(calibration), model].map(|model| {
+        crate::run(&mut Engine::load_for_frames(&model, &shape, &Settings::default()).unwrap(), &kspace).1.reason
+    });
+    assert_eq!(reasons, [Some(Reason::ZeroPadded), None]);
 }
 
 #[test]

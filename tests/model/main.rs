@@ -12,7 +12,7 @@ mod stock_tract;
 use std::path::{Path, PathBuf};
 
 use automap_gate::{
-    Complex32, Engine, Matrix, Model, ModelError, Settings, Verdict,
+    Complex32, Engine, Extras, Frame, Matrix, Model, ModelError, Settings, Verdict,
     model::{ImportOptions, Scale},
 };
 use graph::Graph;
@@ -42,10 +42,20 @@ fn noise(slices: usize, matrix: Matrix) -> Array3<Complex32> {
 
 /// The network's own complex image, and the verdict.
 fn reconstruct(model: &Model, matrix: Matrix, settings: &Settings, kspace: &[Complex32]) -> (Vec<Complex32>, Verdict) {
-    let mut engine = Engine::load(model, matrix, settings).unwrap();
-    let verdict = engine.reconstruct(kspace, &mut vec![0.0; kspace.len()]).unwrap();
-    let last = engine.last_images().unwrap();
-    (last.network.unwrap().iter().map(|pixel| pixel * last.unit as f32).collect(), verdict)
+    let (mut engine, mut frame) = (Engine::load(model, matrix, settings).unwrap(), Frame::new(kspace));
+    let mut deliver = |path| {
+        let (mut image, mut complex, mut extras) = (vec![0.0; kspace.len()], kspace.to_vec(), Extras::default());
+        (frame.force, extras.complex) = (Some(path), Some(&mut complex[..]));
+        let verdict = engine.reconstruct_frame_with(&frame, &mut image, extras).unwrap()[0];
+        (complex, verdict)
+    };
+    let (mut image, verdict) = deliver(automap_gate::Path::Network);
+    if !model.is_complex() {
+        // A real image is delivered with the phase of the inverse FFT.
+        let plain = deliver(automap_gate::Path::Ifft).0;
+        image.iter_mut().zip(plain).for_each(|(pixel, plain)| *pixel *= Complex32::cis(-plain.arg()));
+    }
+    (image, verdict)
 }
 
 fn relative_error(found: &[Complex32], wanted: &[Complex32]) -> f32 {

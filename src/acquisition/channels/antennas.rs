@@ -74,8 +74,8 @@ impl Antennas {
 
     /// Subtracts from each coil what the antennas predict. Unless they are `named`, the antennas are the channels
     /// with no echo. Samples that were not measured stay as they are, and the antennas' own are used up.
-    pub fn cancel(&mut self, kspace: &mut [Complex32], named: Option<u128>) -> Cancellation {
-        let live = self.search.survey(kspace);
+    pub fn cancel(&mut self, kspace: &mut [Complex32], mask: &[bool], named: Option<u128>) -> Cancellation {
+        let live = self.search.survey(kspace, mask);
         let antennas = live & named.unwrap_or_else(|| self.search.without_echo(kspace, live));
         let coils = live & !antennas;
         if antennas == 0 || coils == 0 {

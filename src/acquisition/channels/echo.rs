@@ -8,7 +8,6 @@ use std::ops::Range;
 use super::{members, subset};
 use crate::{
     Complex32, Matrix,
-    acquisition::EMPTY_POWER,
     numeric::{
         complex::{energy, inner},
         lanes::{self, widest},
@@ -75,28 +74,23 @@ impl EchoSearch {
         }
     }
 
-    /// Finds the measured samples and the power in each window. Returns the channels that are not all zeros.
-    pub fn survey(&mut self, kspace: &[Complex32]) -> u128 {
+    /// Finds the power in each window. Returns the channels that are not all zeros.
+    pub fn survey(&mut self, kspace: &[Complex32], mask: &[bool]) -> u128 {
         let (pixels, windows) = (self.matrix.pixels(), self.grid.pixels());
         widest(
             #[inline(always)]
             || {
                 let mut live = 0;
-                self.measured.fill(0.0);
                 for (channel, samples) in kspace.chunks_exact(self.measured.len()).take(self.channels).enumerate() {
                     self.power.fill(0.0);
-                    for (plane, totals) in samples.chunks_exact(pixels).zip(self.measured.chunks_exact_mut(pixels)) {
-                        for ((sample, total), power) in plane.iter().zip(totals).zip(&mut self.power) {
-                            *total += sample.norm_sqr();
-                            *power += sample.norm_sqr();
-                        }
+                    for plane in samples.chunks_exact(pixels) {
+                        self.power.iter_mut().zip(plane).for_each(|(power, sample)| *power += sample.norm_sqr());
                     }
                     live |= u128::from(lanes::largest(&self.power) > 0.0) << channel;
                     self.sum_windows();
                     self.windows[channel * windows..][..windows].copy_from_slice(&self.counts);
                 }
-                let empty = EMPTY_POWER * lanes::sum(&self.measured) / self.measured.len() as f32;
-                self.measured.iter_mut().for_each(|total| *total = f32::from(*total > empty));
+                self.measured.iter_mut().zip(mask).for_each(|(weight, &is_measured)| *weight = is_measured.into());
                 self.power.fill(0.0);
                 self.measured.chunks_exact(pixels).for_each(|plane| lanes::add_to(&mut self.power, plane));
                 self.find_middle();

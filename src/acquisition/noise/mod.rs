@@ -8,17 +8,19 @@
 //! - the corners of k-space, which fine detail raises.
 
 mod profile;
+mod readouts;
 mod whitening;
 
 use std::f32::consts::FRAC_PI_2;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use profile::{Fields, Profiler};
+use profile::{Fields, Profiler, Summary};
+pub(super) use readouts::NoiseReadouts;
 pub(crate) use whitening::Whitening;
 
 use super::Sampling;
 use crate::{
-    Complex32, Matrix,
+    Complex32, Matrix, ReadoutAxis,
     frame::Geometry,
     numeric::{
         lanes::{self, widest},
@@ -124,6 +126,8 @@ pub(crate) struct NoiseMeter {
     pub map: NoiseMap,
     /// The 99th percentile of the inverse FFT.
     pub brightness: f32,
+    /// As it was declared, or else found.
+    pub readout: ReadoutAxis,
 }
 
 impl NoiseMeter {
@@ -136,11 +140,18 @@ impl NoiseMeter {
             profilers: [columns, rows].map(|length| Profiler::new(length, memory)),
             map: NoiseMap { level: 0.0, rows: memory.zeros(rows), columns: memory.zeros(columns), blur: 0.0 },
             brightness: 0.0,
+            readout: ReadoutAxis::Column,
         }
     }
 
     /// Finds the map from the inverse FFT of a frame, and returns whether it shows interference.
-    pub fn measure(&mut self, image: &[Complex32], corners: Corners, leveller: &mut Leveller) -> bool {
+    pub fn measure(
+        &mut self,
+        image: &[Complex32],
+        corners: Corners,
+        readout: Option<ReadoutAxis>,
+        leveller: &mut Leveller,
+    ) -> bool {
         let (Matrix { rows, columns }, pixels) = (self.matrix, self.matrix.pixels());
         let (planes, chosen) = (image.len() / pixels, self.fields.magnitude.len() / pixels);
         let [across, down] = widest(
@@ -161,22 +172,23 @@ impl NoiseMeter {
         let NoiseMap { level, rows, columns, blur } = &mut self.map;
         rows.fill(1.0);
         columns.fill(1.0);
-        let (shape, profiler, factors) = if across.unevenness >= down.unevenness {
-            (across, &self.profilers[0], columns)
-        } else {
-            (down, &self.profilers[1], rows)
+        let found = if across.unevenness >= down.unevenness { ReadoutAxis::Column } else { ReadoutAxis::Row };
+        self.readout = readout.unwrap_or(found);
+        let (shape, profiler, factors) = match self.readout {
+            ReadoutAxis::Column => (across, &self.profilers[0], columns),
+            ReadoutAxis::Row => (down, &self.profilers[1], rows),
         };
         *blur = blur_that_leaves(shape.left_by_filter);
         let least = (1e-6 * self.brightness).max(LEAST_LEVEL);
-        let has_interference = shape.peak > INTERFERENCE * shape.typical && shape.peak > VISIBLE * self.brightness;
-        if shape.is_uneven() || has_interference {
+        let is_striped = |shape: Summary| shape.peak > (INTERFERENCE * shape.typical).max(VISIBLE * self.brightness);
+        if shape.is_uneven() || is_striped(shape) {
             *level = shape.typical.max(least);
             // No receiver passes less than this inside the image, and the networks have never seen less.
             factors.iter_mut().zip(&profiler.levels).for_each(|(factor, own)| *factor = (own / *level).max(0.05));
         } else {
             *level = across.mean.min(down.mean).max(least);
         }
-        has_interference
+        is_striped(shape) || is_striped(if found == ReadoutAxis::Column { across } else { down })
     }
 
     #[inline(always)]

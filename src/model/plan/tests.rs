@@ -15,8 +15,8 @@ use super::*;
 use crate::{
     InstructionSet,
     model::{
+        batch::relative_error,
         lower::{EntryPoint, lower},
-        network::relative_error,
         onnx::{integer_attribute, new_node, tensor_of},
     },
 };

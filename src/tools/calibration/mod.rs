@@ -7,6 +7,7 @@ mod error;
 mod guarantee;
 mod mask;
 mod nonsense;
+mod reach;
 mod referral;
 mod rule;
 mod survey;
@@ -18,6 +19,7 @@ pub use guarantee::{Certificate, Guarantee};
 pub use mask::Mask;
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
+use reach::Reach;
 use referral::threshold_referring;
 pub use referral::{Referral, relative_error};
 pub use rule::{References, Rule};
@@ -25,17 +27,20 @@ use survey::{Case, Kind};
 pub use survey::{LeftOut, Survey};
 
 use crate::{
-    Calibration, FillerCalibration, Reason, Scores, Thresholds,
-    gate::Gate,
+    AnatomyLimits, Calibration, FillerCalibration, Reason, Scores, Thresholds,
+    gate::{Gate, REGION_OVER_MEAN},
     scores::{self, ErrorModel, Familiar},
 };
 
 /// With fewer slices, the next sound one would often lie outside their range.
 const LEAST_SLICES: usize = 8;
-/// The share of the calibration slices that may lie beyond the limit on `disagreement`, before its margin.
+/// The share of the calibration slices that may lie beyond a limit on faults, before its margin.
 const OUTLIERS: f64 = 0.01;
-/// `disagreement` is a maximum of noise, and must catch only what lies well beyond chance.
-const DISAGREEMENT_MARGIN: f64 = 1.2;
+/// Such a limit must catch only what lies well beyond chance.
+const MARGIN: f64 = 1.2;
+/// An image of coils leaves their noise behind, and a little more, since no sensitivity is estimated perfectly. So even
+/// a site with one coil gets a limit on `residual` that allows for this much.
+const LEAST_RESIDUAL: f64 = 1.3;
 
 /// A calibration, and what it does to the slices that it came from.
 #[derive(Clone, Debug)]
@@ -94,12 +99,19 @@ impl Survey {
         let ood_limit = threshold_referring(ood_scores.iter().copied(), rule.unfamiliar);
         // A masked scan shows the anatomy of its whole one, which is judged already.
         let masked = self.cases.iter().filter(|case| case.kind == Kind::Masked).map(|case| (case, 0.0));
-        let (whole, shortened): (Vec<_>, Vec<_>) =
+        let (mut whole, mut shortened): (Vec<_>, Vec<_>) =
             scanned.into_iter().zip(ood_scores).chain(masked).partition(|(case, _)| case.kind == Kind::Whole);
 
         let (probes, probe_size) = self.settings.probes_for(self.model());
         let old = self.model().calibration();
         let reusable = old.filter(|old| old.probe_size == probe_size);
+        let old_filler = reusable.and_then(|old| old.filler.as_ref());
+        let mut reach = Reach::of(old);
+        whole.retain(|(case, _)| reach.covers(case));
+        let filler_model = old_filler.map_or(ErrorModel::FILLED, |old| old.error_model);
+        reach.admit(&mut shortened, &filler_model);
+        let prominences = whole.iter().chain(&shortened).map(|(case, _)| case.prominence);
+        let stands_out = beyond_chance(prominences).unwrap_or(0.0).max(reach.anatomy.stands_out);
         let kept = |thresholds, error_model, method: &String| Limits {
             thresholds: Thresholds { ood_score: ood_limit, ..thresholds },
             error_model,
@@ -116,11 +128,10 @@ impl Survey {
                 Limits::of(&whole, &whole_rule, reusable.map_or(ErrorModel::STEIN, |old| old.error_model), ood_limit)?
             }
         };
-        let old_filler = reusable.and_then(|old| old.filler.as_ref());
         let mut filler = if shortened.len() < LEAST_SLICES && self.masks.is_empty() {
             old_filler.map(|old| kept(old.thresholds, old.error_model, &old.method))
         } else {
-            Some(Limits::of(&shortened, rule, old_filler.map_or(ErrorModel::FILLED, |old| old.error_model), ood_limit)?)
+            Some(Limits::of(&shortened, rule, filler_model, ood_limit)?)
         };
         if let Some(filler) = filler.as_mut().filter(|_| !self.masks.is_empty()) {
             filler.method +=
@@ -137,8 +148,10 @@ impl Survey {
             filler: filler.map(|Limits { thresholds, method, error_model, .. }| FillerCalibration {
                 thresholds,
                 method,
+                known_masks: reach.masks,
                 error_model,
             }),
+            anatomy: AnatomyLimits { stands_out, ..reach.anatomy },
             scores_version: scores::VERSION,
             error_model: usual.error_model,
             familiar,
@@ -184,11 +197,13 @@ impl Limits {
             lipschitz: limit(|scores| scores.lipschitz, rule.refer),
             predicted_error: None,
             error_ratio: scores[0].error_ratio.and(Some(rule.max_error_ratio)),
-            disagreement: limit(|scores| scores.disagreement, OUTLIERS).map(|limit| limit * DISAGREEMENT_MARGIN),
+            disagreement: beyond_chance(scores.iter().filter_map(|scores| scores.disagreement)),
+            residual: beyond_chance(scores.iter().filter_map(|scores| Some(scores.residual?.max(LEAST_RESIDUAL)))),
             ood_score,
             noisiness: Some(rule.max_noise),
+            regional_noise: Some(REGION_OVER_MEAN * rule.max_noise),
         };
-        let mut gate = Gate { thresholds, refers_unfamiliar: !rule.deliver_unfamiliar };
+        let mut gate = Gate::of_thresholds(thresholds, !rule.deliver_unfamiliar);
 
         let (error_limit, basis) = match rule.references {
             References::Unused => (rule.max_error, "is the stated error".to_owned()),
@@ -210,7 +225,7 @@ impl Limits {
         let mut referred = BTreeMap::new();
         scores
             .iter()
-            .filter_map(|scores| gate.objection(scores))
+            .filter_map(|scores| gate.objections(scores).min())
             .for_each(|reason| *referred.entry(reason).or_default() += 1);
         let with_errors = |of: fn(&Scores) -> Option<f64>| {
             scores.iter().zip(&cases).filter_map(|(scores, case)| Some((of(scores)?, case.error))).collect()
@@ -240,7 +255,7 @@ fn certify(
     let drawn: Vec<_> = subjects
         .values()
         .map(|slices| slices[(generator.next_u64() % slices.len() as u64) as usize])
-        .filter(|&index| others.objection(&scores[index]).is_none())
+        .filter(|&index| others.objections(&scores[index]).next().is_none())
         .filter_map(|index| Some((scores[index].predicted_error?, cases[index].error? > max_error)))
         .collect();
     let Certificate { threshold, accepted, failures } = guarantee.certify(&drawn)?;
@@ -253,6 +268,11 @@ fn certify(
         subjects.len(),
     );
     Ok((threshold, basis))
+}
+
+/// A limit that the values of sound slices stay well under.
+fn beyond_chance(values: impl Iterator<Item = f64>) -> Option<f64> {
+    threshold_referring(values, OUTLIERS).map(|limit| limit * MARGIN)
 }
 
 fn enough(found: usize, what: &'static str) -> Result<(), CalibrationError> {

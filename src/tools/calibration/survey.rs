@@ -5,7 +5,8 @@ use ndarray::{ArrayView2, ArrayView3, Axis, s};
 use super::{CalibrationError, Mask, nonsense, referral::error_in_anatomy};
 use crate::{
     Complex32, Engine, Flag, Matrix, Model, Path, Reason, Scores, Settings, SliceError,
-    model::apply_mask,
+    acquisition::apply_mask,
+    gate::Findings,
     numeric::lanes,
     scan::{Reconstructor, ScanSettings, Slice, Volume},
     scores::{FEATURES, Response},
@@ -24,6 +25,9 @@ pub(super) struct Case {
     /// As [`relative_error`](super::relative_error), if it is known.
     pub error: Option<f64>,
     pub kind: Kind,
+    pub findings: Findings,
+    /// Its Lipschitz value over its volume's.
+    pub prominence: f64,
     /// The error is more than noise and a poor network would explain, or a mirror image of the reference fits better.
     pub is_unlike_reference: bool,
 }
@@ -146,10 +150,10 @@ impl Survey {
     ) -> Result<(Vec<Slice>, Vec<LeftOut>), CalibrationError> {
         let ([planes, rows, columns], kept) = (volume.framing.delivered, volume.framing.kept);
         let found = |engine: &Engine| {
-            let record = |plane| engine.last_record(plane).and_then(|record| record.response.zip(record.shape));
-            ((0..planes).map(record).collect::<Vec<_>>(), engine.was_filled())
+            let records: Vec<_> = (0..planes).map(|plane| engine.last_record(plane).cloned()).collect();
+            (records, engine.last_findings())
         };
-        let (slices, (records, is_filled)) = self.reconstructor.slices_and(volume, found)?;
+        let (slices, (records, findings)) = self.reconstructor.slices_and(volume, found)?;
         if reference
             .is_some_and(|truth| truth.dim() != (planes, rows, columns) || !truth.iter().all(|pixel| pixel.is_finite()))
         {
@@ -166,8 +170,9 @@ impl Survey {
 
         let mut left_out = Vec::new();
         for (plane, (slice, record)) in slices.iter().zip(records).enumerate() {
-            let (scores, (response, shape)) =
-                match usable_scores(slice).and_then(|scores| Ok((scores, record.ok_or(LeftOut::Blank)?))) {
+            let record = record.and_then(|record| Some((record.response?, record.shape?, record.prominence)));
+            let (scores, (response, shape, prominence)) =
+                match usable_scores(slice, &findings).and_then(|scores| Ok((scores, record.ok_or(LeftOut::Blank)?))) {
                     Ok(usable) => usable,
                     Err(LeftOut::Referred(Reason::Matrix)) => {
                         return Err(CalibrationError::Matrix(Matrix::new(kept[1], kept[2])));
@@ -189,22 +194,32 @@ impl Survey {
             let is_unlike_reference = whole.is_none()
                 && (error.zip(scores.noisiness).is_some_and(|(error, noise)| error > noise + WORST_MODEL_ERROR)
                     || reference.is_some_and(|truth| nonsense::is_mirrored(slice.image.view(), truth, plane)));
-            let kind = match (is_filled, whole) {
+            let kind = match (findings.is_filled, whole) {
                 (false, None) => Kind::Whole,
                 (true, None) => Kind::Shortened,
                 (true, Some(_)) => Kind::Masked,
                 // The mask left too little out of this scan to need the filler.
                 (false, Some(_)) => continue,
             };
-            self.cases.push(Case { subject, scores, response, shape, error, kind, is_unlike_reference });
+            self.cases.push(Case {
+                subject,
+                scores,
+                response,
+                shape,
+                error,
+                kind,
+                findings,
+                prominence,
+                is_unlike_reference,
+            });
         }
         Ok((slices, left_out))
     }
 }
 
-fn usable_scores(slice: &Slice) -> Result<Scores, LeftOut> {
+fn usable_scores(slice: &Slice, findings: &Findings) -> Result<Scores, LeftOut> {
     let verdict = slice.verdict.map_err(LeftOut::Error)?;
-    let referral = verdict.reason.or(verdict.overruled.filter(|&reason| reason < Reason::Lipschitz));
+    let referral = verdict.reason.or(findings.objection());
     // The noise map allows for these two, and a site's thresholds must hold under the interference that it has.
     let fault = verdict.flags.iter().find(|flag| ![Flag::Interference, Flag::NoiseMismatch].contains(flag));
     let is_noise = verdict.scores.noisiness.is_some_and(|noise| noise > NOISE_ALONE);

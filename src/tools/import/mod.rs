@@ -11,10 +11,10 @@ use crate::{
     Matrix,
     model::{
         Blueprint, ImportOptions, Model, ModelError, NetworkOptions, StageBlueprint, Stages,
+        batch::relative_error,
         error::Result,
         lower::lower,
         manifest::{AnyMatrix, Known, Manifest, Structure, VERSION},
-        network::relative_error,
         onnx::{Onnx, read_file},
         phantom::Phantom,
         program::{LinearShape, Work},

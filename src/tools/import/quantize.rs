@@ -8,9 +8,9 @@ use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 use super::rounding::Windows;
 use crate::{
     Complex32, Matrix,
-    acquisition::{Corners, NoiseMeter},
+    acquisition::{Corners, NoiseMeter, apply_mask},
     model::{
-        Blueprint, Model, ModelError, NetworkInput, NetworkOptions, apply_mask,
+        BatchInput, Blueprint, Model, ModelError, NetworkOptions,
         error::Result,
         lower::lower,
         manifest::Manifest,
@@ -112,9 +112,9 @@ impl Model {
             apply_mask(&mut kspace, self.mask().unwrap_or_default());
             let mut plain = kspace.clone();
             fourier.inverse_in_place(&mut plain);
-            meter.measure(&plain, corners, &mut leveller);
+            meter.measure(&plain, corners, None, &mut leveller);
             let noise_sd = meter.map.level;
-            let input = NetworkInput {
+            let input = BatchInput {
                 kspace: &kspace,
                 plain: &plain,
                 noise_sd,

@@ -44,14 +44,9 @@ impl NetworkOptions {
     }
 }
 
-/// Sets the samples to zero that `mask` leaves out. An empty mask leaves none out.
-pub(crate) fn apply_mask(kspace: &mut [Complex32], mask: &[bool]) {
-    kspace.iter_mut().zip(mask).filter(|(_, is_read)| !**is_read).for_each(|(sample, _)| *sample = Complex32::ZERO);
-}
-
 /// One slice, in working units: a value times `unit` is in the caller's units.
-pub(crate) struct NetworkInput<'a> {
-    /// Centred, and zero outside the model's mask. It is not read if the network [takes the image](Network::takes_image).
+pub(crate) struct BatchInput<'a> {
+    /// Centred, and zero outside the model's mask. It is not read if the network [takes the image](Batch::takes_image).
     pub kspace: &'a [Complex32],
     /// The inverse FFT of `kspace`.
     pub plain: &'a [Complex32],
@@ -92,7 +87,7 @@ impl Blueprint {
     }
 
     /// Packs the weights and, if `memory` is real, replays the manifest's known input.
-    pub fn build(&self, memory: &mut Memory) -> Result<Network> {
+    pub fn build(&self, memory: &mut Memory) -> Result<Batch> {
         let (model, known_matrix) = (&self.model, self.model.manifest.known_matrix());
         let replays_itself = self.ends.matrix == known_matrix;
         if memory.is_real() && !replays_itself {
@@ -106,15 +101,15 @@ impl Blueprint {
         Ok(network)
     }
 
-    pub(crate) fn build_untested(&self) -> Result<Network> {
+    pub(crate) fn build_untested(&self) -> Result<Batch> {
         let mut memory = Memory::reserving();
         let network = self.build_in(&mut memory)?;
         Ok(memory.finish().map(|_| network)?)
     }
 
-    fn build_in(&self, memory: &mut Memory) -> Result<Network> {
+    fn build_in(&self, memory: &mut Memory) -> Result<Batch> {
         let (layout, probes) = (&self.model.manifest.layout, self.options.probes);
-        Ok(Network {
+        Ok(Batch {
             instruction_set: self.instruction_set,
             scale: layout.scale,
             factors: [layout.input_factor, layout.output_factor],
@@ -128,7 +123,7 @@ impl Blueprint {
     }
 }
 
-pub(crate) struct Network {
+pub(crate) struct Batch {
     instruction_set: InstructionSet,
     pub(crate) scale: Scale,
     /// On the input and on the output.
@@ -143,13 +138,13 @@ pub(crate) struct Network {
     times: [Duration; 2],
 }
 
-impl Network {
+impl Batch {
     /// Whether it starts from the inverse FFT, and not from k-space.
     pub fn takes_image(&self) -> bool {
         self.ports.takes_image
     }
 
-    /// Tells the network the [probes](NetworkInput::probes) that every run will have, so that a dense first layer can
+    /// Tells the network the [probes](BatchInput::probes) that every run will have, so that a dense first layer can
     /// multiply them once and for all.
     pub fn fix_probes(&mut self, probes: &[Complex32]) -> Result<()> {
         let mut memory = Memory::reserving();
@@ -168,12 +163,12 @@ impl Network {
     }
 
     /// Runs all passes. A stock node that fails on this input is no error: its images are not finite.
-    pub fn run(&mut self, input: &NetworkInput<'_>) -> std::result::Result<(), RunError> {
+    pub fn run(&mut self, input: &BatchInput<'_>) -> std::result::Result<(), RunError> {
         self.run_watched(input, |_, _| ())
     }
 
     /// For import, where images that are not finite say enough.
-    pub(crate) fn images_of(&mut self, input: &NetworkInput<'_>) -> &[Complex32] {
+    pub(crate) fn images_of(&mut self, input: &BatchInput<'_>) -> &[Complex32] {
         self.run(input).ok();
         self.images()
     }
@@ -181,7 +176,7 @@ impl Network {
     /// Shows `watch` each stage's first input.
     pub(crate) fn run_watched(
         &mut self,
-        input: &NetworkInput<'_>,
+        input: &BatchInput<'_>,
         watch: impl FnMut(usize, &[u8]),
     ) -> std::result::Result<(), RunError> {
         let (start, pixels) = (Instant::now(), input.plain.len());
@@ -224,7 +219,7 @@ impl Network {
     }
 
     /// What the slice is divided by, in working units.
-    fn scale_of(&mut self, input: &NetworkInput<'_>) -> f64 {
+    fn scale_of(&mut self, input: &BatchInput<'_>) -> f64 {
         let scale = match self.scale {
             Scale::None => return input.unit.recip(),
             Scale::Noise => return input.noise_sd.into(),

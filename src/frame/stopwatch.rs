@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::numeric::memory::Memory;
 
-pub(super) struct Stopwatch {
+pub(crate) struct Stopwatch {
     since: Instant,
     /// Never grows past the room that it was given.
     laps: Vec<(&'static str, Duration)>,
@@ -12,7 +12,7 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     /// The engine's own steps are fewer than this.
-    const STEPS: usize = 16;
+    const STEPS: usize = 24;
 
     pub fn new(operators: usize, memory: &mut Memory) -> Self {
         Self { since: Instant::now(), laps: memory.room(Self::STEPS + operators).unwrap_or_default() }

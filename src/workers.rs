@@ -1,62 +1,50 @@
-//! The threads that share out the planes of a volume, and what each of them keeps for itself.
+//! The threads that share out the planes of a volume, and the scratch memory of each.
 
-use super::SliceError;
+use std::{
+    io,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
 use crate::{
-    ModelError,
-    faults::MotionCheck,
+    SliceError,
     frame::Geometry,
     kernels::Threads,
-    model::Stages,
     numeric::{fourier::Fourier, memory::Memory, phase::Leveller},
 };
 
-pub(super) struct Worker {
+pub(crate) struct Worker {
+    number: usize,
     pub fourier: Fourier,
     pub leveller: Leveller,
-    pub motion: MotionCheck,
     /// One float for each pixel of a working plane.
     pub scratch: Vec<f32>,
-    /// The default model's networks. An imported AUTOMAP is too large to have one for each thread.
-    pub stages: Option<Stages>,
     pub has_failed: bool,
 }
 
-pub(super) struct Crew {
+pub(crate) struct Workers {
     threads: Threads,
     workers: Vec<Worker>,
 }
 
-impl Crew {
-    /// There are `count` workers, the caller among them. The others get twins of `stages`.
-    pub fn new(
-        geometry: &Geometry,
-        count: usize,
-        stages: Option<Stages>,
-        memory: &mut Memory,
-    ) -> Result<Self, ModelError> {
-        let twin = |_| stages.as_ref().map(|stages| stages.twin(memory)).transpose();
-        let twins = (1..count).map(twin).collect::<Result<Vec<_>, _>>()?;
+impl Workers {
+    /// There are `count` of them, the caller included. Each thread calls `start` first.
+    pub fn new(geometry: &Geometry, count: usize, start: fn(), memory: &mut Memory) -> io::Result<Self> {
         let matrix = geometry.matrix();
         memory.note(count * size_of::<Worker>());
-        let worker = |stages| Worker {
+        let worker = |number| Worker {
+            number,
             fourier: Fourier::with_lengths(matrix, geometry.lengths(), memory),
             leveller: Leveller::new(matrix, memory),
-            motion: MotionCheck::new(matrix, memory),
             scratch: memory.zeros(matrix.pixels()),
-            stages,
             has_failed: false,
         };
-        let workers = [stages].into_iter().chain(twins).map(worker).collect();
-        Ok(Self { threads: Threads::starting_with(Stages::prepare_thread, count, 0, memory)?, workers })
+        let workers = (0..count).map(worker).collect();
+        Ok(Self { threads: Threads::starting_with(start, count, 0, memory)?, workers })
     }
 
     /// The calling thread's own.
     pub fn first(&mut self) -> &mut Worker {
         &mut self.workers[0]
-    }
-
-    pub fn stages(&self) -> Option<&Stages> {
-        self.workers[0].stages.as_ref()
     }
 
     /// Awake threads spin between jobs, and so start the next one at once.
@@ -73,5 +61,20 @@ impl Crew {
         let has_panicked = self.threads.for_each_with(&mut self.workers, jobs, work).is_err();
         let failures = self.workers.iter_mut().map(|worker| std::mem::take(&mut worker.has_failed));
         if failures.fold(has_panicked, |any, has_failed| any | has_failed) { Err(SliceError::Internal) } else { Ok(()) }
+    }
+}
+
+/// What a higher layer keeps once for each worker. No two workers ever wait for the same lock.
+pub(crate) struct PerWorker<T>(Vec<Mutex<T>>);
+
+impl<T> PerWorker<T> {
+    pub fn new(each: impl IntoIterator<Item = T>, memory: &mut Memory) -> Self {
+        let each: Vec<_> = each.into_iter().map(Mutex::new).collect();
+        memory.note(each.capacity() * size_of::<Mutex<T>>());
+        Self(each)
+    }
+
+    pub fn of(&self, worker: &Worker) -> MutexGuard<'_, T> {
+        self.0[worker.number].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,0 +1,116 @@
+//! An imported AUTOMAP. It takes one plane at a time, with the clean and the perturbed passes in one batch, so that its
+//! weights are read once.
+
+use super::{Input, Network, Perturbed, Probing};
+use crate::{
+    Complex32, InstructionSet, Matrix, Model, ModelError, SliceError,
+    frame::Stopwatch,
+    model::{Batch, BatchInput, Blueprint, StageSummary},
+    numeric::{complex::energy, fourier::Fourier, memory::Memory},
+    scores::{Probes, Region},
+    workers::Workers,
+};
+
+pub(super) struct Automap {
+    batch: Batch,
+    probes: usize,
+    /// A probe's deviation over the norm of the network's input, as Bhutto et al. size it.
+    amplitude_per_norm: f32,
+    /// Its deviation on the plane in hand.
+    amplitude: f32,
+    /// The inverse FFT of each probe.
+    probe_images: Vec<Complex32>,
+    /// Empty if the network takes the image.
+    probe_kspace: Vec<Complex32>,
+}
+
+impl Automap {
+    pub fn new(
+        blueprint: &Blueprint,
+        model: &Model,
+        matrix: Matrix,
+        (probes, probe_size): (usize, f32),
+        memory: &mut Memory,
+    ) -> Result<Self, ModelError> {
+        let (pixels, mask) = (matrix.pixels(), model.mask().unwrap_or_default());
+        let Probes(mut probe_images) =
+            Probes::in_a_row(probes * pixels, |at| mask.get(at % pixels) != Some(&false), memory);
+        let mut batch = blueprint.build(memory)?;
+        let probe_kspace = memory.collect(if batch.takes_image() { 0 } else { probes * pixels }, |at| probe_images[at]);
+        if memory.is_real() {
+            let mut fourier = Fourier::new(matrix);
+            probe_images.chunks_exact_mut(pixels).for_each(|probe| fourier.inverse_in_place(probe));
+            batch.fix_probes(if batch.takes_image() { &probe_images } else { &probe_kspace })?;
+        }
+        let samples = pixels - mask.iter().filter(|&&read| !read).count();
+        let amplitude_per_norm = probe_size / ((2 * samples) as f32).sqrt();
+        Ok(Self { batch, probes, amplitude_per_norm, amplitude: 0.0, probe_images, probe_kspace })
+    }
+}
+
+impl Network for Automap {
+    fn planes_at_once(&self) -> usize {
+        1
+    }
+
+    fn run(
+        &mut self,
+        input: &Input<'_>,
+        image: &mut [Complex32],
+        workers: &mut Workers,
+        stopwatch: &mut Stopwatch,
+    ) -> Result<(), SliceError> {
+        // The image is not needed until the network has run, so it can hold the k-space.
+        if !self.batch.takes_image() {
+            workers.first().fourier.forward(input.plain, image);
+        }
+        self.amplitude = self.amplitude_per_norm * energy(input.plain).sqrt();
+        let batch_input = BatchInput {
+            kspace: image,
+            plain: input.plain,
+            noise_sd: input.acquisition.noise.map.level,
+            probes: if self.batch.takes_image() { &self.probe_images } else { &self.probe_kspace },
+            probe_amplitude: self.amplitude,
+            unit: input.acquisition.unit.value(),
+        };
+        self.batch.run(&batch_input).map_err(|_| SliceError::Internal)?;
+        self.batch.stage_times().for_each(|(name, time)| stopwatch.part(name, time));
+        image.copy_from_slice(&self.batch.images()[..image.len()]);
+        Ok(())
+    }
+
+    fn probing(&self, _: &Input<'_>, _: f32) -> Probing {
+        let Self { probes, amplitude, .. } = *self;
+        Probing {
+            for_scores: probes,
+            for_spread: probes,
+            deviation: amplitude,
+            deviation_in_image: amplitude,
+            is_like_noise: false,
+        }
+    }
+
+    fn perturb(
+        &mut self,
+        input: &Input<'_>,
+        probe: usize,
+        _: &(dyn Fn(usize) -> Region + Sync),
+        _: &mut Workers,
+    ) -> Result<Perturbed<'_>, SliceError> {
+        let pixels = input.plain.len();
+        let (probe, image) = (&self.probe_images[probe * pixels..], &self.batch.images()[(probe + 1) * pixels..]);
+        Ok(Perturbed { probe: &probe[..pixels], amplitude: self.amplitude, image: &image[..pixels] })
+    }
+
+    fn least_passes(&self) -> usize {
+        self.batch.passes()
+    }
+
+    fn operators(&self) -> &[StageSummary] {
+        self.batch.stages()
+    }
+
+    fn instruction_set(&self) -> InstructionSet {
+        self.batch.instruction_set()
+    }
+}

@@ -1,0 +1,204 @@
+//! The default model: the denoiser for a whole scan, and for one with gaps the filler's stages, with the measured samples put
+//! back before each.
+
+use std::ops::Range;
+
+use super::{
+    Input, Network, Perturbed, Probing,
+    sweep::{Feed, Sweep},
+};
+use crate::{
+    Complex32, InstructionSet, Matrix, ModelError, SliceError,
+    frame::{Geometry, Stopwatch},
+    model::{StageBlueprint, StageSummary, Stages},
+    numeric::{lanes::widest, memory::Memory, phase::Slope},
+    scores::{Probes, Region},
+    workers::{PerWorker, Workers},
+};
+
+/// With noise in this range, as a share of the brightness, so little of a probe comes through that one no longer ranks
+/// errors well. Beyond the range the slice is referred anyway.
+const VERY_NOISY: Range<f32> = 0.1..0.2;
+const PROBES_WHEN_VERY_NOISY: usize = 2;
+/// The uncertainty map rests on single pixels, and so on more probes than the scores.
+const PROBES_FOR_SPREAD: usize = 4;
+
+pub(super) struct Cascade {
+    least_probes: usize,
+    /// Whether a very noisy slice may take more.
+    may_add_probes: bool,
+    probe_size: f32,
+    pool: Probes,
+    pass: Pass,
+    summaries: Vec<StageSummary>,
+    instruction_set: InstructionSet,
+    /// The input plus a probe during a pass, and the probe alone after it.
+    probe: Vec<Complex32>,
+    perturbed: Vec<Complex32>,
+}
+
+/// The networks, and the volumes that they work in. Those of the filler are empty in an engine that has none.
+struct Pass {
+    matrix: Matrix,
+    stages: PerWorker<Stages>,
+    filler_stages: usize,
+    slopes: Vec<Slope>,
+    phase: Vec<Complex32>,
+    /// The estimate so far, with the measured samples in place of its own.
+    filled: Vec<Complex32>,
+    /// What putting them in changed.
+    missed: Vec<Complex32>,
+}
+
+impl Cascade {
+    /// Each of `workers` gets networks of its own, which share their weights.
+    pub fn new(
+        blueprint: &StageBlueprint,
+        geometry: &Geometry,
+        (least_probes, probe_size): (usize, f32),
+        may_add_probes: bool,
+        workers: usize,
+        memory: &mut Memory,
+    ) -> Result<Self, ModelError> {
+        let (stages, filler_stages) = (blueprint.build(memory)?, blueprint.filler_stages());
+        let twins = (1..workers).map(|_| stages.twin(memory)).collect::<Result<Vec<_>, _>>()?;
+        let for_filler = if filler_stages > 0 { geometry.voxels() } else { 0 };
+        Ok(Self {
+            least_probes,
+            may_add_probes,
+            probe_size,
+            pool: Probes::pool(geometry.matrix().pixels(), memory),
+            summaries: stages.denoiser_summaries().to_vec(),
+            instruction_set: stages.instruction_set(),
+            pass: Pass {
+                matrix: geometry.matrix(),
+                stages: PerWorker::new([stages].into_iter().chain(twins), memory),
+                filler_stages,
+                slopes: memory.zeros(geometry.work[0]),
+                phase: memory.zeros(geometry.voxels()),
+                filled: memory.zeros(for_filler),
+                missed: memory.zeros(for_filler),
+            },
+            probe: memory.zeros(geometry.voxels()),
+            perturbed: memory.zeros(geometry.voxels()),
+        })
+    }
+}
+
+impl Network for Cascade {
+    fn planes_at_once(&self) -> usize {
+        self.pass.slopes.len()
+    }
+
+    fn run(
+        &mut self,
+        input: &Input<'_>,
+        image: &mut [Complex32],
+        workers: &mut Workers,
+        stopwatch: &mut Stopwatch,
+    ) -> Result<(), SliceError> {
+        let matrix = self.pass.matrix;
+        workers.each(input.plain.chunks_exact(matrix.pixels()).zip(&mut self.pass.slopes), |_, (plane, slope)| {
+            *slope = widest(
+                #[inline(always)]
+                || Slope::of(plane, matrix.columns),
+            );
+        })?;
+        self.pass.run(input.plain, input, &|_| Region::whole(matrix), image, workers)?;
+        if self.planes_at_once() == 1 && !input.grid.has_gaps() {
+            self.pass.stages.of(workers.first()).denoiser_times().for_each(|(name, time)| stopwatch.part(name, time));
+        }
+        Ok(())
+    }
+
+    fn probing(&self, input: &Input<'_>, brightness: f32) -> Probing {
+        let Feed { noise, noise_sd, unit } = Feed::of(input);
+        // The planes of a volume lend each other their probes, so only a slice needs more.
+        let needs_more =
+            self.may_add_probes && self.planes_at_once() == 1 && VERY_NOISY.contains(&(noise.level / brightness));
+        let deviation = self.probe_size * unit;
+        Probing {
+            for_scores: self.least_probes.max(if needs_more { PROBES_WHEN_VERY_NOISY } else { 1 }),
+            for_spread: PROBES_FOR_SPREAD,
+            deviation,
+            deviation_in_image: deviation * (noise.level / noise_sd),
+            is_like_noise: true,
+        }
+    }
+
+    fn perturb(
+        &mut self,
+        input: &Input<'_>,
+        probe: usize,
+        region_of: &(dyn Fn(usize) -> Region + Sync),
+        workers: &mut Workers,
+    ) -> Result<Perturbed<'_>, SliceError> {
+        let (Feed { noise, unit, .. }, planes) = (Feed::of(input), self.planes_at_once());
+        workers.each(
+            self.probe.chunks_exact_mut(self.pass.matrix.pixels()).enumerate(),
+            |worker, (index, plane)| {
+                noise.shape(
+                    self.pool.plane(probe * planes + index),
+                    self.probe_size * unit,
+                    &mut worker.leveller,
+                    plane,
+                );
+            },
+        )?;
+        input.grid.keep_measured(&mut self.probe, workers)?;
+        self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe += plain);
+        self.pass.run(&self.probe, input, region_of, &mut self.perturbed, workers)?;
+        self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe -= plain);
+        Ok(Perturbed { probe: &self.probe, amplitude: 1.0, image: &self.perturbed })
+    }
+
+    fn least_passes(&self) -> usize {
+        1 + self.least_probes
+    }
+
+    fn operators(&self) -> &[StageSummary] {
+        &self.summaries
+    }
+
+    fn instruction_set(&self) -> InstructionSet {
+        self.instruction_set
+    }
+
+    fn run_bare(&mut self, wanted: Range<usize>, workers: &mut Workers) -> usize {
+        let (size, mut stages) = (Stages::extended(self.pass.matrix), self.pass.stages.of(workers.first()));
+        let wanted = wanted.start..wanted.end.min(stages.count);
+        wanted.filter(|&stage| stages.run(stage, size, |input| input.fill(0.5), |_| ()).is_ok()).count()
+    }
+}
+
+impl Pass {
+    /// Writes the network's image of `image`. The denoiser works only on the region of each plane, and passes the rest
+    /// on. The filler mixes all pixels, and so ignores the regions.
+    fn run(
+        &mut self,
+        image: &[Complex32],
+        input: &Input<'_>,
+        region_of: &(dyn Fn(usize) -> Region + Sync),
+        estimate: &mut [Complex32],
+        workers: &mut Workers,
+    ) -> Result<(), SliceError> {
+        let Self { matrix, ref stages, ref slopes, .. } = *self;
+        let feed = Feed::of(input);
+        if !input.grid.has_gaps() {
+            let sweep = Sweep { stage: Stages::DENOISER, matrix, feed, image, missed: None };
+            return sweep.run(slopes, &mut self.phase, region_of, estimate, stages, workers);
+        }
+        self.filled.copy_from_slice(image);
+        self.missed.fill(Complex32::ZERO);
+        for stage in Stages::FIRST_FILLER..Stages::FIRST_FILLER + self.filler_stages {
+            if stage > Stages::FIRST_FILLER {
+                input.grid.missed_by(estimate.iter().copied(), image, &mut self.missed, workers)?;
+                let parts = self.filled.iter_mut().zip(&self.missed).zip(&*estimate);
+                parts.for_each(|((filled, missed), estimate)| *filled = estimate + missed);
+            }
+            let sweep = Sweep { stage, matrix, feed, image: &self.filled, missed: Some(&self.missed) };
+            sweep.run(slopes, &mut self.phase, |_| Region::whole(matrix), estimate, stages, workers)?;
+        }
+        Ok(())
+    }
+}
