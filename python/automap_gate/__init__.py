@@ -31,8 +31,10 @@ class Verdict(SimpleNamespace):
     predicted_error: float | None
     error_ratio: float | None
     disagreement: float | None
+    residual: float | None
     ood_score: float | None
     noisiness: float | None
+    regional_noise: float | None
     noise_sd: float | None
     thresholds: dict[str, float | None]
     elapsed_us: float
@@ -68,11 +70,21 @@ class Engine:
         """The hash by which reports and DICOM files name the model."""
         return self._engine.model_hash
 
-    def reconstruct(self, kspace: ArrayLike, axes: str | None = None) -> tuple[NDArray[np.float32], list[Verdict]]:
+    def reconstruct(
+        self,
+        kspace: ArrayLike,
+        axes: str | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        readout: Literal["row", "column"] | None = None,
+    ) -> tuple[NDArray[np.float32], list[Verdict]]:
         """Gives the magnitude images of centred complex k-space, and a verdict for each plane.
 
         `axes` names each axis, as in "partition,row,column". Without it, two axes are (row, column) and three are
         (slice, row, column). The images have the same axes, less coils and averages.
+
+        `mask` is true where a sample was measured, shaped ([partition,] row, column), and `readout` is the axis that
+        counts the samples of a readout. Without them, both are found from the data.
 
         Raises TypeError for an array that is not complex, ValueError for a scan or a setting that is refused, and
         MemoryError if memory is short.
@@ -80,15 +92,18 @@ class Engine:
         if not np.iscomplexobj(kspace):
             raise TypeError(f"k-space must be complex, not {np.asarray(kspace).dtype}")
         samples = np.require(kspace, np.complex64, ("C", "A"))
-        images, report, messages = self._engine.reconstruct(samples, axes.split(",") if axes else [])
+        measured = None if mask is None else np.asarray(mask) != 0
+        images, report, messages = self._engine.reconstruct(samples, axes.split(",") if axes else [], measured, readout)
         for message in messages:
             warnings.warn(message, stacklevel=2)
         return images, [Verdict(**entry) for entry in json.loads(report)["slices"]]
 
 
-def reconstruct(kspace: ArrayLike, axes: str | None = None) -> tuple[NDArray[np.float32], list[Verdict]]:
+def reconstruct(
+    kspace: ArrayLike, axes: str | None = None, **options: Any
+) -> tuple[NDArray[np.float32], list[Verdict]]:
     """As `Engine.reconstruct`, with the default model and settings. That engine is kept for the next call."""
-    return _default_engine().reconstruct(kspace, axes)
+    return _default_engine().reconstruct(kspace, axes, **options)
 
 
 @functools.cache

@@ -6,5 +6,5 @@ class Engine:
     @property
     def model_hash(self) -> str: ...
     def reconstruct(
-        self, kspace: NDArray[np.complex64], axes: list[str]
+        self, kspace: NDArray[np.complex64], axes: list[str], mask: NDArray[np.bool_] | None, readout: str | None
     ) -> tuple[NDArray[np.float32], bytes, list[str]]: ...

@@ -74,8 +74,13 @@ impl Engine {
         python: Python<'py>,
         kspace: PyReadonlyArrayDyn<'py, Complex32>,
         axes: Vec<String>,
+        mask: Option<PyReadonlyArrayDyn<'py, bool>>,
+        readout: Option<&str>,
     ) -> PyResult<Outcome<'py>> {
         let mut options = ReadOptions::default();
+        options.mask = mask.map(|mask| mask.as_array().to_owned());
+        options.readout =
+            readout.map(str::parse).transpose().map_err(|cause| value_error(format!("readout: {cause}")))?;
         for name in axes {
             options.axes.push(name.parse().map_err(|cause| value_error(format!("axis {name:?}: {cause}")))?);
         }

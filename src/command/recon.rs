@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use automap_gate::formats::{
-    AxisName, DicomAttribute, FieldOfView, FileError, ImageFile, Outputs, PatientPosition, ReadOptions, Reconstruction,
-    ScanFile, report,
+use automap_gate::{
+    ReadoutAxis,
+    formats::{
+        AxisName, DicomAttribute, FieldOfView, FileError, ImageFile, Outputs, PatientPosition, ReadOptions,
+        Reconstruction, ScanFile, npy, report,
+    },
 };
 
 use crate::{LostSlices, interruption, options::EngineOptions, progress, summary};
@@ -51,24 +54,33 @@ pub struct InputOptions {
     /// The extent of a bare array's images in millimetres: down the rows, across the columns, and through all planes
     #[arg(long, value_name = "HEIGHTxWIDTH[xDEPTH]", help_heading = "Scan")]
     field_of_view: Option<FieldOfView>,
+    /// A .npy that is not zero where a bare array was measured, shaped ([partition,] row, column). Other samples are
+    /// ignored [default: the lines that hold something]
+    #[arg(long, value_name = "FILE", help_heading = "Scan")]
+    mask: Option<PathBuf>,
+    /// The axis of a bare array that counts the samples of a readout [default: found from the data]
+    #[arg(long, value_name = "row|column", help_heading = "Scan")]
+    readout: Option<ReadoutAxis>,
 }
 
 impl InputOptions {
-    pub fn read_options(&self) -> ReadOptions {
+    pub fn read_options(&self) -> Result<ReadOptions, FileError> {
         let mut options = ReadOptions::default();
         (options.axes, options.dataset, options.field_of_view) =
             (self.axes.clone(), self.dataset.clone(), self.field_of_view);
-        options
+        let mask = self.mask.as_ref().map(npy::read_real).transpose()?;
+        (options.mask, options.readout) = (mask.map(|mask| mask.mapv(|value| value != 0.0)), self.readout);
+        Ok(options)
     }
 
     pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
-        ScanFile::open_with(path, &self.read_options())
+        ScanFile::open_with(path, &self.read_options()?)
     }
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let reconstructor = arguments.engine.reconstructor(!arguments.uncertainty.is_empty())?;
-    let mut options = arguments.reading.read_options();
+    let mut options = arguments.reading.read_options()?;
     options.patient_position = arguments.patient_position;
     let scan = ScanFile::open_with(&arguments.input, &options)?;
     let arrangement = scan.arrangement.clone();
@@ -83,7 +95,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     );
     let mut outputs = Outputs::new(
         files().flat_map(ImageFile::targets).chain(arguments.report.clone()),
-        ScanFile::sources(&arguments.input).into_iter().chain(arguments.engine.model.clone()),
+        ScanFile::sources(&arguments.input)
+            .into_iter()
+            .chain(arguments.engine.model.clone())
+            .chain(arguments.reading.mask.clone()),
     )?;
 
     let bar = progress(arrangement.slices());

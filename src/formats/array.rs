@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use ndarray::{Array4, ArrayD, ArrayView3, ArrayView4, Axis, Ix5, IxDyn, s};
+use ndarray::{Array3, Array4, ArrayD, ArrayView3, ArrayView4, Axis, Ix5, IxDyn, s};
 
-use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes};
+use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, error::invalid};
 use crate::{
     Complex32,
     scan::{
@@ -66,9 +66,11 @@ pub(super) fn scan(
         let thickness = extent.depth.map_or(framing.spacing[0], |depth| depth / (slices * partitions) as f32);
         framing.spacing = [thickness, extent.height / rows, extent.width / columns];
     }
+    let (mask, readout) = (mask_for([partitions, rows, columns], options)?, options.readout);
     let volume = move |index: usize| {
         let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
         let mut volume = volume_at(&mut array, indices, framing)?;
+        (volume.mask, volume.readout) = (mask.clone(), readout);
         volume.is_unnamed_partition = has_unnamed_partitions;
         // The engine can use the array's memory for the last volume, which of a 3D scan is often the only one.
         if index + 1 == volumes {
@@ -99,6 +101,14 @@ fn advice(guessed: &[AxisName], stack: ArrayView3<'_, Complex32>) -> String {
         ThirdAxis::Unclear => format!("{} for 2D slices, or {} for a 3D scan", option(Slice), option(Partition)),
     };
     format!("If the planes lie along its shortest axis, pass {choice}")
+}
+
+/// The declared mask, repeated along the axes that it lacks or has only once.
+fn mask_for(grid: [usize; 3], options: &ReadOptions) -> Result<Option<Array3<bool>>, FormatError> {
+    let Some(mask) = &options.mask else { return Ok(None) };
+    let misfit =
+        || invalid(format!("the mask is shaped {:?}, but the partitions, rows and columns are {grid:?}", mask.shape()));
+    Ok(Some(limits::copy(&mask.broadcast(grid).ok_or_else(misfit)?)?))
 }
 
 /// The mean of the averages at this repetition, echo and slice. `array` has the axes of [`AxisName::ALL`].

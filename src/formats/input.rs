@@ -17,7 +17,7 @@ use super::{
     hdf5, marge, mrd, npy, npz,
 };
 use crate::{
-    Complex32,
+    Complex32, ReadoutAxis,
     scan::{
         Framing, Reconstructor, ScanError, Slice, Volume,
         limits::{self, MAX_SAMPLES},
@@ -34,6 +34,10 @@ pub struct ReadOptions {
     pub dataset: Option<String>,
     /// The extent of the images of a bare array.
     pub field_of_view: Option<FieldOfView>,
+    /// Which samples of a bare array were measured, shaped ([partition,] row, column). See [`Frame::mask`](crate::Frame::mask).
+    pub mask: Option<ArrayD<bool>>,
+    /// The axis of a bare array's readout.
+    pub readout: Option<ReadoutAxis>,
     /// How the patient lay in a MaRGE scan, which does not say so itself. Without it, the images have no directions.
     pub patient_position: Option<PatientPosition>,
 }
@@ -41,10 +45,12 @@ pub struct ReadOptions {
 impl ReadOptions {
     /// Readouts come with a header, which these options must not contradict.
     pub(super) fn check_unused(&self) -> Result<(), FormatError> {
-        if self.axes.is_empty() && self.field_of_view.is_none() {
+        if self.axes.is_empty() && self.field_of_view.is_none() && self.mask.is_none() && self.readout.is_none() {
             return Ok(());
         }
-        Err(invalid("--axes and --field-of-view are for bare arrays, and this file holds readouts with a header"))
+        Err(invalid(
+            "--mask, --readout, --axes and --field-of-view are for bare arrays, and this file holds readouts with a header",
+        ))
     }
 }
 

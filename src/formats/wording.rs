@@ -31,6 +31,8 @@ const fn cause(reason: Reason) -> &'static str {
         Reason::NotFinite => "the AI's computation failed",
         Reason::Uncalibrated => "the AI has not been tested on this kind of scan",
         Reason::UnnamedAxes => "a 3D scan was read as separate slices, which gives no true image",
+        Reason::OutsideBlock => "the scan is larger than the AI was set up for",
+        Reason::Windowed => "the scanner has filtered the data too strongly for the AI",
         Reason::Undersampled => "data are missing in a way that the AI cannot make up for",
         Reason::ZeroPadded => "too little fine detail was measured for the AI",
         Reason::OutsideMask => "the AI would ignore part of the data",
@@ -38,7 +40,8 @@ const fn cause(reason: Reason) -> &'static str {
         Reason::Lipschitz => "the AI's image is not stable enough",
         Reason::NoBenefit => "the AI would not improve the image",
         Reason::Disagreement => "part of the AI's image does not match the measurement",
-        Reason::TooNoisy => "the scan is so noisy that the AI could invent spots",
+        Reason::Residual => "the AI's image leaves part of a receiver's signal unexplained",
+        Reason::TooNoisy => "the scan or a part of it is so noisy that the AI could invent spots",
         Reason::Unfamiliar => UNFAMILIAR,
         Reason::PredictedError => "the AI's image would be too inaccurate",
     }

@@ -6,7 +6,7 @@ use ndarray::{Array3, ArrayD, Axis, Ix2, Slice, Zip};
 
 use super::{MargeGeometry, echoes, samples};
 use crate::{
-    Complex32,
+    Complex32, ReadoutAxis,
     formats::{
         AxisName::{self, Average, Coil, Column, Echo, Partition, Row},
         FormatError, ReadOptions, ScanFile, array,
@@ -152,7 +152,7 @@ impl<R: BufRead + Seek> MargeFile<R> {
             if sets > 1 {
                 volume.kspace = echoes::mean_in_phase(&volume.kspace)?;
             }
-            volume.noise = noise.clone();
+            (volume.noise, volume.readout) = (noise.clone(), Some(ReadoutAxis::Column));
             volume.noise_factor /= (sets as f32 * scans_in_each.unwrap_or(1.0) as f32).sqrt();
             Ok(volume)
         }));

@@ -4,7 +4,7 @@ use ndarray::{Array2, Array4, ArrayView2, Axis, s};
 
 use super::{Encoding, NamedCounter, inconsistent};
 use crate::{
-    Complex32, Flag,
+    Complex32, Flag, ReadoutAxis,
     formats::mrd::{Acquisition, AcquisitionHeader},
     scan::{
         NoiseScan, ScanError, Volume,
@@ -54,6 +54,8 @@ pub(super) struct Group {
     mean: Option<Mean>,
     /// The number of the next repeat of each line, by partition and row. A readout of zeros has come, but is not kept.
     pub came: Array2<u32>,
+    /// The first column of each line that holds a sample, and the one after the last.
+    sampled: Array2<[u16; 2]>,
     /// The fewest and the most samples in a readout.
     pub lengths: [usize; 2],
     /// These two count only announced lines.
@@ -78,6 +80,7 @@ impl Group {
             samples: Vec::new(),
             mean: None,
             came: limits::collect(ndarray::Ix2(partitions, rows), std::iter::repeat(0))?,
+            sampled: limits::collect(ndarray::Ix2(partitions, rows), std::iter::repeat([u16::MAX, 0]))?,
             lengths: [usize::MAX, 0],
             distinct_lines: 0,
             readouts: 0,
@@ -101,7 +104,7 @@ impl Group {
 
     /// The memory that it holds now, counted in samples.
     pub fn held_samples(&self) -> usize {
-        self.samples.len() + self.mean.as_ref().map_or(0, Mean::samples) + self.came.len() / 2
+        self.samples.len() + self.mean.as_ref().map_or(0, Mean::samples) + self.came.len()
     }
 
     /// Whether this line has already come with this average, so that the counters do not explain another.
@@ -131,6 +134,7 @@ impl Group {
             self.lengths = [self.lengths[0].min(samples.ncols()), self.lengths[1].max(samples.ncols())];
             self.reserve_line()?;
             self.waiting.push((repeat, place.line));
+            self.note_sampled(place.line, [first_column, first_column + samples.ncols()].map(|column| column as u16));
             for channel in samples.rows() {
                 let start = self.samples.len();
                 self.samples.extend_from_slice(channel.as_slice().expect("a channel is contiguous"));
@@ -158,6 +162,11 @@ impl Group {
         repeat
     }
 
+    fn note_sampled(&mut self, line: [usize; 2], [first, end]: [u16; 2]) {
+        let span = &mut self.sampled[line];
+        *span = [span[0].min(first), span[1].max(end)];
+    }
+
     fn line_samples(&self) -> usize {
         self.shape()[1] * self.shape()[3]
     }
@@ -182,6 +191,7 @@ impl Group {
             let repeat = self.count(Place { line, average, is_announced: true });
             self.reserve_line()?;
             self.waiting.push((repeat, line));
+            self.note_sampled(line, other.sampled[[own, row]]);
             self.samples.extend_from_slice(samples);
         }
         // Readouts of zeros have come too.
@@ -267,6 +277,12 @@ impl Group {
         self.has_news = false;
         let [channels, columns] = [1, 3].map(|axis| volume.kspace.len_of(Axis(axis)));
         volume.noise = noise.on_grid(channels, columns, self.source.sample_time_us);
+        let mask = self
+            .sampled
+            .iter()
+            .flat_map(|&[first, end]| (0..columns as u16).map(move |column| (first..end).contains(&column)));
+        volume.mask = Some(limits::collect(ndarray::Dim(self.encoding.encoded.matrix), mask)?);
+        volume.readout = Some(ReadoutAxis::Column);
         let has_cut_readout = self.lengths[0] < self.lengths[1] / 2;
         volume.faults.set(Flag::LostLines, self.has_loss || has_cut_readout || self.encoding.ends_early(&self.came));
         Ok((volume, warning))
