@@ -62,7 +62,7 @@ typedef enum AutomapStatus {
   AUTOMAP_STATUS_NOT_FINITE = 5,
   // The image is too bright for 32-bit floats.
   AUTOMAP_STATUS_OVERFLOW = 6,
-  // A fault in the library. Close the engine.
+  // A bug in the library. Close the engine.
   AUTOMAP_STATUS_INTERNAL = 7,
   // The system would not give the memory.
   AUTOMAP_STATUS_OUT_OF_MEMORY = 8,

@@ -92,7 +92,7 @@ fn slices_do_not_allocate(model: &Model, matrix: Matrix, settings: &Settings) ->
                 _ => engine.reconstruct(kspace, &mut image),
             };
             paths.insert(outcome.ok().map(|verdict| verdict.path));
-            black_box(engine.stage_times().count());
+            black_box(engine.step_times().count());
         }
     });
     assert_eq!(stats, Stats::default(), "{matrix} on {} threads", settings.threads);

@@ -108,7 +108,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     crate::interruption::deferred(|_| Ok(model.save(&arguments.output)?))?;
     say!("wrote {:?}, hash {}", arguments.output, model.hash());
-    if model.is_staged() {
+    if model.has_stages() {
         say!("it accepts no slice until `calibrate` has run");
     } else if model.reconstructs() {
         say!("its image of a phantom matches the inverse FFT; it accepts no slice until `calibrate` has run");

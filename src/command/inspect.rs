@@ -36,14 +36,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         let [name, shape, method, defined, done, weights, node] = cells;
         say!("{name:<12} {shape:<17} {method:<29} {defined:>14} {done:>14} {weights:>10}  {node}");
     };
-    row(["stage", "size", "runs as", "multiply-adds", "of them done", "weights", "from node"]);
+    row(["operation", "size", "runs as", "multiply-adds", "of them done", "weights", "from node"]);
     let (mut totals, mut weights) = ([0; 2], 0);
-    for stage in engine.stages() {
-        let counts = [stage.multiply_adds, stage.multiply_adds_done];
+    for operation in engine.operations() {
+        let counts = [operation.multiply_adds, operation.multiply_adds_done];
         let [defined, done] = counts.map(|count| HumanCount(count).to_string());
-        let bytes = DecimalBytes(stage.weight_bytes as u64).to_string();
-        row([stage.name, &stage.shape, &stage.method, &defined, &done, &bytes, &stage.node]);
-        (totals, weights) = ([totals[0] + counts[0], totals[1] + counts[1]], weights + stage.weight_bytes as u64);
+        let bytes = DecimalBytes(operation.weight_bytes as u64).to_string();
+        row([operation.name, &operation.shape, &operation.method, &defined, &done, &bytes, &operation.node]);
+        (totals, weights) = ([totals[0] + counts[0], totals[1] + counts[1]], weights + operation.weight_bytes as u64);
     }
     let [defined, done] = totals.map(|count| HumanCount(count).to_string());
     row(["total", "", "", &defined, &done, &DecimalBytes(weights).to_string(), ""]);

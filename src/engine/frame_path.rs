@@ -51,7 +51,7 @@ impl FramePath {
         let (has_filler, has_own_mask) = (lowered.is_some_and(Lowered::has_filler), !own_mask.is_empty());
         let network =
             lowered.map(|lowered| lowered.build(model, geometry, settings.probes.is_none(), memory)).transpose()?;
-        let operators = network.as_ref().map_or(0, |network| network.operators().len());
+        let operations = network.as_ref().map_or(0, |network| network.operations().len());
         let (workers, planes) = (lowered.map_or(1, |lowered| lowered.workers), geometry.work[0]);
         let mut encoding = Encoding::new(geometry, has_filler || has_own_mask, memory);
         if has_own_mask {
@@ -69,7 +69,7 @@ impl FramePath {
             gates: [false, true].map(|is_filler| Gate::new(calibration, is_filler, settings.overrides_for(model))),
             delivery: Delivery::new(geometry, memory),
             workers: Workers::new(geometry, workers, Stages::prepare_thread, memory).map_err(ModelError::from)?,
-            stopwatch: Stopwatch::new(operators, memory),
+            stopwatch: Stopwatch::new(operations, memory),
             findings: Findings::default(),
             is_scored: false,
             verdicts: memory.room(geometry.delivered[0]).unwrap_or_default(),

@@ -18,7 +18,7 @@ use crate::{
     encoding::Encoding,
     frame::Geometry,
     gate::Findings,
-    model::StageSummary,
+    model::OperationSummary,
     network::{Lowered, Network},
     numeric::memory::Memory,
     scores::PlaneRecord,
@@ -237,15 +237,15 @@ impl Engine {
     }
 
     /// The name of each step of the last frame, in order, and the time that it took. For a fully sampled slice, the
-    /// operators of [`Engine::stages`] are among them.
-    pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
+    /// [`Engine::operations`] are among them.
+    pub fn step_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         self.path.stopwatch.laps().iter().copied()
     }
 
-    /// The operators of the network's plan, in order; none if the model does not take the matrix. For the default model
+    /// The operations of the network's plan, in order; none if the model does not take the matrix. For the default model
     /// they are those of one pass of its denoiser, and for an imported AUTOMAP those of all passes together.
-    pub fn stages(&self) -> &[StageSummary] {
-        self.network().map_or(&[], Network::operators)
+    pub fn operations(&self) -> &[OperationSummary] {
+        self.network().map_or(&[], Network::operations)
     }
 
     /// How many inputs go through the network for one plane at the least: the clean one and the probes, twice over if

@@ -56,7 +56,7 @@ impl Default for Settings {
 impl Settings {
     /// The number and the size of the probes.
     pub(crate) fn probes_for(&self, model: &Model) -> (usize, f32) {
-        let uncalibrated = if model.is_staged() { (1, 0.5) } else { (4, 0.1) };
+        let uncalibrated = if model.has_stages() { (1, 0.5) } else { (4, 0.1) };
         let (count, size) = model.calibration().map_or(uncalibrated, |found| (found.probes, found.probe_size));
         (self.probes.unwrap_or(count), self.probe_size.unwrap_or(size))
     }

@@ -183,7 +183,7 @@ unsafe fn open(
     };
     let Refusal(status, cause) = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(outcome) => outcome.err().unwrap_or(Refusal(AutomapStatus::Ok, String::new())),
-        Err(_) => Refusal(AutomapStatus::Internal, "a fault in the library".into()),
+        Err(_) => Refusal(AutomapStatus::Internal, "a bug in the library".into()),
     };
     // The model and the scratch of loading are freed by now, but glibc would keep their pages.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -25,7 +25,7 @@ pub enum AutomapStatus {
     NotFinite = 5,
     /// The image is too bright for 32-bit floats.
     Overflow = 6,
-    /// A fault in the library. Close the engine.
+    /// A bug in the library. Close the engine.
     Internal = 7,
     /// The system would not give the memory.
     OutOfMemory = 8,
@@ -42,7 +42,7 @@ pub(super) const STATUS_MESSAGES: [&CStr; 10] = [
     c"a buffer does not have the size that the engine was opened for",
     c"a sample is NaN or infinite",
     c"the image is too bright for 32-bit floats",
-    c"a fault in the library: close the engine",
+    c"a bug in the library: close the engine",
     c"the system would not give the memory",
     c"there are samples outside the measured block that the engine was opened for",
 ];

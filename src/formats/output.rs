@@ -21,11 +21,11 @@ const PREFIX: &str = ".automap-gate-";
 /// The files that one run writes. None of them changes until all have been written in full.
 #[derive(Debug)]
 pub struct Outputs {
-    staged: Vec<Staged>,
+    pending: Vec<Pending>,
 }
 
 #[derive(Debug)]
-struct Staged {
+struct Pending {
     content: Content,
     target: PathBuf,
     /// What it gets with its name. Until then only its owner may read it, in case a killed run leaves it behind.
@@ -63,7 +63,7 @@ impl Outputs {
                 Ok(())
             })?;
         }
-        Ok(Self { staged: Vec::new() })
+        Ok(Self { pending: Vec::new() })
     }
 
     /// Writes the content of `path` under a temporary name.
@@ -87,7 +87,7 @@ impl Outputs {
             if target.exists() {
                 file.as_file().sync_data()?;
             }
-            self.staged.push(Staged { content: Content::File(file), target, permissions });
+            self.pending.push(Pending { content: Content::File(file), target, permissions });
             Ok(())
         })
     }
@@ -107,14 +107,14 @@ impl Outputs {
             if target.exists() {
                 fs::read_dir(folder.path())?.try_for_each(|entry| File::open(entry?.path())?.sync_data())?;
             }
-            self.staged.push(Staged { content: Content::Folder(folder), target, permissions });
+            self.pending.push(Pending { content: Content::Folder(folder), target, permissions });
             Ok(())
         })
     }
 
-    /// Gives every staged file its name. Dropping `self` instead removes them.
+    /// Gives every pending file its name. Dropping `self` instead removes them.
     pub fn commit(self) -> Result<(), FileError> {
-        self.staged.into_iter().try_for_each(|Staged { content, target, permissions }| {
+        self.pending.into_iter().try_for_each(|Pending { content, target, permissions }| {
             in_file(&target, || {
                 match content {
                     Content::File(file) => drop(file.persist(&target).map_err(io::Error::from)?),

@@ -7,7 +7,7 @@ use std::f64::consts::{PI, TAU};
 
 use super::Picture;
 
-pub(super) struct Scale {
+pub(super) struct GreyScale {
     /// A true value is a stored one times this, plus the intercept.
     pub slope: f64,
     pub intercept: f64,
@@ -15,7 +15,7 @@ pub(super) struct Scale {
     white: u16,
 }
 
-impl Scale {
+impl GreyScale {
     /// Some readers take 16 bits for signed, so the last stays clear.
     pub const HIGHEST: u16 = i16::MAX as u16;
 

@@ -47,6 +47,6 @@ pub enum SliceError {
     #[error("this engine delivers several planes, so it takes only whole frames")]
     SeveralPlanes,
     /// A thread panicked or a buffer was still in use. Load a new engine.
-    #[error("a fault in the library stopped the network: load a new engine")]
+    #[error("a bug in the library stopped the network: load a new engine")]
     Internal,
 }

@@ -14,8 +14,8 @@ impl Stopwatch {
     /// The engine's own steps are fewer than this.
     const STEPS: usize = 24;
 
-    pub fn new(operators: usize, memory: &mut Memory) -> Self {
-        Self { since: Instant::now(), laps: memory.room(Self::STEPS + operators).unwrap_or_default() }
+    pub fn new(operations: usize, memory: &mut Memory) -> Self {
+        Self { since: Instant::now(), laps: memory.room(Self::STEPS + operations).unwrap_or_default() }
     }
 
     pub fn start(&mut self) {

@@ -118,12 +118,12 @@ impl Gate {
     ) -> impl Iterator<Item = Verdict> {
         self.thresholds.predicted_error =
             self.thresholds.predicted_error.zip(brightness).map(|(share, whole)| share * whole);
-        // A volume takes one path. A plane leaves it only for a fault of its own, and then takes no other with it.
-        let is_own_fault =
+        // A volume takes one path. A plane leaves it only for an error of its own, and then takes no other with it.
+        let is_own_error =
             |reason: &Reason| matches!(reason, Reason::NotFinite | Reason::Disagreement | Reason::Residual);
         let ordinary = planes.clone().filter(|&(_, stands_out)| !stands_out);
         let shared =
-            ordinary.flat_map(|(scores, _)| self.objections(&scores)).filter(|reason| !is_own_fault(reason)).min();
+            ordinary.flat_map(|(scores, _)| self.objections(&scores)).filter(|reason| !is_own_error(reason)).min();
         planes.map(move |(scores, _)| {
             let scored = brightness.and_then(|_| self.objections(&scores).chain(shared).min());
             self.verdict(&findings, scores, brightness.is_some(), scored, force)

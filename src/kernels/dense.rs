@@ -200,7 +200,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
     }
 
     #[inline(always)]
-    fn stage(&self, input: &[u8], steps: &mut [f32], factors: &mut [A]) {
+    fn prepare_factors(&self, input: &[u8], steps: &mut [f32], factors: &mut [A]) {
         let mut factors = factors.chunks_mut(self.row_stride());
         for (pass, step) in input.chunks(input.len() / self.passes).zip(steps) {
             *step = self.staging.step(pass);
@@ -220,7 +220,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         let steps = carve(&mut common, self.passes);
         let factors = carve(&mut common, self.rows * self.row_stride());
         let totals = carve(&mut common, self.rows * self.columns);
-        dispatch!(self.level, _ => self.stage(input, steps, factors));
+        dispatch!(self.level, _ => self.prepare_factors(input, steps, factors));
         threads.for_each(
             self.strips().zip(totals.chunks_mut(self.rows * STRIP)),
             |mut scratch, (weights, totals)| {

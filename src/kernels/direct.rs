@@ -172,7 +172,7 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     /// Converts the input rows under a band, and pads them.
     #[inline(always)]
-    fn stage(&self, band: &Band<'_>, step: f32, factors: &mut [A]) {
+    fn prepare_factors(&self, band: &Band<'_>, step: f32, factors: &mut [A]) {
         let shape = &band.shape;
         let zero = A::from_integer(self.staging.zero());
         let row_bytes = band.input.len() / shape.input[0];
@@ -197,7 +197,7 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
         let factors = carve(&mut scratch, self.input_rows(band.rows) * row_length);
         let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * part);
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
-        self.stage(&band, step, factors);
+        self.prepare_factors(&band, step, factors);
 
         // These count values of the stored output.
         let stored_row = shape.output[1] * shape.filters / fusion.lines();

@@ -1,4 +1,4 @@
-//! Everything between layers: a gather, then a chain of operations on each value, a cache-sized piece at a time.
+//! Everything between layers: a gather, then a chain of changes on each value, a cache-sized piece at a time.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -16,7 +16,7 @@ const JOB: usize = 16 * PIECE;
 /// One pass's worth of values, read from a tensor.
 #[derive(Clone, Debug)]
 pub struct Operand {
-    /// Which of the stage's inputs.
+    /// Which of the inputs.
     pub input: usize,
     /// How that is stored.
     pub encoding: Storage,
@@ -26,7 +26,7 @@ pub struct Operand {
 
 /// A change to each value.
 #[derive(Clone, Debug)]
-pub enum Operation {
+pub enum Change {
     /// Adds constants, which repeat along the pass.
     Offset(Vec<f32>),
     /// Multiplies by constants, which repeat along the pass.
@@ -47,20 +47,20 @@ pub enum Operation {
     Round(Quantization),
 }
 
-impl Operation {
+impl Change {
     /// The other tensor that it reads, if any.
     pub fn operand_mut(&mut self) -> Option<&mut Operand> {
         if let Self::Add(operand) | Self::Turn(operand, _) = self { Some(operand) } else { None }
     }
 }
 
-/// A chain of operations from one tensor to another.
+/// A chain of changes from one tensor to another.
 #[derive(Clone, Debug)]
 pub struct Pointwise {
     /// The values to start from.
     pub source: Operand,
     /// In order.
-    pub operations: Vec<Operation>,
+    pub changes: Vec<Change>,
     /// How results are stored.
     pub output: Storage,
 }
@@ -69,12 +69,12 @@ impl Pointwise {
     /// The heap that the gathers and constants take.
     pub fn bytes(&self) -> usize {
         let gather = |operand: &Operand| size_of_val(operand.gather.as_deref().unwrap_or_default());
-        let each = |operation: &Operation| match operation {
-            Operation::Offset(values) | Operation::Scale(values) => size_of_val(values.as_slice()),
-            Operation::Add(operand) | Operation::Turn(operand, _) => gather(operand),
+        let each = |change: &Change| match change {
+            Change::Offset(values) | Change::Scale(values) => size_of_val(values.as_slice()),
+            Change::Add(operand) | Change::Turn(operand, _) => gather(operand),
             _ => 0,
         };
-        gather(&self.source) + self.operations.iter().map(each).sum::<usize>()
+        gather(&self.source) + self.changes.iter().map(each).sum::<usize>()
     }
 
     /// Each tensor holds one pass after another.
@@ -105,15 +105,15 @@ impl Pointwise {
         for (start, output) in (start..).step_by(PIECE).zip(output.chunks_mut(PIECE * self.output.size())) {
             let values = &mut values[..output.len() / self.output.size()];
             self.source.read(input(&self.source), start, values);
-            for operation in &self.operations {
-                match *operation {
-                    Operation::Offset(ref constants) => combine(values, constants, start, |a, b| a + b),
-                    Operation::Scale(ref constants) => combine(values, constants, start, |a, b| a * b),
-                    Operation::Add(ref operand) => {
+            for change in &self.changes {
+                match *change {
+                    Change::Offset(ref constants) => combine(values, constants, start, |a, b| a + b),
+                    Change::Scale(ref constants) => combine(values, constants, start, |a, b| a * b),
+                    Change::Add(ref operand) => {
                         operand.read(input(operand), start, &mut others[..values.len()]);
                         combine(values, &others, 0, |a, b| a + b);
                     }
-                    Operation::Turn(ref operand, conjugate) => {
+                    Change::Turn(ref operand, conjugate) => {
                         operand.read(input(operand), start, &mut others[..values.len()]);
                         let sign = if conjugate { -1.0 } else { 1.0 };
                         for (value, &[re, im]) in values.as_chunks_mut().0.iter_mut().zip(others.as_chunks().0) {
@@ -121,11 +121,11 @@ impl Pointwise {
                             *value = [a * re - b * im, b * re + a * im];
                         }
                     }
-                    Operation::Clamp(low, high) => map(values, |value| clamp(value, low, high)),
-                    Operation::Abs => map(values, f32::abs),
-                    Operation::Tanh => map(values, tanh),
-                    Operation::Nearest => map(values, f32::round_ties_even),
-                    Operation::Round(grid) => map(values, |value| grid.steps(value) * grid.scale),
+                    Change::Clamp(low, high) => map(values, |value| clamp(value, low, high)),
+                    Change::Abs => map(values, f32::abs),
+                    Change::Tanh => map(values, tanh),
+                    Change::Nearest => map(values, f32::round_ties_even),
+                    Change::Round(grid) => map(values, |value| grid.steps(value) * grid.scale),
                 }
             }
             match self.output {
@@ -174,15 +174,15 @@ fn map(values: &mut [f32], change: impl Fn(f32) -> f32) {
 
 /// Pairs `values`, which begin at `start` in the pass, with constants that repeat along it.
 #[inline(always)]
-fn combine(mut values: &mut [f32], constants: &[f32], start: usize, operation: impl Fn(f32, f32) -> f32) {
+fn combine(mut values: &mut [f32], constants: &[f32], start: usize, change: impl Fn(f32, f32) -> f32) {
     if let [constant] = *constants {
-        return map(values, |value| operation(value, constant));
+        return map(values, |value| change(value, constant));
     }
     let mut next = &constants[start % constants.len()..];
     while !values.is_empty() {
         let (now, later) = values.split_at_mut(next.len().min(values.len()));
         for (value, &constant) in now.iter_mut().zip(next) {
-            *value = operation(*value, constant);
+            *value = change(*value, constant);
         }
         (values, next) = (later, constants);
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Model, ModelError, Scale, StageSummary,
+    Model, ModelError, OperationSummary, Scale,
     error::Result,
     lower::lower,
     phantom::{Phantom, known_pixels},
@@ -173,7 +173,7 @@ impl Batch {
         self.images()
     }
 
-    /// Shows `watch` each stage's first input.
+    /// Shows `watch` each operation's first input.
     pub(crate) fn run_watched(
         &mut self,
         input: &BatchInput<'_>,
@@ -262,7 +262,7 @@ impl Batch {
         self.plan.passes()
     }
 
-    pub fn stages(&self) -> &[StageSummary] {
+    pub fn operations(&self) -> &[OperationSummary] {
         self.plan.summaries(0)
     }
 
@@ -270,10 +270,10 @@ impl Batch {
         self.instruction_set
     }
 
-    /// The name of each stage and its time in the last run.
-    pub fn stage_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
+    /// The name of each operation and its time in the last run.
+    pub fn operation_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
         let (before, after) = ([("network input", self.times[0])], [("network output", self.times[1])]);
-        before.into_iter().chain(self.plan.stage_times(0)).chain(after)
+        before.into_iter().chain(self.plan.operation_times(0)).chain(after)
     }
 }
 

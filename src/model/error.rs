@@ -73,10 +73,10 @@ pub enum ModelError {
     Mismatch(String),
     /// The network's image is a mirrored, transposed or shifted copy of the inverse FFT, or would match it with
     /// another input layout.
-    #[error("the network's image of a phantom is {fault}; to mend it, {remedy}")]
+    #[error("the network's image of a phantom is {flaw}; to mend it, {remedy}")]
     Orientation {
         /// What is wrong with the image.
-        fault: String,
+        flaw: String,
         /// The fields of [`ImportOptions`](super::ImportOptions) and its layout to add or drop.
         remedy: String,
     },

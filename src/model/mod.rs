@@ -1,6 +1,6 @@
 //! ONNX and its manifest in, a tract plan of our fused operators out.
 //!
-//! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`stage`, `plan`) and put behind a
+//! A file is parsed (`onnx`), lowered to steps (`lower`, `program`), planned (`operation`, `plan`) and put behind a
 //! seam that the engine calls: `batch` for an AUTOMAP, and `stages` for the default model. Beside this module, only
 //! import knows tract.
 
@@ -11,11 +11,11 @@ mod layout;
 pub(crate) mod lower;
 pub(crate) mod manifest;
 pub(crate) mod onnx;
+mod operation;
 pub(crate) mod phantom;
 pub(crate) mod plan;
 pub(crate) mod ports;
 pub(crate) mod program;
-mod stage;
 mod stages;
 
 use std::{
@@ -31,7 +31,7 @@ pub use import_options::ImportOptions;
 pub use layout::{Layout, Scale};
 use manifest::{Manifest, Structure};
 use onnx::Onnx;
-pub use stage::StageSummary;
+pub use operation::OperationSummary;
 pub(crate) use stages::{StageBlueprint, Stages};
 
 use crate::{Calibration, Matrix, numeric::memory::Memory};
@@ -78,7 +78,7 @@ impl Model {
         let mut onnx = Onnx::parse(bytes, folder)?;
         let text = onnx.take_manifest().ok_or(ModelError::NotImported)?;
         let manifest = Manifest::parse(&text);
-        // A later format may check itself in another way; any other fault in the manifest is best explained as damage.
+        // A later format may check itself in another way; any other flaw in the manifest is best explained as damage.
         if let Err(newer @ ModelError::Newer(_)) = manifest {
             return Err(newer);
         }
@@ -125,7 +125,7 @@ impl Model {
     }
 
     /// Whether the model is a denoiser of the default one's kind, and not an AUTOMAP.
-    pub fn is_staged(&self) -> bool {
+    pub fn has_stages(&self) -> bool {
         matches!(self.manifest.structure, Structure::Stages { .. })
     }
 
@@ -198,7 +198,7 @@ impl fmt::Display for Model {
             Some(sides) => writeln!(formatter, "matrix      any, from {} to {} a side", sides.start(), sides.end())?,
             None => writeln!(formatter, "matrix      {matrix}")?,
         }
-        if self.is_staged() {
+        if self.has_stages() {
             writeln!(formatter, "structure   a denoiser, and a filler of {} stages", outputs.len() - 1)?;
         } else {
             writeln!(formatter, "layout      {}", layout.set_fields().join(" "))?;

@@ -1,4 +1,4 @@
-//! Programs as tract plans whose operators are our stages. They share one set of threads, scratch memory and tensors.
+//! Programs as tract plans whose operators are our operations. They share one set of threads, scratch memory and tensors.
 
 mod operator;
 #[cfg(test)]
@@ -15,8 +15,8 @@ use tract_onnx::tract_core::{internal::*, plan::eval};
 use super::{
     error::{Result, malformed},
     onnx::Onnx,
+    operation::{Operation, OperationSummary, Target},
     program::{Linear, Program, Work},
-    stage::{Stage, StageSummary, Target},
 };
 use crate::{
     Matrix,
@@ -65,8 +65,8 @@ struct Packed {
 
 struct PackedProgram {
     wiring: Wiring,
-    stages: Vec<Arc<Stage>>,
-    summaries: Vec<StageSummary>,
+    operations: Vec<Arc<Operation>>,
+    summaries: Vec<OperationSummary>,
 }
 
 impl Draft {
@@ -83,25 +83,25 @@ impl Draft {
     /// Packs the weights, once for a layer that several programs have. The plan can run only if `memory` stays real.
     pub fn build(&self, onnx: &Onnx, memory: &mut Memory) -> Result<Plan> {
         let mut packed = Packed { target: self.target, programs: Vec::new(), slot_bytes: Vec::new() };
-        let mut layers: Vec<(&Linear, Arc<Stage>)> = Vec::new();
+        let mut layers: Vec<(&Linear, Arc<Operation>)> = Vec::new();
         for program in &self.programs {
-            let (mut stages, earlier) = (Vec::new(), layers.len());
+            let (mut operations, earlier) = (Vec::new(), layers.len());
             for step in &program.steps {
                 let linear = if let Work::Linear(linear) = &step.work { Some(&**linear) } else { None };
-                if let Some((_, stage)) =
+                if let Some((_, operation)) =
                     linear.and_then(|new| layers[..earlier].iter().find(|(old, _)| old.is_same_layer(new)))
                 {
-                    stages.push(stage.clone());
+                    operations.push(operation.clone());
                     continue;
                 }
                 let length = program.lengths[step.output];
-                let stage = Arc::new(Stage::new(&step.work, &step.label, length, self.target, onnx, memory)?);
-                layers.extend(linear.map(|linear| (linear, stage.clone())));
-                stages.push(stage);
+                let operation = Arc::new(Operation::new(&step.work, &step.label, length, self.target, onnx, memory)?);
+                layers.extend(linear.map(|linear| (linear, operation.clone())));
+                operations.push(operation);
             }
             let wiring = Wiring::new(program, self.target.passes.count, &mut packed.slot_bytes);
-            let summaries = stages.iter().map(|stage| stage.summary.clone()).collect();
-            packed.programs.push(PackedProgram { wiring, stages, summaries });
+            let summaries = operations.iter().map(|operation| operation.summary.clone()).collect();
+            packed.programs.push(PackedProgram { wiring, operations, summaries });
         }
         Plan::new(Arc::new(packed), self.threads, memory)
     }
@@ -130,8 +130,8 @@ impl Results {
 impl Plan {
     fn new(packed: Arc<Packed>, threads: usize, memory: &mut Memory) -> Result<Self> {
         let refused = |error| malformed(format!("tract refused the plan: {error}"));
-        let stages = || packed.programs.iter().flat_map(|program| &program.stages);
-        memory.note(packed.programs.len() * PROGRAM_BYTES + stages().count() * OPERATOR_BYTES);
+        let operations = || packed.programs.iter().flat_map(|program| &program.operations);
+        memory.note(packed.programs.len() * PROGRAM_BYTES + operations().count() * OPERATOR_BYTES);
         let mut tensors = Vec::new();
         for &bytes in &packed.slot_bytes {
             // tract panics if the system refuses it memory, so the ledger asks first and hands the room back.
@@ -140,14 +140,18 @@ impl Plan {
             }
         }
         let workspace = Workspace {
-            common: Aligned::zeroed(stages().map(|stage| stage.common_bytes).max().unwrap_or(0), memory),
-            threads: Threads::new(threads, stages().map(|stage| stage.scratch_bytes).max().unwrap_or(0), memory)?,
+            common: Aligned::zeroed(operations().map(|operation| operation.common_bytes).max().unwrap_or(0), memory),
+            threads: Threads::new(
+                threads,
+                operations().map(|operation| operation.scratch_bytes).max().unwrap_or(0),
+                memory,
+            )?,
             tensors,
-            times: packed.programs.iter().map(|program| vec![Duration::ZERO; program.stages.len()]).collect(),
+            times: packed.programs.iter().map(|program| vec![Duration::ZERO; program.operations.len()]).collect(),
             size: None,
             amplitude: 0.0,
             // tract allocates in its first run, so that is made here, with operators that skip their work.
-            fault: Some(RunError::Failed),
+            failure: Some(RunError::Failed),
         };
         let mut plan = Self { packed, states: Vec::new(), workspace: Arc::new(Mutex::new(workspace)) };
         for program in (0..plan.packed.programs.len()).filter(|_| memory.is_real()) {
@@ -167,7 +171,13 @@ impl Plan {
     /// From now on, the input of the perturbed passes must be that of the clean ones plus `amplitude` times these.
     pub fn fix_offsets(&mut self, offsets: &[f32]) -> std::result::Result<(), RunError> {
         let Workspace { threads, common, .. } = &mut *lock(&self.workspace);
-        for layer in self.packed.programs.iter().flat_map(|program| &program.stages).filter_map(|stage| stage.layer()) {
+        for layer in self
+            .packed
+            .programs
+            .iter()
+            .flat_map(|program| &program.operations)
+            .filter_map(|operation| operation.layer())
+        {
             let input = bytemuck::cast_slice(offsets);
             layer.learn_offsets(Call {
                 threads,
@@ -193,7 +203,7 @@ impl Plan {
         self.run_watched(program, size, 0.0, fill, |_, _| ())
     }
 
-    /// [`Plan::run`], with the amplitude of the fixed offsets. `watch` is shown each stage's first input.
+    /// [`Plan::run`], with the amplitude of the fixed offsets. `watch` is shown each operation's first input.
     pub fn run_watched(
         &mut self,
         program: usize,
@@ -208,7 +218,7 @@ impl Plan {
         }
         let input = {
             let workspace = &mut *lock(&self.workspace);
-            (workspace.size, workspace.amplitude, workspace.fault) = (size, amplitude, None);
+            (workspace.size, workspace.amplitude, workspace.failure) = (size, amplitude, None);
             let tensor = &mut workspace.tensors[wiring.slots[0]];
             let input = refill(tensor, wiring.bytes(0, size))?;
             // Waking takes a while, which the filling hides.
@@ -217,8 +227,8 @@ impl Plan {
             TValue::from_const(tensor.clone())
         };
         let tensors = state.run_plan_with_eval(tvec!(input), |context, state, node, inputs| {
-            if let Some(&Operator { stage, .. }) = node.op_as() {
-                watch(stage, &inputs[0].as_bytes()[..wiring.bytes(wiring.reads[stage][0], size)]);
+            if let Some(&Operator { operation, .. }) = node.op_as() {
+                watch(operation, &inputs[0].as_bytes()[..wiring.bytes(wiring.reads[operation][0], size)]);
             }
             eval(context, state, node, inputs)
         });
@@ -226,20 +236,20 @@ impl Plan {
         workspace.threads.set_awake(false);
         let tensors = tensors.inspect_err(|_| drop(state.reset_turn())).map_err(|_| RunError::Failed)?;
         let bytes = wiring.outputs.iter().map(|&node| wiring.bytes(node, size)).collect();
-        workspace.fault.map_or(Ok(Results { tensors, bytes }), Err)
+        workspace.failure.map_or(Ok(Results { tensors, bytes }), Err)
     }
 
     pub fn passes(&self) -> usize {
         self.packed.target.passes.count
     }
 
-    pub fn summaries(&self, program: usize) -> &[StageSummary] {
+    pub fn summaries(&self, program: usize) -> &[OperationSummary] {
         &self.packed.programs[program].summaries
     }
 
-    /// The name of each stage of a program, and its time in that program's last run.
-    pub fn stage_times(&self, program: usize) -> impl Iterator<Item = (&'static str, Duration)> {
-        let time = move |stage: usize| lock(&self.workspace).times[program][stage];
-        self.summaries(program).iter().enumerate().map(move |(stage, summary)| (summary.name, time(stage)))
+    /// The name of each operation of a program, and its time in that program's last run.
+    pub fn operation_times(&self, program: usize) -> impl Iterator<Item = (&'static str, Duration)> {
+        let time = move |operation: usize| lock(&self.workspace).times[program][operation];
+        self.summaries(program).iter().enumerate().map(move |(operation, summary)| (summary.name, time(operation)))
     }
 }

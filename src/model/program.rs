@@ -4,7 +4,7 @@ mod derive;
 mod fuse;
 
 use super::onnx::{Constant, Stock};
-pub(crate) use super::stage::LocalPhase;
+pub(crate) use super::operation::LocalPhase;
 use crate::kernels::{ConvolutionShape, DenseShape, Finish, Fusion, Pointwise, Storage, WeightKind};
 pub(crate) use derive::Extent;
 

@@ -4,7 +4,7 @@
 use std::{ops::Range, time::Duration};
 
 use super::{
-    Model, ModelError, NetworkOptions, StageSummary,
+    Model, ModelError, NetworkOptions, OperationSummary,
     batch::agrees_with_known,
     error::Result,
     lower::{EntryPoint, lower},
@@ -169,12 +169,12 @@ impl Stages {
         self.instruction_set
     }
 
-    pub fn denoiser_summaries(&self) -> &[StageSummary] {
+    pub fn denoiser_summaries(&self) -> &[OperationSummary] {
         self.plan.summaries(Self::DENOISER)
     }
 
     /// The name of each of the denoiser's operators, and its time in the last run.
     pub fn denoiser_times(&self) -> impl Iterator<Item = (&'static str, Duration)> {
-        self.plan.stage_times(Self::DENOISER)
+        self.plan.operation_times(Self::DENOISER)
     }
 }

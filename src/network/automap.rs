@@ -5,7 +5,7 @@ use super::{Input, Network, Perturbed, Probing};
 use crate::{
     Complex32, InstructionSet, Matrix, Model, ModelError, SliceError,
     frame::Stopwatch,
-    model::{Batch, BatchInput, Blueprint, StageSummary},
+    model::{Batch, BatchInput, Blueprint, OperationSummary},
     numeric::{complex::energy, fourier::Fourier, memory::Memory},
     scores::{Probes, Region},
     workers::Workers,
@@ -74,7 +74,7 @@ impl Network for Automap {
             unit: input.acquisition.unit.value(),
         };
         self.batch.run(&batch_input).map_err(|_| SliceError::Internal)?;
-        self.batch.stage_times().for_each(|(name, time)| stopwatch.part(name, time));
+        self.batch.operation_times().for_each(|(name, time)| stopwatch.part(name, time));
         image.copy_from_slice(&self.batch.images()[..image.len()]);
         Ok(())
     }
@@ -106,8 +106,8 @@ impl Network for Automap {
         self.batch.passes()
     }
 
-    fn operators(&self) -> &[StageSummary] {
-        self.batch.stages()
+    fn operations(&self) -> &[OperationSummary] {
+        self.batch.operations()
     }
 
     fn instruction_set(&self) -> InstructionSet {

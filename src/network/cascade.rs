@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Complex32, InstructionSet, Matrix, ModelError, SliceError,
     frame::{Geometry, Stopwatch},
-    model::{StageBlueprint, StageSummary, Stages},
+    model::{OperationSummary, StageBlueprint, Stages},
     numeric::{lanes::widest, memory::Memory, phase::Slope},
     scores::{Probes, Region},
     workers::{PerWorker, Workers},
@@ -30,7 +30,7 @@ pub(super) struct Cascade {
     probe_size: f32,
     pool: Probes,
     pass: Pass,
-    summaries: Vec<StageSummary>,
+    summaries: Vec<OperationSummary>,
     instruction_set: InstructionSet,
     /// The input plus a probe during a pass, and the probe alone after it.
     probe: Vec<Complex32>,
@@ -156,7 +156,7 @@ impl Network for Cascade {
         1 + self.least_probes
     }
 
-    fn operators(&self) -> &[StageSummary] {
+    fn operations(&self) -> &[OperationSummary] {
         &self.summaries
     }
 

@@ -16,7 +16,7 @@ use crate::{
     acquisition::Acquisition,
     encoding::Grid,
     frame::{Geometry, Stopwatch},
-    model::{Blueprint, NetworkOptions, StageBlueprint, StageSummary},
+    model::{Blueprint, NetworkOptions, OperationSummary, StageBlueprint},
     numeric::memory::Memory,
     scores::Region,
     workers::Workers,
@@ -80,7 +80,7 @@ pub(crate) trait Network: Send {
     /// How many inputs go through it for one plane at the least.
     fn least_passes(&self) -> usize;
 
-    fn operators(&self) -> &[StageSummary];
+    fn operations(&self) -> &[OperationSummary];
 
     fn instruction_set(&self) -> InstructionSet;
 
@@ -113,9 +113,9 @@ impl Lowered {
     ) -> Result<Self, ModelError> {
         let (matrix, planes) = (geometry.matrix(), geometry.work[0]);
         let (workers, threads) =
-            if model.is_staged() && planes > 1 { (options.threads.min(planes), 1) } else { (1, options.threads) };
+            if model.has_stages() && planes > 1 { (options.threads.min(planes), 1) } else { (1, options.threads) };
         let options = NetworkOptions { threads, ..options };
-        let blueprint = match model.is_staged() {
+        let blueprint = match model.has_stages() {
             true => {
                 AnyBlueprint::Cascade(Box::new(StageBlueprint::new(model, matrix, planes > 1, with_filler, options)?))
             }

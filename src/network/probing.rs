@@ -10,7 +10,7 @@ use crate::{
     frame::{Geometry, Stopwatch},
     model::Stages,
     numeric::{complex::in_phase, lanes, memory::Memory},
-    scores::{self, ANATOMY, PassSummary, PlaneImages, PlaneRecord, Region, Tally},
+    scores::{self, ANATOMY, PassSummary, PassSums, PlaneImages, PlaneRecord, Region},
     workers::Workers,
 };
 
@@ -150,9 +150,9 @@ impl Prober {
         workers.each(
             measured.chunks_exact(pixels).zip(&mut *records).enumerate(),
             |worker, (plane, (measured, record))| {
-                let (tally, anatomy) =
-                    Tally::of_clean(&PlaneImages { measured, ..images_of(plane) }, &mut worker.scratch);
-                record.tally = tally;
+                let (totals, anatomy) =
+                    PassSums::of_clean(&PlaneImages { measured, ..images_of(plane) }, &mut worker.scratch);
+                record.totals = totals;
                 record.region = if probing.is_like_noise { around(&anatomy, matrix) } else { Region::whole(matrix) };
             },
         )?;
@@ -162,10 +162,10 @@ impl Prober {
         for probe in 0..probing.for_scores {
             let pass = self.network.perturb(input, probe, &|plane| records[plane].region.clone(), workers)?;
             let planes = records.iter_mut().zip(scratch.chunks_exact_mut(pixels)).enumerate();
-            workers.each(planes, |_, (plane, (PlaneRecord { tally, region, .. }, total_change))| {
+            workers.each(planes, |_, (plane, (PlaneRecord { totals, region, .. }, total_change))| {
                 let [push, image] = [pass.probe, pass.image].map(|volume| &volume[plane * pixels..][..pixels]);
                 let push = (push, pass.amplitude);
-                tally.add_probe(&images_of(plane), probe, push, image, total_change, region, probing.is_like_noise);
+                totals.add_probe(&images_of(plane), probe, push, image, total_change, region, probing.is_like_noise);
             })?;
         }
         stopwatch.lap("probes");

@@ -8,7 +8,7 @@ use ndarray::{ArrayView2, ArrayView3, s};
 use num_complex::Complex64;
 
 use super::repeats::{noise_power, wide};
-use crate::Complex32;
+use crate::{Complex32, acquisition::find_echo};
 
 /// A plane has signal if its energy is this many deviations above that of its noise.
 const SIGNIFICANCE: f64 = 8.0;
@@ -52,7 +52,7 @@ impl ThirdAxis {
     /// `planes` is shaped (planes, rows, columns).
     pub fn of(planes: ArrayView3<'_, Complex32>) -> Self {
         let (count, rows, columns) = planes.dim();
-        let peaks: Vec<_> = planes.outer_iter().map(|plane| strongest(&plane)).collect();
+        let peaks: Vec<_> = planes.outer_iter().map(|plane| echo_of(&plane)).collect();
         let centre = (0..count).max_by(|&a, &b| peaks[a].1.total_cmp(&peaks[b].1)).unwrap_or(0);
         let reach = [rows, columns].map(|side| (side / 8).max(2 * ECHO_REACH));
         let signals: Vec<_> = planes.outer_iter().map(|plane| Signal::of(plane, peaks[centre].0, reach)).collect();
@@ -116,23 +116,18 @@ impl Signal {
         };
         (energy > SIGNIFICANCE * noise * (block.len() as f64).sqrt()).then(|| Self {
             energy,
-            concentration: energy_of(around(block, strongest(&block).0, [ECHO_REACH; 2])) / energy,
+            concentration: energy_of(around(block, echo_of(&block).0, [ECHO_REACH; 2])) / energy,
             extent: 1.0 - (likeness(block) + likeness(block.t())) / (2.0 * energy),
         })
     }
 }
 
-/// The place and the size of the strongest finite sample.
-fn strongest(plane: &ArrayView2<'_, Complex32>) -> ([usize; 2], f32) {
-    let mut best = ([0, 0], 0.0);
-    for (row, samples) in plane.outer_iter().enumerate() {
-        for (column, size) in samples.iter().map(Complex32::l1_norm).enumerate() {
-            if size > best.1 && size.is_finite() {
-                best = ([row, column], size);
-            }
-        }
-    }
-    best
+/// The place and the size of a plane's echo. One that is not finite has no size.
+fn echo_of(plane: &ArrayView2<'_, Complex32>) -> ([usize; 2], f32) {
+    let samples = plane.as_standard_layout();
+    let samples = samples.as_slice().expect("the layout is standard");
+    let [_, row, column] = find_echo(samples, [1, plane.nrows(), plane.ncols()], |at| samples[at] != Complex32::ZERO);
+    ([row, column], Some(plane[[row, column]].l1_norm()).filter(|size| size.is_finite()).unwrap_or(0.0))
 }
 
 fn around(plane: ArrayView2<'_, Complex32>, centre: [usize; 2], reach: [usize; 2]) -> ArrayView2<'_, Complex32> {

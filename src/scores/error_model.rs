@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_2_PI;
 use serde::{Deserialize, Serialize};
 
 use super::response::{Means, Response};
+use crate::numeric::covariance::Covariance;
 
 const TERMS: usize = 9;
 /// Holds a fit to where it started along directions that the slices hardly vary in. It counts for each slice.
@@ -31,27 +32,23 @@ impl ErrorModel {
 
     /// Least squares on the relative miss, from responses and their true errors as shares of the brightness.
     pub fn fitted(self, cases: &[(Response, f64)]) -> Self {
-        let (mut equations, ridge) = ([[0.0; TERMS + 1]; TERMS], RIDGE * cases.len() as f64);
-        for (index, (equation, prior)) in equations.iter_mut().zip(self.0).enumerate() {
-            (equation[index], equation[TERMS]) = (ridge, ridge * prior);
-        }
-        for (response, error) in cases {
+        // Each case's terms over its squared error should mix to one, which is the last signal.
+        let signals = |(response, error): &(Response, f64)| {
             let squared = (error * response.brightness / response.weighted.noise_sd).powi(2).max(1e-6);
-            let terms = Self::terms(response).map(|term| term / squared);
-            for (equation, term) in equations.iter_mut().zip(terms) {
-                equation.iter_mut().zip(terms.into_iter().chain([1.0])).for_each(|(sum, other)| *sum += term * other);
-            }
+            Self::terms(response).map(|term| term / squared).into_iter().chain([1.0]).collect::<Vec<_>>()
+        };
+        let (signals, ridge) = (cases.iter().map(signals).collect::<Vec<_>>(), RIDGE * cases.len() as f64);
+        let mut products = Covariance::from_fn(TERMS + 1, |row, column| {
+            signals.iter().map(|case| case[row] * case[column]).sum::<f64>()
+        });
+        for (term, prior) in self.0.into_iter().enumerate() {
+            products[[term, term]] += ridge;
+            products[[TERMS, term]] += ridge * prior;
         }
-        // The matrix is positive definite, so elimination needs no pivoting.
-        for pivot in 0..TERMS {
-            let row = equations[pivot].map(|entry| entry / equations[pivot][pivot]);
-            for equation in &mut equations {
-                let factor = equation[pivot];
-                equation.iter_mut().zip(row).for_each(|(entry, other)| *entry -= factor * other);
-            }
-            equations[pivot] = row;
-        }
-        Self(equations.map(|equation| equation[TERMS]))
+        let mut fitted = self;
+        products.factorize(TERMS);
+        products.solve(TERMS, &mut fitted.0);
+        fitted
     }
 
     /// Stein's three terms come first. The next three bend them: probes that are large beside the noise overstate the

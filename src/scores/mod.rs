@@ -14,7 +14,7 @@ pub(crate) use familiar::Familiar;
 pub(crate) use planes::{Estimate, Gaps, PassSummary, PlaneRecord, Scorer, Yardstick};
 pub use probes::MAX_PROBES;
 pub(crate) use probes::Probes;
-pub(crate) use response::{ANATOMY, PlaneImages, Region, Response, Tally, add_spread, shaded_magnitudes};
+pub(crate) use response::{ANATOMY, PassSums, PlaneImages, Region, Response, add_spread, shaded_magnitudes};
 use serde::Serialize;
 pub(crate) use shape::FEATURES;
 

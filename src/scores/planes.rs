@@ -2,7 +2,7 @@
 //! plane is scored on that plane.
 
 use super::{
-    ErrorModel, FEATURES, Familiar, Region, Response, Scores, Tally,
+    ErrorModel, FEATURES, Familiar, PassSums, Region, Response, Scores,
     error_model::{error_ratio, error_ratio_when_filled},
     shaded_magnitudes, shape,
     tissue::typical_signal,
@@ -19,7 +19,7 @@ const SHOWS_SOMETHING: f32 = 0.5;
 /// What was found on one working plane.
 #[derive(Clone, Default)]
 pub(crate) struct PlaneRecord {
-    pub tally: Tally,
+    pub totals: PassSums,
     /// Where the probes run.
     pub region: Region,
     pub brightness: f32,
@@ -94,7 +94,7 @@ impl Scorer {
     ) -> Result<(), SliceError> {
         let Estimate { matrix, image, shading, passes, gaps, worth } = estimate;
         let ood_score = self.ood_score(estimate, planes, workers)?;
-        let volume = planes.iter().fold(Tally::default(), |volume, plane| volume.plus(&plane.tally, 1.0));
+        let volume = planes.iter().fold(PassSums::default(), |volume, plane| volume.plus(&plane.totals, 1.0));
         let (whole, count) = (volume.response(passes, matrix.pixels()), planes.len());
         let error_ratio = |response: &Response| match gaps {
             Gaps::None => Some(error_ratio(response)),
@@ -106,7 +106,7 @@ impl Scorer {
         let tissue = (yardstick.brightness_over_typical * typical_signal(image, shading, passes.brightness)).min(1.0);
         let against = f64::from(passes.brightness * tissue * share.sqrt());
         for plane in planes {
-            let own = plane.tally.within(&volume, count).response(passes, matrix.pixels());
+            let own = plane.totals.within(&volume, count).response(passes, matrix.pixels());
             (plane.response, plane.prominence) = (Some(own), own.lipschitz / whole.lipschitz);
             plane.stands_out = plane.prominence > yardstick.stands_out;
             let judged = if plane.stands_out { &own } else { &whole };

@@ -1,4 +1,4 @@
-//! Sums over the clean and the perturbed images of a plane, which give every score but `ood_score`.
+//! Terms over the clean and the perturbed images of a plane, which give every score but `ood_score`.
 //!
 //! Only the magnitude is delivered, so errors are taken along the phase of the network's image: what the network
 //! removes at right angles to that is no gain.
@@ -65,14 +65,14 @@ const FILLED: usize = 3;
 const RESPONSE_BY_PUSH: usize = 4;
 const SQUARED_PUSH: usize = 5;
 const SQUARED_RESPONSE: usize = 6;
-type Sums = [f64; 7];
+type Terms = [f64; 7];
 
 /// What the passes of one plane, or of several, add up to.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    even: Sums,
+pub(crate) struct PassSums {
+    even: Terms,
     /// The same with each pixel weighted by its magnitude, which scatters less: dark pixels respond erratically.
-    weighted: Sums,
+    weighted: Terms,
     /// For each probe: the squared norm of the change in the output, and that of the probe.
     norms: [[f64; 2]; MAX_PROBES],
     /// Over all pixels: the sum over the probes of the squared change, and the square of the summed changes.
@@ -84,11 +84,11 @@ pub(crate) struct Tally {
     worst_noise: f32,
 }
 
-impl Tally {
+impl PassSums {
     /// Compares the clean pass with the data. Also returns the smallest region that holds the anatomy, which is empty if
     /// there is none. `scratch` has the size of the plane.
     pub fn of_clean(images: &PlaneImages<'_>, scratch: &mut [f32]) -> (Self, Region) {
-        let (matrix, mut tally) = (images.matrix, Self::default());
+        let (matrix, mut totals) = (images.matrix, Self::default());
         let (mut first, mut end) = ([matrix.rows, matrix.columns], [0; 2]);
         widest(
             #[inline(always)]
@@ -117,14 +117,14 @@ impl Tally {
                     for (column, _) in columns.zip(sums[0][WEIGHT]).filter(|&(_, pixels)| pixels > SPECK) {
                         (first[1], end[1]) = (first[1].min(column), column + 1);
                     }
-                    tally.take(&sums, WEIGHT);
+                    totals.take(&sums, WEIGHT);
                 }
-                tally.worst_block = worst_block(scratch, matrix);
+                totals.worst_block = worst_block(scratch, matrix);
                 noise_in_anatomy(images, scratch);
-                tally.worst_noise = worst_block(scratch, matrix);
+                totals.worst_noise = worst_block(scratch, matrix);
             },
         );
-        (tally, Region { rows: first[0].min(end[0])..end[0], columns: first[1].min(end[1])..end[1] })
+        (totals, Region { rows: first[0].min(end[0])..end[0], columns: first[1].min(end[1])..end[1] })
     }
 
     /// Adds one perturbed pass, over `region`. `probe` times `amplitude` was added to the inverse FFT, and `total_change`
@@ -208,7 +208,7 @@ impl Tally {
         PassSummary { probes, probe_deviation, brightness }: PassSummary,
         pixels: usize,
     ) -> Response {
-        let means = |sums: &Sums| Means {
+        let means = |sums: &Terms| Means {
             noise_sd: (sums[NOISE] / sums[WEIGHT]).sqrt(),
             residual: sums[RESIDUAL] / sums[NOISE],
             filled: sums[FILLED] / sums[NOISE],
@@ -230,7 +230,7 @@ impl Tally {
     }
 }
 
-/// What a [`Tally`] comes to, in working units. A value that is not finite in any pass makes `lipschitz` so.
+/// What a [`PassSums`] comes to, in working units. A value that is not finite in any pass makes `lipschitz` so.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Response {
     pub lipschitz: f64,

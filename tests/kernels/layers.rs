@@ -1,7 +1,7 @@
 //! Whole layers against their definitions.
 
 use automap_gate::{
-    kernels::{DenseShape, Finish, Fusion, Operand, Operation, Pointwise, Quantization, Storage, Threads, WeightKind},
+    kernels::{Change, DenseShape, Finish, Fusion, Operand, Pointwise, Quantization, Storage, Threads, WeightKind},
     memory::Memory,
 };
 
@@ -133,7 +133,7 @@ fn tanh_is_within_its_stated_error() {
     let inputs: Vec<_> =
         (-6000..=6000).map(|step| (step as f32 / 2000.0).powi(3)).chain([f32::MAX, f32::MIN]).collect();
     let source = Operand { input: 0, encoding: Storage::Floats, gather: None };
-    let tanh = Pointwise { source, operations: vec![Operation::Tanh], output: Storage::Floats };
+    let tanh = Pointwise { source, changes: vec![Change::Tanh], output: Storage::Floats };
     for_each_set(|kernels| {
         let (mut outputs, mut threads) = (inputs.clone(), Threads::new(1, 0, &mut Memory::reserving()).unwrap());
         tanh.run(&kernels, &mut threads, 1, &[bytemuck::cast_slice(&inputs)], bytemuck::cast_slice_mut(&mut outputs))

@@ -24,7 +24,7 @@ use super::{
     error::invalid,
     images::{Content, Series},
     report,
-    scale::{Scale, decimal},
+    scale::{GreyScale, decimal},
     wording,
 };
 
@@ -59,11 +59,11 @@ pub(super) fn write(folder: &Path, series: &Series<'_>, attributes: &[DicomAttri
     describe_grid(&mut shared, arrangement, poses.is_some());
     describe_origin(&mut shared, series);
     let writer = Writer { folder, series, poses, shared };
-    writer.write(series.pixels, &Scale::of([series.pixels]), false)?;
+    writer.write(series.pixels, &GreyScale::of([series.pixels]), false)?;
     // DICOM's pixels are real, so the phase is a series of its own.
     let Some(complex) = series.complex else { return Ok(()) };
     let phases = crate::scan::limits::collect(ndarray::Ix1(complex.len()), complex.iter().map(|pixel| pixel.arg()))?;
-    writer.write(phases.as_slice().expect("the layout is standard"), &Scale::of_phase(), true)
+    writer.write(phases.as_slice().expect("the layout is standard"), &GreyScale::of_phase(), true)
 }
 
 struct Writer<'a> {
@@ -75,7 +75,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn write(&self, pixels: &[f32], scale: &Scale, is_phase: bool) -> Result<(), FormatError> {
+    fn write(&self, pixels: &[f32], scale: &GreyScale, is_phase: bool) -> Result<(), FormatError> {
         let Series { arrangement, slices, .. } = *self.series;
         let [_, rows, columns] = arrangement.framing.delivered;
         // Viewers take the spacing from the positions, so no two planes of a stack may have the same.
@@ -206,7 +206,7 @@ fn describe_grid(object: &mut InMemDicomObject, arrangement: &Arrangement, is_pl
 }
 
 /// The window, and the way from stored values to true ones.
-fn describe_scale(object: &mut InMemDicomObject, scale: &Scale, is_phase: bool) {
+fn describe_scale(object: &mut InMemDicomObject, scale: &GreyScale, is_phase: bool) {
     let [centre, width] = scale.window().map(decimal);
     object.put_str(tags::WINDOW_CENTER, VR::DS, centre);
     object.put_str(tags::WINDOW_WIDTH, VR::DS, width);
@@ -217,7 +217,7 @@ fn describe_scale(object: &mut InMemDicomObject, scale: &Scale, is_phase: bool) 
     let mut mapping = item(&[(tags::LUT_LABEL, VR::SH, label), (tags::LUT_EXPLANATION, VR::LO, explanation)]);
     for (tag, vr, value) in [
         (tags::REAL_WORLD_VALUE_FIRST_VALUE_MAPPED, VR::US, PrimitiveValue::from(0_u16)),
-        (tags::REAL_WORLD_VALUE_LAST_VALUE_MAPPED, VR::US, Scale::HIGHEST.into()),
+        (tags::REAL_WORLD_VALUE_LAST_VALUE_MAPPED, VR::US, GreyScale::HIGHEST.into()),
         (tags::REAL_WORLD_VALUE_SLOPE, VR::FD, scale.slope.into()),
         (tags::REAL_WORLD_VALUE_INTERCEPT, VR::FD, scale.intercept.into()),
     ] {

@@ -7,7 +7,7 @@ use super::{MargeGeometry, samples};
 use crate::{
     formats::{
         mrd::{Acquisition, Purpose},
-        readouts::Encoding,
+        readouts::EncodingSpace,
         xml::Element,
     },
     scan::{ScanError, limits},
@@ -74,7 +74,7 @@ impl MargeHeader {
 pub(in crate::formats) struct MargeStream {
     header: MargeHeader,
     /// The encoding, if the matrix goes along the readout's axes and if it goes along the magnet's.
-    readings: [Encoding; 2],
+    readings: [EncodingSpace; 2],
     readouts: Vec<Acquisition>,
     /// The memory that they take, counted in samples.
     held_samples: usize,
@@ -83,13 +83,13 @@ pub(in crate::formats) struct MargeStream {
 /// A scan as any other console would have sent it.
 pub(in crate::formats) struct Settled {
     pub header: MargeHeader,
-    pub encoding: Encoding,
+    pub encoding: EncodingSpace,
     pub readouts: Vec<Acquisition>,
     pub warning: Option<String>,
 }
 
 impl MargeStream {
-    pub fn new(header: MargeHeader, readings: [Encoding; 2]) -> Self {
+    pub fn new(header: MargeHeader, readings: [EncodingSpace; 2]) -> Self {
         Self { header, readings, readouts: Vec::new(), held_samples: 0 }
     }
 
@@ -126,13 +126,13 @@ impl MargeStream {
     }
 
     /// MaRGE measures whole readouts and every row, but perhaps not every partition.
-    fn choose_reading(&mut self) -> Encoding {
+    fn choose_reading(&mut self) -> EncodingSpace {
         let most = |size: fn(&Acquisition) -> usize| self.lines().map(size).max().unwrap_or(0);
         let partitions = most(|line| usize::from(line.header.kspace_encode_step_2) + 1);
         let rows = most(|line| usize::from(line.header.kspace_encode_step_1) + 1);
         let columns = most(|line| line.kept().map_or(0, |kept| kept.len()));
         let [readout, magnet] = self.readings;
-        let [readout_fit, magnet_fit] = [readout, magnet].map(|Encoding { encoded, .. }| {
+        let [readout_fit, magnet_fit] = [readout, magnet].map(|EncodingSpace { encoded, .. }| {
             (columns == encoded.matrix[2], rows == encoded.matrix[1], partitions <= encoded.matrix[0])
         });
         if readout_fit != magnet_fit {
@@ -149,7 +149,7 @@ impl MargeStream {
     }
 
     /// Leaves out the partitions that partial Fourier did not measure. Gives a warning if MaRGE had estimated them.
-    fn drop_estimates(&mut self, encoding: &Encoding) -> Option<String> {
+    fn drop_estimates(&mut self, encoding: &EncodingSpace) -> Option<String> {
         let partitions = encoding.encoded.matrix[0];
         let partition_of = |readout: &Acquisition| usize::from(readout.header.kspace_encode_step_2);
         let peak_from = |first| {

@@ -7,7 +7,7 @@ use crate::{
         error::invalid,
         marge::MargeHeader,
         numbers::Number,
-        readouts::{Encoding, NamedCounter, Span},
+        readouts::{EncodingSpace, NamedCounter, Span},
         xml::{Element, plain_name},
     },
     scan::{Framing, Space},
@@ -17,9 +17,9 @@ const MAX_ENCODINGS: usize = 64;
 
 pub(in crate::formats) struct Header {
     /// Each encoding, or why it cannot be used. At least one can.
-    pub encodings: Vec<Result<Encoding, String>>,
+    pub encodings: Vec<Result<EncodingSpace, String>>,
     /// What MaRGE adds, and the first encoding with its matrix along the readout's axes and along the magnet's.
-    pub marge: Option<(MargeHeader, [Encoding; 2])>,
+    pub marge: Option<(MargeHeader, [EncodingSpace; 2])>,
     pub root: Element,
 }
 
@@ -50,7 +50,7 @@ pub(in crate::formats) fn wanted_space(root: &Element) -> Result<Space, FormatEr
 }
 
 /// See [`Header::marge`].
-fn marge_readings(marge: &MargeHeader, root: &Element) -> Result<[Encoding; 2], FormatError> {
+fn marge_readings(marge: &MargeHeader, root: &Element) -> Result<[EncodingSpace; 2], FormatError> {
     let element = root.all("encoding")[0];
     let (stated, geometry) = (spaces(element)?, marge.geometry);
     // The converter with those limits also lists the field of view from the magnet's z to its x, whatever the axes.
@@ -72,7 +72,11 @@ fn has_limits_in_array_order(element: &Element, [partitions, _, columns]: [usize
     partitions != columns && [size(0).ok(), size(2).ok()] == [Some(partitions), Some(columns)]
 }
 
-fn encoding(element: &Element, root: &Element, [mut encoded, wanted]: [Space; 2]) -> Result<Encoding, FormatError> {
+fn encoding(
+    element: &Element,
+    root: &Element,
+    [mut encoded, wanted]: [Space; 2],
+) -> Result<EncodingSpace, FormatError> {
     let other_trajectory = match plain_name(element.text_at("trajectory")).as_str() {
         "" | "cartesian" => None,
         "epi" => return Err(invalid("the trajectory is \"epi\"; only Cartesian data is supported")),
@@ -87,7 +91,7 @@ fn encoding(element: &Element, root: &Element, [mut encoded, wanted]: [Space; 2]
     // The other limits only say how much to expect, so the image does not need them.
     let hint = |name| limit(name, 1).unwrap_or(Span::whole(1));
     let weighting = NamedCounter::called(&plain_name(root.text_at("sequenceParameters/diffusionDimension")));
-    Ok(Encoding {
+    Ok(EncodingSpace {
         encoded,
         wanted,
         framing: Framing::new(encoded, wanted)?,

@@ -13,7 +13,7 @@ use crate::{
         FormatError,
         error::invalid,
         report,
-        scale::{Scale, decimal},
+        scale::{GreyScale, decimal},
     },
     scan::{Framing, Slice, limits},
 };
@@ -113,7 +113,7 @@ pub(super) struct Planes {
 
 impl Planes {
     /// The image, in 16 bits if a scale is given.
-    pub fn into_image(self, model: &str, scale: Option<&Scale>) -> Result<Image, FormatError> {
+    pub fn into_image(self, model: &str, scale: Option<&GreyScale>) -> Result<Image, FormatError> {
         let mut meta = self.verdicts();
         let mut add = |name: &str, values: &[&str]| {
             meta.push(Attribute { name: name.into(), value: values.iter().map(|&value| value.into()).collect() })

@@ -9,7 +9,7 @@ use crate::{
         error::invalid,
         marge::MargeGeometry,
         readouts::{Assembled, Assembler},
-        scale::Scale,
+        scale::GreyScale,
     },
     scan::{Reconstructor, limits::MAX_SAMPLES},
 };
@@ -213,13 +213,18 @@ impl<'a> Session<'a> {
 
     fn send_scaled(&mut self, send: &mut Sink<'_>) -> Result<(), FormatError> {
         let (waiting, _) = mem::take(&mut self.unscaled);
-        let scale = Scale::of(
+        let scale = GreyScale::of(
             waiting.iter().flat_map(|planes| &planes.slices).filter_map(|slice| slice.image.as_slice_memory_order()),
         );
         waiting.into_iter().try_for_each(|planes| self.send_image(planes, Some(&scale), send))
     }
 
-    fn send_image(&mut self, planes: Planes, scale: Option<&Scale>, send: &mut Sink<'_>) -> Result<(), FormatError> {
+    fn send_image(
+        &mut self,
+        planes: Planes,
+        scale: Option<&GreyScale>,
+        send: &mut Sink<'_>,
+    ) -> Result<(), FormatError> {
         let mut image = planes.into_image(self.reconstructor.model().hash(), scale)?;
         if let Some(geometry) = &self.along_magnet {
             image.transpose(geometry.along_magnet([0, 1, 2]))?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use super::{
-    Counters, Encoding,
+    Counters, EncodingSpace,
     group::{Group, Place},
     inconsistent, relabel,
     trajectory::TrajectoryCheck,
@@ -27,7 +27,7 @@ const MAX_USER_COUNTERS: usize = 1 << 20;
 
 pub(in crate::formats) struct Assembler {
     /// An encoding that cannot be used is an error only once a readout refers to it.
-    encodings: Vec<Result<(Encoding, TrajectoryCheck), String>>,
+    encodings: Vec<Result<(EncodingSpace, TrajectoryCheck), String>>,
     max_samples: usize,
     held_samples: usize,
     noise: NoiseScan,
@@ -102,7 +102,7 @@ impl Assembler {
         Ok(None)
     }
 
-    fn place(&mut self, readout: &Acquisition) -> Result<(Encoding, Place), ScanError> {
+    fn place(&mut self, readout: &Acquisition) -> Result<(EncodingSpace, Place), ScanError> {
         let number = readout.header.encoding_space_ref;
         let (encoding, trajectory) = match self.encodings.get_mut(usize::from(number)) {
             Some(encoding) => encoding.as_mut().map_err(|cause| inconsistent(&**cause))?,
@@ -161,7 +161,7 @@ impl Assembler {
     fn counters(
         &mut self,
         header: &AcquisitionHeader,
-        encoding: &Encoding,
+        encoding: &EncodingSpace,
         place: &Place,
     ) -> Result<Counters, ScanError> {
         let counters = Counters::of(header);

@@ -98,7 +98,7 @@ impl Span {
 
 /// One Cartesian grid of a scan, and what will be acquired on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::formats) struct Encoding {
+pub(in crate::formats) struct EncodingSpace {
     /// The grid, oversampling included.
     pub encoded: Space,
     pub wanted: Space,
@@ -114,7 +114,7 @@ pub(in crate::formats) struct Encoding {
     pub other_trajectory: Option<&'static str>,
 }
 
-impl Encoding {
+impl EncodingSpace {
     /// Whether a readout is one that was announced, and that the grid has no room for.
     pub(super) fn is_overrun_by(&self, header: &AcquisitionHeader) -> bool {
         let [partitions, rows, _] = self.encoded.matrix;

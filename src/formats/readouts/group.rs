@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, Array4, ArrayView2, Axis, s};
 
-use super::{Encoding, NamedCounter, inconsistent};
+use super::{EncodingSpace, NamedCounter, inconsistent};
 use crate::{
     Complex32, Flag, ReadoutAxis,
     formats::mrd::{Acquisition, AcquisitionHeader},
@@ -25,7 +25,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub fn of(header: &AcquisitionHeader, encoding: &Encoding) -> Result<Self, ScanError> {
+    pub fn of(header: &AcquisitionHeader, encoding: &EncodingSpace) -> Result<Self, ScanError> {
         let [partitions, rows, _] = encoding.encoded.matrix;
         let [partition, line] = [header.kspace_encode_step_2, header.kspace_encode_step_1].map(usize::from);
         let average = if encoding.weighting == Some(NamedCounter::Average) { 0 } else { header.average.into() };
@@ -46,7 +46,7 @@ impl Place {
 pub(super) struct Group {
     /// The first readout, for its geometry.
     pub source: AcquisitionHeader,
-    pub encoding: Encoding,
+    pub encoding: EncodingSpace,
     /// The repeat and the place of each waiting line.
     waiting: Vec<(u32, [usize; 2])>,
     /// Their samples, each line shaped (channels, columns).
@@ -70,7 +70,7 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn new(source: &AcquisitionHeader, encoding: &Encoding) -> Result<Self, ScanError> {
+    pub fn new(source: &AcquisitionHeader, encoding: &EncodingSpace) -> Result<Self, ScanError> {
         let [partitions, rows, _] = encoding.encoded.matrix;
         limits::check("coils", source.active_channels.into(), MAX_COILS)?;
         Ok(Self {

@@ -12,7 +12,7 @@ mod trajectory;
 
 pub(super) use assembler::{Assembled, Assembler};
 pub(super) use counters::{Counters, NamedCounter};
-pub(super) use encoding::{Encoding, Span};
+pub(super) use encoding::{EncodingSpace, Span};
 pub(super) use scan_file::scan_file;
 
 use crate::scan::ScanError;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, iter};
 
 use ndarray::{ArrayView1, Ix3, s};
 
-use super::{Counters, Encoding, group::Group};
+use super::{Counters, EncodingSpace, group::Group};
 use crate::{
     Complex32, Matrix,
     scan::{ScanError, limits, third_axis::ThirdAxis},
@@ -86,7 +86,7 @@ enum Reading {
     AsLabelled,
     Slices,
     /// One volume, and the partition of each group in it.
-    Partitions(Box<Encoding>, Vec<usize>),
+    Partitions(Box<EncodingSpace>, Vec<usize>),
 }
 
 const SLICES: &str = "the header announces partitions, but the readouts are those of 2D slices, and were read as such";

@@ -1,6 +1,6 @@
 //! Whether readouts lie on a Cartesian grid, where their trajectory can tell. It outranks the header's word.
 
-use super::{Counters, Encoding, inconsistent};
+use super::{Counters, EncodingSpace, inconsistent};
 use crate::{
     formats::{arrangement::dot, mrd::Acquisition},
     scan::ScanError,
@@ -34,7 +34,7 @@ struct Course {
 }
 
 impl TrajectoryCheck {
-    pub fn admit(&mut self, readout: &Acquisition, encoding: &Encoding) -> Result<(), ScanError> {
+    pub fn admit(&mut self, readout: &Acquisition, encoding: &EncodingSpace) -> Result<(), ScanError> {
         let course = Course::of(readout);
         let first = course.map(|course| *self.first.get_or_insert(course));
         let cause = match (encoding.other_trajectory, course.zip(first)) {

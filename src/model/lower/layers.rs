@@ -46,7 +46,7 @@ impl Lowering<'_> {
         }
         if input.shape.last() != Some(&depth) || !length.is_multiple_of(depth) {
             return Err(
-                node.fault(format!("its input has shape {:?}, and its weights {:?}", input.shape, weights.shape))
+                node.invalid(format!("its input has shape {:?}, and its weights {:?}", input.shape, weights.shape))
             );
         }
         let shape =
@@ -76,11 +76,11 @@ impl Lowering<'_> {
         let in_reach = |values: &[i64], least| values.iter().all(|value| (least..=MAX_REACH).contains(value));
         let is_sound = strides.len() == 2 && pads.len() == 4 && in_reach(&strides, 1) && in_reach(&pads, 0);
         if depth != channels {
-            return Err(node.fault(format!("its input has {channels} channels, and its weights {depth}")));
+            return Err(node.invalid(format!("its input has {channels} channels, and its weights {depth}")));
         }
         let window = kernel.map(|side| side as i64);
         if list("kernel_shape", &window) != window {
-            return Err(node.fault("its `kernel_shape` is not that of its weights"));
+            return Err(node.invalid("its `kernel_shape` is not that of its weights"));
         }
         if !(is_sound && in_reach(&window, 1)) {
             return Err(node.unsupported(format!("its window, strides and padding must be at most {MAX_REACH}")));
@@ -105,7 +105,7 @@ impl Lowering<'_> {
                 sides = sides.map(|side| kernel[axis] - 1 - side);
             }
             let span = (image[axis] + sides[0] + sides[1]).checked_sub(kernel[axis]);
-            output[axis] = span.ok_or_else(|| node.fault("its window is larger than its image"))? / stride[axis] + 1;
+            output[axis] = span.ok_or_else(|| node.invalid("its window is larger than its image"))? / stride[axis] + 1;
             padding[axis] = sides[0];
         }
         let shape = ConvolutionShape { input: image, output, kernel, stride, padding, channels, filters, transposed };

@@ -112,7 +112,7 @@ impl Lowering<'_> {
         let makes_it = |node: &&NodeProto| node.output.iter().skip(1).any(|output| output == name);
         match self.onnx.graph.node.iter().find(makes_it) {
             Some(maker) => maker.unsupported("only its first output can be used"),
-            None => reader.fault(format!("its input {name:?} is not made by any node before it")),
+            None => reader.invalid(format!("its input {name:?} is not made by any node before it")),
         }
     }
 

@@ -9,7 +9,7 @@ use super::{
     view::{Order, View, transposed},
 };
 use crate::{
-    kernels::{ABSENT, Operation},
+    kernels::{ABSENT, Change},
     model::{
         error::{Result, within},
         onnx::{Node, Rearrangement},
@@ -31,7 +31,7 @@ impl Lowering<'_> {
         }
         let offsets = rearrangements[0].apply(vec![0.0; input.shape.iter().product()], padding);
         let padded = self.as_numbers(input).and_then(|numbers| self.rearranged(node, &numbers, &rearrangements[0]))?;
-        Ok(self.with_each(Some(padded), offsets, &rearrangements[0].shape, Operation::Offset)?.map(|view| vec![view]))
+        Ok(self.with_each(Some(padded), offsets, &rearrangements[0].shape, Change::Offset)?.map(|view| vec![view]))
     }
 
     /// Each part is zero where the others lie, so the sum of the parts is the whole.
@@ -59,7 +59,7 @@ impl Lowering<'_> {
         }
         for (constant, place) in fixed_parts {
             let offsets = place.apply(constant.floats(self.onnx)?, 0.0);
-            whole = self.with_each(whole, offsets, &place.shape, Operation::Offset)?;
+            whole = self.with_each(whole, offsets, &place.shape, Change::Offset)?;
         }
         Ok(whole)
     }

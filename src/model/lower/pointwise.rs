@@ -8,7 +8,7 @@ use super::{
     view::{Order, View, arranged},
 };
 use crate::{
-    kernels::{Operand, Operation, Pointwise, Storage},
+    kernels::{Change, Operand, Pointwise, Storage},
     model::{
         error::Result,
         onnx::{Node, Rearrangement, broadcast_shape, is_integer},
@@ -19,32 +19,32 @@ use crate::{
 impl Lowering<'_> {
     pub(super) fn pointwise(&mut self, node: &NodeProto) -> Result<Option<View>> {
         let (kind, first) = (node.standard_type(), self.float_view(node, 0));
-        let operation = match (kind, &first) {
+        let change = match (kind, &first) {
             _ if node.domain == OWN_DOMAIN => return self.phase_step(node).map(Some),
             ("Add" | "Sub" | "Mul" | "Div", _) => return self.arithmetic(node),
             ("ReduceMean", Some(input)) => return self.mean(node, input),
-            ("Relu", _) => Operation::Clamp(0.0, f32::INFINITY),
+            ("Relu", _) => Change::Clamp(0.0, f32::INFINITY),
             ("BatchNormalization", Some(input)) => return self.batch_normalization(node, input),
-            ("Abs", _) => Operation::Abs,
-            ("Tanh", _) => Operation::Tanh,
-            ("Neg", _) => Operation::Scale(vec![-1.0]),
+            ("Abs", _) => Change::Abs,
+            ("Tanh", _) => Change::Tanh,
+            ("Neg", _) => Change::Scale(vec![-1.0]),
             ("Clip", _) => {
                 let low = self.scalar_or(node, 1, node.float("min").unwrap_or(f32::NEG_INFINITY))?;
                 let high = self.scalar_or(node, 2, node.float("max").unwrap_or(f32::INFINITY))?;
                 let Some((low, high)) = low.zip(high) else { return Ok(None) };
-                Operation::Clamp(low, high)
+                Change::Clamp(low, high)
             }
             _ => return Ok(None),
         };
-        first.map(|input| self.map(&input, [operation], Storage::Floats)).transpose()
+        first.map(|input| self.map(&input, [change], Storage::Floats)).transpose()
     }
 
     fn arithmetic(&mut self, node: &NodeProto) -> Result<Option<View>> {
-        let negate = || Operation::Scale(vec![-1.0]);
+        let negate = || Change::Scale(vec![-1.0]);
         let (view, constant, is_first) = match (self.float_view(node, 0), self.float_view(node, 1)) {
             (Some(left), Some(right)) if node.op_type == "Add" => return self.sum(&left, &right),
             (Some(left), Some(right)) if node.op_type == "Sub" => {
-                return self.combine(&right, &left, |left| vec![negate(), Operation::Add(left)]);
+                return self.combine(&right, &left, |left| vec![negate(), Change::Add(left)]);
             }
             (Some(view), None) => (view, self.constant(node, 1), true),
             (None, Some(view)) => (view, self.constant(node, 0), false),
@@ -55,36 +55,34 @@ impl Lowering<'_> {
         let changed = |change: fn(f32) -> f32| values.iter().copied().map(change).collect();
         match (node.op_type.as_str(), is_first) {
             ("Div", _) if is_integer(constant.value_type()) => Err(node.unsupported("it divides integers")),
-            ("Add", _) => self.with_each(Some(view), values, &shape, Operation::Offset),
-            ("Mul", _) => self.with_each(Some(view), values, &shape, Operation::Scale),
-            ("Sub", true) => self.with_each(Some(view), changed(|value| -value), &shape, Operation::Offset),
-            ("Sub", false) => {
-                self.with_constant(view, values, &shape, |values| vec![negate(), Operation::Offset(values)])
-            }
-            ("Div", true) => self.with_each(Some(view), changed(f32::recip), &shape, Operation::Scale),
+            ("Add", _) => self.with_each(Some(view), values, &shape, Change::Offset),
+            ("Mul", _) => self.with_each(Some(view), values, &shape, Change::Scale),
+            ("Sub", true) => self.with_each(Some(view), changed(|value| -value), &shape, Change::Offset),
+            ("Sub", false) => self.with_constant(view, values, &shape, |values| vec![negate(), Change::Offset(values)]),
+            ("Div", true) => self.with_each(Some(view), changed(f32::recip), &shape, Change::Scale),
             _ => Ok(None),
         }
     }
 
-    /// As [`Lowering::with_constant`] for one operation, and for a view that may already have been declined.
+    /// As [`Lowering::with_constant`] for one change, and for a view that may already have been declined.
     pub(super) fn with_each(
         &mut self,
         view: Option<View>,
         values: Vec<f32>,
         shape: &[usize],
-        operation: fn(Vec<f32>) -> Operation,
+        change: fn(Vec<f32>) -> Change,
     ) -> Result<Option<View>> {
-        view.map_or(Ok(None), |view| self.with_constant(view, values, shape, |values| vec![operation(values)]))
+        view.map_or(Ok(None), |view| self.with_constant(view, values, shape, |values| vec![change(values)]))
     }
 
-    /// Applies the operations that `operations` makes of a constant's values, spread over `view` as it is stored.
+    /// Applies the changes that `changes` makes of a constant's values, spread over `view` as it is stored.
     /// Declines a constant that would enlarge the view, or that differs between the samples of a batch.
     pub(super) fn with_constant(
         &mut self,
         mut view: View,
         mut values: Vec<f32>,
         shape: &[usize],
-        operations: impl FnOnce(Vec<f32>) -> Vec<Operation>,
+        changes: impl FnOnce(Vec<f32>) -> Vec<Change>,
     ) -> Result<Option<View>> {
         if broadcast_shape(shape, &view.shape).as_ref() != Some(&view.shape) {
             return Ok(None);
@@ -104,7 +102,7 @@ impl Lowering<'_> {
             values = shortest_period(arranged(stretching.apply(values, 0.0), &view.shape, &order));
             view = View { value: self.stored_as(&view, order.clone(), view.storage)?, order, ..view };
         }
-        self.map(&view, operations(values), Storage::Floats).map(Some)
+        self.map(&view, changes(values), Storage::Floats).map(Some)
     }
 
     fn batch_normalization(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
@@ -120,22 +118,22 @@ impl Lowering<'_> {
         let offsets =
             offsets.iter().zip(means).zip(&gains).map(|((offset, mean), gain)| offset - mean * gain).collect();
         let shape = [vec![gains.len()], vec![1; input.shape.len() - 2]].concat();
-        let scaled = self.with_each(Some(input.clone()), gains, &shape, Operation::Scale)?;
-        self.with_each(scaled, offsets, &shape, Operation::Offset)
+        let scaled = self.with_each(Some(input.clone()), gains, &shape, Change::Scale)?;
+        self.with_each(scaled, offsets, &shape, Change::Offset)
     }
 
     pub(super) fn sum(&mut self, left: &View, right: &View) -> Result<Option<View>> {
         // Only the first term can be fused with the step that makes it. That is more often possible for the later one.
         let (first, second) = if left.value > right.value { (left, right) } else { (right, left) };
-        self.combine(first, second, |second| vec![Operation::Add(second)])
+        self.combine(first, second, |second| vec![Change::Add(second)])
     }
 
-    /// A step that reads `first`, and applies the operations that `operations` makes of `second`.
+    /// A step that reads `first`, and applies the changes that `changes` makes of `second`.
     fn combine(
         &mut self,
         first: &View,
         second: &View,
-        operations: impl Fn(Operand) -> Vec<Operation>,
+        changes: impl Fn(Operand) -> Vec<Change>,
     ) -> Result<Option<View>> {
         // With a batch of one, the tensor of lower rank can simply be given leading axes of length one.
         let rank = if self.batch == 1 { first.shape.len().max(second.shape.len()) } else { 0 };
@@ -151,8 +149,8 @@ impl Lowering<'_> {
         let order = if has_channels_last { Order::ChannelsLast } else { Order::Plain };
         let output = self.new_value(shape, order, Storage::Floats)?;
         let source = self.operand(0, first, &output.shape, &output.order)?;
-        let operations = operations(self.operand(1, second, &output.shape, &output.order)?);
-        let work = Work::Pointwise(Pointwise { source, operations, output: Storage::Floats });
+        let changes = changes(self.operand(1, second, &output.shape, &output.order)?);
+        let work = Work::Pointwise(Pointwise { source, changes, output: Storage::Floats });
         Ok(Some(self.push(vec![first.value, second.value], work, output)))
     }
 
@@ -185,7 +183,8 @@ impl Lowering<'_> {
 
     fn phase_step(&mut self, node: &NodeProto) -> Result<View> {
         let is_image = |view: &View| matches!(view.shape[..], [_, 2, _, _]);
-        let image = self.float_view(node, 0).filter(is_image).ok_or_else(|| node.fault("it needs a complex image"))?;
+        let image =
+            self.float_view(node, 0).filter(is_image).ok_or_else(|| node.invalid("it needs a complex image"))?;
         if node.op_type == LOCAL_PHASE {
             let work = Work::LocalPhase(LocalPhase { rows: image.shape[2], columns: image.shape[3] });
             let value = self.stored_as(&image, Order::ChannelsLast, Storage::Floats)?;
@@ -194,9 +193,9 @@ impl Lowering<'_> {
         }
         let phase =
             self.float_view(node, 1).filter(|phase| phase.shape == image.shape && phase.order == Order::ChannelsLast);
-        let turn = |phase| vec![Operation::Turn(phase, node.op_type == TURN_BACK)];
+        let turn = |phase| vec![Change::Turn(phase, node.op_type == TURN_BACK)];
         let turned = phase.map(|phase| self.combine(&image, &phase, turn)).transpose()?.flatten();
-        turned.ok_or_else(|| node.fault("its image and its phase differ in shape"))
+        turned.ok_or_else(|| node.invalid("its image and its phase differ in shape"))
     }
 }
 

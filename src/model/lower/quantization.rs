@@ -7,7 +7,7 @@ use tract_onnx::pb::{NodeProto, tensor_proto::DataType};
 
 use super::{Lowering, view::View};
 use crate::{
-    kernels::{Operation, Quantization, Storage},
+    kernels::{Change, Quantization, Storage},
     model::{
         error::Result,
         onnx::{Node, Scales},
@@ -43,10 +43,10 @@ impl Lowering<'_> {
             return Ok(Some(View { signed_bytes: Some(signed), ..view }));
         }
         let gains = scales.into_iter().map(f32::recip).collect();
-        let steps = |gains| vec![Operation::Scale(gains), Operation::Nearest];
+        let steps = |gains| vec![Change::Scale(gains), Change::Nearest];
         let Some(steps) = self.with_constant(input, gains, &shape, steps)? else { return Ok(None) };
-        let saturate = Operation::Clamp(*range.start(), *range.end());
-        self.with_constant(steps, zeros, &shape, |zeros| vec![Operation::Offset(zeros), saturate])
+        let saturate = Change::Clamp(*range.start(), *range.end());
+        self.with_constant(steps, zeros, &shape, |zeros| vec![Change::Offset(zeros), saturate])
     }
 
     pub(super) fn dequantize(&mut self, node: &NodeProto, input: &View) -> Result<Option<View>> {
@@ -54,16 +54,16 @@ impl Lowering<'_> {
         if let (Some(signed), []) = (input.signed_bytes, &shape[..]) {
             let own_type = if signed { DataType::Int8 } else { DataType::Uint8 };
             if self.constant(node, 2).is_some_and(|zero| !zero.is(own_type)) {
-                return Err(node.fault("its zero point does not have the type of its input"));
+                return Err(node.invalid("its zero point does not have the type of its input"));
             }
             return self.read_as(input, byte_storage(scales[0], zeros[0], signed)).map(Some);
         }
         let mut view = Some(self.as_numbers(input)?);
         if zeros.iter().any(|&zero| zero != 0.0) {
             let offsets = zeros.into_iter().map(|zero| -zero).collect();
-            view = self.with_each(view, offsets, &shape, Operation::Offset)?;
+            view = self.with_each(view, offsets, &shape, Change::Offset)?;
         }
-        if scales == [1.0] { Ok(view) } else { self.with_each(view, scales, &shape, Operation::Scale) }
+        if scales == [1.0] { Ok(view) } else { self.with_each(view, scales, &shape, Change::Scale) }
     }
 
     /// The same numbers as floats, even if the graph holds them as bytes.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Lowering;
 use crate::{
-    kernels::{ABSENT, Operand, Operation, Pointwise, Storage},
+    kernels::{ABSENT, Change, Operand, Pointwise, Storage},
     model::{
         error::{Result, malformed, within},
         onnx::Rearrangement,
@@ -104,7 +104,7 @@ impl Lowering<'_> {
             return Ok(view.value);
         }
         let output = self.new_value(view.shape.clone(), order, storage)?;
-        let copy = Pointwise { source, operations: Vec::new(), output: storage };
+        let copy = Pointwise { source, changes: Vec::new(), output: storage };
         Ok(self.push(vec![view.value], Work::Pointwise(copy), output).value)
     }
 
@@ -116,13 +116,13 @@ impl Lowering<'_> {
         Ok(View { value: self.stored_as(view, Order::Plain, view.storage)?, order: Order::Plain, ..view.clone() })
     }
 
-    /// Applies operations that treat every element alike, and so need no gather unless the view has padding.
-    pub(super) fn map(&mut self, view: &View, operations: impl Into<Vec<Operation>>, output: Storage) -> Result<View> {
+    /// Applies changes that treat every element alike, and so need no gather unless the view has padding.
+    pub(super) fn map(&mut self, view: &View, changes: impl Into<Vec<Change>>, output: Storage) -> Result<View> {
         let view = self.with_padding_stored(view)?;
         self.program.lengths.push(self.program.lengths[view.value]);
         let source = Operand { input: 0, encoding: view.storage, gather: None };
         let (inputs, value) = (vec![view.value], self.program.lengths.len() - 1);
-        let work = Work::Pointwise(Pointwise { source, operations: operations.into(), output });
+        let work = Work::Pointwise(Pointwise { source, changes: changes.into(), output });
         Ok(self.push(inputs, work, View { value, storage: output, signed_bytes: None, ..view }))
     }
 }

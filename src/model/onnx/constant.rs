@@ -26,12 +26,12 @@ pub(crate) struct Constant {
     pub shape: Vec<usize>,
     /// The type that the graph sees, before any `grid`. A `Cast` to floats changes this and leaves the tensor alone.
     pub data_type: DataType,
-    pub grid: Option<Grid>,
+    pub grid: Option<Levels>,
 }
 
 /// A scale and a zero point for each index of one axis, or one for all.
 #[derive(Clone)]
-pub(crate) struct Grid {
+pub(crate) struct Levels {
     pub scales: Vec<f32>,
     pub zeros: Vec<f32>,
     pub axis: usize,

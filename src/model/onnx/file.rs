@@ -220,7 +220,7 @@ impl Onnx {
 
 fn constant_value(mut node: NodeProto) -> Result<TensorProto> {
     let (Some(attribute), Some(name)) = (node.attribute.pop(), node.output.first()) else {
-        return Err(node.fault("it has no value"));
+        return Err(node.invalid("it has no value"));
     };
     let tensor = match (attribute.name.as_str(), attribute.t) {
         ("value", Some(tensor)) => tensor,

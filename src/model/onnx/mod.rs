@@ -20,7 +20,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub(crate) use constant::{Constant, Grid, MAX_COMPUTED_VALUES, tensor_of};
+pub(crate) use constant::{Constant, Levels, MAX_COMPUTED_VALUES, tensor_of};
 pub(crate) use element::is_integer;
 pub(crate) use file::read_file;
 pub(crate) use fold::{ONE_SCALE, Scales};

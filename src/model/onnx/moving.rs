@@ -27,13 +27,13 @@ pub(crate) const MOVING_TYPES: [&str; 14] = [
 impl Operands<'_> {
     /// For a `Concat`: each input in its place in the output, with padding where the others lie.
     pub fn concatenation(&self, shapes: &[&[usize]]) -> Result<Vec<Rearrangement>> {
-        let axis = self.node.integer("axis").ok_or_else(|| self.node.fault("it lacks its `axis`"))?;
+        let axis = self.node.integer("axis").ok_or_else(|| self.node.invalid("it lacks its `axis`"))?;
         let axis = self.axis(axis, shapes[0].len())?;
         let fits = |shape: &&[usize]| {
             shape.len() == shapes[0].len() && (0..shape.len()).all(|at| at == axis || shape[at] == shapes[0][at])
         };
         if !shapes.iter().all(fits) {
-            return Err(self.node.fault(format!("it cannot join the shapes {shapes:?}")));
+            return Err(self.node.invalid(format!("it cannot join the shapes {shapes:?}")));
         }
         let (total, mut end) = (shapes.iter().map(|shape| shape[axis]).sum(), 0);
         let placed = |shape: &&[usize]| {
@@ -57,12 +57,12 @@ impl Operands<'_> {
             "Expand" => {
                 let sizes = self.sizes(self.required_list("shape", 1)?)?;
                 let stretched = broadcast_shape(shape, &sizes).and_then(|to| Rearrangement::stretching(shape, &to));
-                stretched.ok_or_else(|| node.fault(format!("it cannot stretch {shape:?} to {sizes:?}")))?
+                stretched.ok_or_else(|| node.invalid(format!("it cannot stretch {shape:?} to {sizes:?}")))?
             }
             "Tile" => {
                 let repeats = self.sizes(self.required_list("repeats", 1)?)?;
                 if repeats.len() != shape.len() {
-                    return Err(node.fault("it needs a count for each axis"));
+                    return Err(node.invalid("it needs a count for each axis"));
                 }
                 Rearrangement::repeating(
                     shape,
@@ -90,7 +90,7 @@ impl Operands<'_> {
                     None => (0..rank).filter(|&axis| shape[axis] == 1).collect(),
                 };
                 if axes.iter().any(|&axis| shape[axis] != 1) {
-                    return Err(node.fault(format!("it cannot drop the axes {axes:?} of {shape:?}")));
+                    return Err(node.invalid(format!("it cannot drop the axes {axes:?} of {shape:?}")));
                 }
                 Ok((0..rank).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect())
             }
@@ -103,7 +103,7 @@ impl Operands<'_> {
             _ => {
                 let wanted = self.required_list("shape", 1)?;
                 reshaped(shape, &wanted, node.flag("allowzero"))
-                    .ok_or_else(|| node.fault(format!("it cannot reshape {shape:?} to {wanted:?}")))
+                    .ok_or_else(|| node.invalid(format!("it cannot reshape {shape:?} to {wanted:?}")))
             }
         }
     }
@@ -113,7 +113,7 @@ impl Operands<'_> {
         axes.into_iter().try_fold(Vec::new(), |mut found, axis| {
             let axis = self.axis(axis, rank)?;
             if found.contains(&axis) {
-                return Err(self.node.fault(format!("it names axis {axis} twice")));
+                return Err(self.node.invalid(format!("it names axis {axis} twice")));
             }
             found.push(axis);
             Ok(found)
@@ -124,7 +124,7 @@ impl Operands<'_> {
         let order = self.list("perm", 1)?.unwrap_or_else(|| (0..shape.len() as i64).rev().collect());
         let order = self.distinct_axes(order, shape.len())?;
         if order.len() != shape.len() {
-            return Err(self.node.fault("its `perm` must name every axis"));
+            return Err(self.node.invalid("its `perm` must name every axis"));
         }
         Ok(Rearrangement::transposing(shape, &order))
     }
@@ -135,7 +135,7 @@ impl Operands<'_> {
         let axes = self.distinct_axes(axes, shape.len())?;
         let steps = self.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
         if [ends.len(), axes.len(), steps.len()] != [starts.len(); 3] || steps.contains(&0) {
-            return Err(self.node.fault("it needs a start, an end and a step other than zero for each axis"));
+            return Err(self.node.invalid("it needs a start, an end and a step other than zero for each axis"));
         }
         let mut loops = loops_over(shape);
         for (at, axis) in axes.into_iter().enumerate() {
@@ -155,7 +155,7 @@ impl Operands<'_> {
         let axes = self.list("axes", 3)?.unwrap_or_else(|| (0..shape.len() as i64).collect());
         let (axes, pads) = (self.distinct_axes(axes, shape.len())?, self.required_list("pads", 1)?);
         if pads.len() != 2 * axes.len() {
-            return Err(self.node.fault("it needs two `pads` for each axis"));
+            return Err(self.node.invalid("it needs two `pads` for each axis"));
         }
         // Each takes a place relative to the data, which has this size, to the place that is read there.
         let place: fn(i64, i64) -> Option<i64> = match self.node.text("mode") {
@@ -183,7 +183,7 @@ impl Operands<'_> {
         let axis = self.axis(self.node.integer("axis").unwrap_or(0), shape.len())?;
         let indices = self.required_list("indices", 1)?.into_iter().map(|index| self.axis(index, shape[axis]).ok());
         let indices: Option<Vec<_>> = indices.collect();
-        let indices = indices.ok_or_else(|| self.node.fault("one of its indices lies outside the tensor"))?;
+        let indices = indices.ok_or_else(|| self.node.invalid("one of its indices lies outside the tensor"))?;
         let picked = Rearrangement::along(shape, axis, indices.len(), move |at| Some(indices[at]));
         Ok(picked.with_shape([&shape[..axis], &self.required(1)?.shape, &shape[axis + 1..]].concat()))
     }
@@ -197,7 +197,7 @@ impl Operands<'_> {
             None => (0..parts).map(|part| total.saturating_sub(part * even).min(even)).collect(),
         };
         if sizes.len() != parts || sizes.iter().try_fold(total, |left, &size| left.checked_sub(size)) != Some(0) {
-            return Err(self.node.fault(format!("it cannot split {total} into {parts} parts of {sizes:?}")));
+            return Err(self.node.invalid(format!("it cannot split {total} into {parts} parts of {sizes:?}")));
         }
         let mut end = 0;
         let part = |size| {
@@ -211,7 +211,7 @@ impl Operands<'_> {
     /// `DepthToSpace` and `SpaceToDepth` are transpositions of the image seen with six axes.
     fn shuffle_blocks(&self, shape: &[usize]) -> Result<Rearrangement> {
         let block = self.node.integer("blocksize").and_then(|size| u16::try_from(size).ok()).map_or(0, usize::from);
-        let misfit = || self.node.fault(format!("its blocks of {block} do not fit the shape {shape:?}"));
+        let misfit = || self.node.invalid(format!("its blocks of {block} do not fit the shape {shape:?}"));
         let (&[batch, channels, rows, columns], 1..) = (shape, block) else { return Err(misfit()) };
         let channels_first = self.node.text("mode") == Some(b"CRD");
         let (depth, high, wide) = (channels / (block * block), rows / block, columns / block);

@@ -42,7 +42,7 @@ pub(crate) trait Node {
     }
 
     /// For a node that makes no sense as it stands.
-    fn fault(&self, cause: impl ToString) -> ModelError {
+    fn invalid(&self, cause: impl ToString) -> ModelError {
         ModelError::Node { node: self.label(), cause: cause.to_string() }
     }
 }

@@ -23,7 +23,7 @@ impl<'a> Operands<'a> {
     }
 
     pub fn required(&self, index: usize) -> Result<&'a Constant> {
-        self.optional(index)?.ok_or_else(|| self.node.fault(format!("it lacks input {index}")))
+        self.optional(index)?.ok_or_else(|| self.node.invalid(format!("it lacks input {index}")))
     }
 
     /// A list that early operator sets give as an attribute, and later ones as an input.
@@ -36,7 +36,7 @@ impl<'a> Operands<'a> {
     }
 
     pub fn required_list(&self, attribute: &str, index: usize) -> Result<Vec<i64>> {
-        self.list(attribute, index)?.ok_or_else(|| self.node.fault(format!("it lacks its `{attribute}`")))
+        self.list(attribute, index)?.ok_or_else(|| self.node.invalid(format!("it lacks its `{attribute}`")))
     }
 
     /// One number that is given as an attribute or as an input.
@@ -44,21 +44,21 @@ impl<'a> Operands<'a> {
         let Some(constant) = self.optional(index)? else { return Ok(self.node.float(attribute).map(f64::from)) };
         match constant.numbers(self.onnx)?[..] {
             [number] => Ok(Some(number)),
-            _ => Err(self.node.fault(format!("its `{attribute}` must be one number"))),
+            _ => Err(self.node.invalid(format!("its `{attribute}` must be one number"))),
         }
     }
 
     /// An axis of a tensor of this rank. Negative ones count from the end.
     pub fn axis(&self, axis: i64, rank: usize) -> Result<usize> {
         let from_start = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
-        from_start.filter(|&axis| axis < rank).ok_or_else(|| self.node.fault(format!("there is no axis {axis}")))
+        from_start.filter(|&axis| axis < rank).ok_or_else(|| self.node.invalid(format!("there is no axis {axis}")))
     }
 
     /// Lengths of axes, none of which may be negative.
     pub fn sizes(&self, sizes: Vec<i64>) -> Result<Vec<usize>> {
         within(&[sizes.len()], MAX_RANK, "axes in a tensor")?;
         let size =
-            |size| usize::try_from(size).map_err(|_| self.node.fault(format!("it gives an axis the size {size}")));
+            |size| usize::try_from(size).map_err(|_| self.node.invalid(format!("it gives an axis the size {size}")));
         sizes.into_iter().map(size).collect()
     }
 }

@@ -151,7 +151,7 @@ impl Onnx {
             return Err(node.unsupported(format!("this operator of the domain {domain:?} is unknown here")));
         };
         if let Some(index) = (0..least).find(|&index| node.input_name(index).is_none()) {
-            return Err(node.fault(format!("it lacks input {index}")));
+            return Err(node.invalid(format!("it lacks input {index}")));
         }
         if let Some(name) = node.input.iter().skip(most).find(|name| !name.is_empty()) {
             return Err(node.unsupported(format!("the meaning of its input {name:?} is unknown here")));
@@ -176,7 +176,7 @@ fn check_attribute(node: &NodeProto, attribute: &AttributeProto, known: &str) ->
         return Err(node.unsupported(format!("the meaning of its attribute {name:?} is unknown here")));
     };
     if expected_type(node, name).is_some_and(|expected| attribute.r#type != expected as i32) {
-        return Err(node.fault(format!("its attribute {name:?} has the wrong type")));
+        return Err(node.invalid(format!("its attribute {name:?} has the wrong type")));
     }
     let is_text = attribute.r#type == AttributeType::String as i32;
     let value = if is_text { String::from_utf8_lossy(&attribute.s) } else { attribute.i.to_string().into() };

@@ -153,11 +153,11 @@ fn run(plan: &mut Plan, program: usize, size: Option<Matrix>, input: &[f32]) -> 
 }
 
 #[test]
-fn a_resized_program_is_one_stage_a_convolution_and_agrees_with_stock_tract() {
+fn a_resized_program_is_one_operation_a_convolution_and_agrees_with_stock_tract() {
     for mode in ["CRD", "DCR"] {
         let (network, matrix) = (Network::new(mode), Matrix::new(20, 28));
         let mut plan = network.plan_for(matrix, 1);
-        assert_eq!(plan.stage_times(0).map(|(name, _)| name).collect::<Vec<_>>(), ["convolution"; 6]);
+        assert_eq!(plan.operation_times(0).map(|(name, _)| name).collect::<Vec<_>>(), ["convolution"; 6]);
         let (ours, theirs) = (run(&mut plan, 0, None, &image(matrix)), network.on_stock_tract(matrix, &image(matrix)));
         // A few activations round the other way, and later layers spread that.
         assert!(relative_error(&ours, &theirs) < 0.005, "{mode}: {}", relative_error(&ours, &theirs));
@@ -190,7 +190,7 @@ fn a_program_without_some_channels_acts_as_if_they_were_zero_and_shares_the_othe
     network.plan(vec![whole.clone(), lone.clone()], 1, &mut counted);
     let mut plan = network.plan(vec![whole, lone], 1, &mut reserved);
     assert_eq!(counted.bytes(), reserved.bytes());
-    let other_layers: usize = plan.summaries(1)[1..].iter().map(|stage| stage.weight_bytes).sum();
+    let other_layers: usize = plan.summaries(1)[1..].iter().map(|operation| operation.weight_bytes).sum();
     let beyond_first_layer = counted.bytes() - alone.bytes() - plan.summaries(1)[0].weight_bytes;
     assert!(beyond_first_layer < other_layers / 3, "{beyond_first_layer} beside {other_layers}");
 
@@ -206,7 +206,7 @@ fn a_twin_gives_the_same_without_reserving_the_weights_again() {
     let (network, mut first, mut second) = (Network::new("CRD"), Memory::reserving(), Memory::reserving());
     let mut plan = network.plan(vec![network.program.clone()], 1, &mut first);
     let mut twin = plan.twin(1, &mut second).unwrap();
-    let weights: usize = plan.summaries(0).iter().map(|stage| stage.weight_bytes).sum();
+    let weights: usize = plan.summaries(0).iter().map(|operation| operation.weight_bytes).sum();
     assert_eq!(first.bytes() - second.bytes(), weights);
     let input = image(Matrix::new(16, 16));
     assert_eq!(run(&mut twin, 0, None, &input), run(&mut plan, 0, None, &input));

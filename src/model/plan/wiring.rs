@@ -1,6 +1,6 @@
-//! Which tensor each stage of a program reads and fills.
+//! Which tensor each operation of a program reads and fills.
 //!
-//! Values whose lives do not overlap share a tensor. That is safe because each stage also reads the one before it,
+//! Values whose lives do not overlap share a tensor. That is safe because each operation also reads the one before it,
 //! which leaves tract no choice of order.
 
 use crate::{
@@ -8,9 +8,9 @@ use crate::{
     model::program::{Extent, Program, Value},
 };
 
-/// Node 0 is the input, and stage `i` is node `i + 1`.
+/// Node 0 is the input, and operation `i` is node `i + 1`.
 pub(super) struct Wiring {
-    /// For each stage: the nodes of its inputs, and after them the node before it if that is not among them.
+    /// For each operation: the nodes of its inputs, and after them the node before it if that is not among them.
     pub reads: Vec<Vec<usize>>,
     pub outputs: Vec<usize>,
     /// For each node: the tensor whose start it fills.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{LinearShape, Output, Program, Step, Work, fuse::channels_last};
 use crate::{
     Matrix,
-    kernels::{ConvolutionShape, Operation},
+    kernels::{Change, ConvolutionShape},
     model::{ModelError, error::Result},
 };
 
@@ -63,12 +63,12 @@ impl Program {
                 }
                 (Work::Pointwise(chain), _) => {
                     let channels = self.lengths[step.output] / (image[0] * image[1]);
-                    let is_even = |operation: &Operation| match operation {
-                        Operation::Offset(values) | Operation::Scale(values) => channels.is_multiple_of(values.len()),
-                        Operation::Add(operand) | Operation::Turn(operand, _) => operand.gather.is_none(),
+                    let is_even = |change: &Change| match change {
+                        Change::Offset(values) | Change::Scale(values) => channels.is_multiple_of(values.len()),
+                        Change::Add(operand) | Change::Turn(operand, _) => operand.gather.is_none(),
                         _ => true,
                     };
-                    (chain.source.gather.is_none() && chain.operations.iter().all(is_even)).then_some(image)?
+                    (chain.source.gather.is_none() && chain.changes.iter().all(is_even)).then_some(image)?
                 }
                 _ => return None,
             };

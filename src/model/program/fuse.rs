@@ -1,7 +1,7 @@
 //! The fusion of neighbouring steps.
 
 use super::{Linear, LinearShape, Program, Step, Value, Work};
-use crate::kernels::{Finish, Operand, Operation, Storage};
+use crate::kernels::{Change, Finish, Operand, Storage};
 
 /// tract keeps four inputs without allocating, and the plan adds one for order.
 const MAX_INPUTS: usize = 3;
@@ -93,7 +93,7 @@ fn operand_of(steps: &mut [Step], value: Value) -> Option<&mut Operand> {
     else {
         return None;
     };
-    let others = chain.operations.iter_mut().filter_map(Operation::operand_mut);
+    let others = chain.changes.iter_mut().filter_map(Change::operand_mut);
     [&mut chain.source].into_iter().chain(others).find(|operand| inputs[operand.input] == value)
 }
 
@@ -107,11 +107,11 @@ fn absorb(feeder: &mut Step, next: &mut Step) -> bool {
     match &mut feeder.work {
         Work::Pointwise(first) if feeder.inputs.len() + next.inputs.len() - 1 <= MAX_INPUTS => {
             if let Storage::Bytes(grid) = stored {
-                first.operations.push(Operation::Round(grid));
+                first.changes.push(Change::Round(grid));
             }
-            for mut operation in chain.operations.drain(..) {
-                operation.operand_mut().into_iter().for_each(|operand| operand.input += feeder.inputs.len() - 1);
-                first.operations.push(operation);
+            for mut change in chain.changes.drain(..) {
+                change.operand_mut().into_iter().for_each(|operand| operand.input += feeder.inputs.len() - 1);
+                first.changes.push(change);
             }
             feeder.inputs.extend(&next.inputs[1..]);
             first.output = chain.output;
@@ -119,21 +119,21 @@ fn absorb(feeder: &mut Step, next: &mut Step) -> bool {
         }
         Work::Linear(linear) if stored == Storage::Floats => {
             // An addend may be made after the layer, so it is taken only if the layer moves to the place of `next`.
-            if let [Operation::Add(addend), rest @ ..] = &chain.operations[..]
+            if let [Change::Add(addend), rest @ ..] = &chain.changes[..]
                 && addend.gather.is_none()
-                && rest.iter().all(|operation| matches!(operation, Operation::Clamp(..)))
+                && rest.iter().all(|change| matches!(change, Change::Clamp(..)))
                 && takes_addend(linear)
             {
                 linear.edits.fusion.addend = Some(addend.encoding);
                 feeder.inputs.push(next.inputs[addend.input]);
-                chain.operations.remove(0);
+                chain.changes.remove(0);
             }
-            let folded = chain.operations.iter().take_while(|operation| fold(linear, operation)).count();
-            chain.operations.drain(..folded);
-            if chain.operations.is_empty() {
+            let folded = chain.changes.iter().take_while(|change| fold(linear, change)).count();
+            chain.changes.drain(..folded);
+            if chain.changes.is_empty() {
                 linear.output = chain.output;
             }
-            chain.operations.is_empty()
+            chain.changes.is_empty()
         }
         _ => false,
     }
@@ -149,21 +149,21 @@ fn takes_addend(linear: &Linear) -> bool {
         && is_unclamped(&linear.finish)
 }
 
-/// Returns whether the layer's `finish` now includes `operation`.
-fn fold(Linear { finish, edits, .. }: &mut Linear, operation: &Operation) -> bool {
+/// Returns whether the layer's `finish` now includes `change`.
+fn fold(Linear { finish, edits, .. }: &mut Linear, change: &Change) -> bool {
     let is_affine = is_unclamped(finish) && edits.fusion.addend.is_none();
     let stored_channels = finish.bias.len() / if edits.fusion.spreads { 4 } else { 1 };
     let by_channel = |constants: &[f32]| is_affine && stored_channels.is_multiple_of(constants.len());
-    match operation {
-        Operation::Offset(offsets) if by_channel(offsets) => {
+    match change {
+        Change::Offset(offsets) if by_channel(offsets) => {
             finish.bias.iter_mut().zip(offsets.iter().cycle()).for_each(|(bias, offset)| *bias += offset);
         }
-        Operation::Scale(factors) if by_channel(factors) => {
+        Change::Scale(factors) if by_channel(factors) => {
             for values in [&mut finish.scale, &mut finish.bias] {
                 values.iter_mut().zip(factors.iter().cycle()).for_each(|(value, factor)| *value *= factor);
             }
         }
-        &Operation::Clamp(low, high) => {
+        &Change::Clamp(low, high) => {
             (finish.low, finish.high) = (finish.low.max(low).min(high), finish.high.max(low).min(high));
         }
         _ => return false,

@@ -82,7 +82,7 @@ impl Survey {
     /// gives the guarantee.
     pub fn calibrate(&self, rule: &Rule) -> Result<Outcome, CalibrationError> {
         rule.check(usize::MAX)?;
-        if rule.deliver_unfamiliar && !self.model().is_staged() {
+        if rule.deliver_unfamiliar && !self.model().has_stages() {
             return Err(CalibrationError::Rule {
                 name: "unfamiliar anatomy of an imported AUTOMAP",
                 allowed: "referred",

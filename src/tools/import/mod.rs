@@ -134,7 +134,7 @@ impl Model {
 
     fn with_known_output(&self) -> Result<Self> {
         let (matrix, options) = (self.manifest.known_matrix(), NetworkOptions::OFFLINE);
-        let output = if self.is_staged() {
+        let output = if self.has_stages() {
             StageBlueprint::new(self, matrix, true, true, options)?.known_outputs()?
         } else {
             Blueprint::new(self, matrix, options)?.build_untested()?.known_outputs(self).remove(0)

@@ -108,7 +108,7 @@ fn check_imaginary_part(likeness: f32, least: f32, given: &Layout) -> Result<()>
         return Err(refusal(given, &Layout { conjugate_output: !given.conjugate_output, ..given.clone() }));
     }
     Err(ModelError::Orientation {
-        fault: "right in its real part, but mirrored, shifted or missing in its imaginary part".into(),
+        flaw: "right in its real part, but mirrored, shifted or missing in its imaginary part".into(),
         remedy: "give an `ImportOptions::imaginary` network with the first one's layout, or `Layout::run_twice` if \
                  the first gives the real part, or neither if it gives the magnitude"
             .into(),
@@ -126,7 +126,7 @@ fn distance(given: &Layout, layout: &Layout) -> usize {
 }
 
 fn refusal(given: &Layout, right: &Layout) -> ModelError {
-    let faults = [
+    let flaws = [
         (given.flip != right.flip || given.conjugate != right.conjugate, "mirrored"),
         (given.transpose != right.transpose || given.column_order != right.column_order, "transposed"),
         (given.shift != right.shift, "shifted"),
@@ -134,11 +134,11 @@ fn refusal(given: &Layout, right: &Layout) -> ModelError {
         (given.interleaved != right.interleaved || given.uncentred != right.uncentred, "scrambled"),
         (given.scale != right.scale, "blurred"),
     ];
-    let faults: Vec<_> = faults.into_iter().filter_map(|(found, fault)| found.then_some(fault)).collect();
+    let flaws: Vec<_> = flaws.into_iter().filter_map(|(found, flaw)| found.then_some(flaw)).collect();
     let changes = [("add", extra_fields(right, given)), ("drop", extra_fields(given, right))];
     let changes = changes.iter().filter(|(_, fields)| !fields.is_empty());
     let changes: Vec<_> = changes.map(|(verb, fields)| format!("{verb} {}", fields.join(" "))).collect();
-    ModelError::Orientation { fault: faults.join(" and "), remedy: changes.join(" and ") }
+    ModelError::Orientation { flaw: flaws.join(" and "), remedy: changes.join(" and ") }
 }
 
 /// Correlates edges, which a shift of one pixel destroys and a blur or an offset does not.

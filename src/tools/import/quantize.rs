@@ -40,7 +40,7 @@ impl Model {
     /// If the model is already quantized, or the samples do not fit it or are not finite.
     pub fn quantize(&self, samples: ArrayView3<'_, Complex32>) -> Result<Self> {
         let matrix = Matrix::new(samples.dim().1, samples.dim().2);
-        let require = |holds: bool, fault: String| if holds { Ok(()) } else { Err(ModelError::Mismatch(fault)) };
+        let require = |holds: bool, flaw: String| if holds { Ok(()) } else { Err(ModelError::Mismatch(flaw)) };
         require(self.fits(matrix), format!("the samples are {matrix}, which the model does not take"))?;
         require(samples.iter().all(|sample| sample.is_finite()), "a sample is NaN or infinite".into())?;
         require(samples.iter().any(|&sample| sample != Complex32::ZERO), "the samples are all zero".into())?;
@@ -53,7 +53,7 @@ impl Model {
         require(!self.onnx.graph.node.iter().any(is_quantized), "the model is already quantized".into())?;
 
         let mut onnx = Onnx::clone(&self.onnx);
-        if self.is_staged() {
+        if self.has_stages() {
             self.quantize_stages(&mut onnx)?;
         } else {
             let program = lower(&self.onnx, &self.manifest.outputs, self.manifest.entry(matrix))?;
@@ -85,7 +85,7 @@ impl Model {
         Ok(())
     }
 
-    /// Runs the samples through the network. `layers` and the result have an entry for each stage.
+    /// Runs the samples through the network. `layers` and the result have an entry for each operation.
     fn watch_convolutions(
         &self,
         samples: ArrayView3<'_, Complex32>,
@@ -122,8 +122,8 @@ impl Model {
                 probe_amplitude: 0.0,
                 unit: peak.into(),
             };
-            let watched = network.run_watched(&input, |stage, values| {
-                let Some(Seen { range, windows }) = &mut seen[stage] else { return };
+            let watched = network.run_watched(&input, |operation, values| {
+                let Some(Seen { range, windows }) = &mut seen[operation] else { return };
                 let values = bytemuck::cast_slice(values);
                 *range = values.iter().fold(*range, |[low, high], &value: &f32| [low.min(value), high.max(value)]);
                 windows.iter_mut().for_each(|windows| windows.take_from(values, samples.dim().0));

@@ -162,7 +162,7 @@ fn large_product(operands: &Operands<'_>) -> Result<Vec<Constant>> {
     sums.iter_mut().for_each(|sum| *sum *= alpha);
     if let Some(bias) = operands.optional(2)? {
         let stretching =
-            Rearrangement::stretching(&bias.shape, &shape).ok_or_else(|| node.fault("its bias does not fit"))?;
+            Rearrangement::stretching(&bias.shape, &shape).ok_or_else(|| node.invalid("its bias does not fit"))?;
         sums.iter_mut().zip(stretching.apply(bias.numbers(onnx)?, 0.0)).for_each(|(sum, bias)| *sum += beta * bias);
     }
     Ok(vec![Constant::from_numbers(DataType::Float, &shape, &sums)])

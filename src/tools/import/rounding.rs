@@ -3,9 +3,9 @@
 //! Neighbouring pixels and channels are much alike, so one weight's rounding error can be made good by those not yet
 //! rounded. The Cholesky factor of the inputs' second moments says by how much (Babai's nearest plane).
 
-use ndarray::{Array1, Array2, ArrayView2, s};
+use ndarray::{Array1, ArrayView2, aview1, s};
 
-use crate::kernels::ConvolutionShape;
+use crate::{kernels::ConvolutionShape, numeric::covariance::Covariance};
 
 /// Windows kept of each layer's input, over all the samples.
 const WINDOWS: usize = 4096;
@@ -68,28 +68,24 @@ impl Windows {
                     (f64::from(*weight) + carried[index] / factor[[index, index]]).round().clamp(-127.0, 127.0);
                 carried
                     .slice_mut(s![..index])
-                    .scaled_add(f64::from(*weight) - rounded, &factor.slice(s![index, ..index]));
+                    .scaled_add(f64::from(*weight) - rounded, &aview1(factor.row(index, index)));
                 *weight = rounded as f32;
             }
         }
     }
 
     /// The lower triangle `L` with `L L'` equal to the damped second moments.
-    fn cholesky_factor(&self) -> Array2<f64> {
+    fn cholesky_factor(&self) -> Covariance<f64> {
         let (depth, count) = (self.depth(), self.values.len() / self.depth());
         let windows = ArrayView2::from_shape((count, depth), &self.values).expect("windows are whole").mapv(f64::from);
-        let mut factor = windows.t().dot(&windows).as_standard_layout().into_owned();
+        let moments = windows.t().dot(&windows);
         // Fewer windows than weights say little about how the inputs go together.
         let doubt = (depth as f64 / count as f64).max(1.0).powi(2);
-        let damping = DAMPING * doubt * factor.diag().mean().unwrap_or(0.0) + f64::MIN_POSITIVE;
-        for row in 0..depth {
-            for column in 0..=row {
-                let rest =
-                    factor[[row, column]] - factor.slice(s![row, ..column]).dot(&factor.slice(s![column, ..column]));
-                factor[[row, column]] =
-                    if column == row { (rest + damping).sqrt() } else { rest / factor[[column, column]] };
-            }
-        }
+        let damping = DAMPING * doubt * moments.diag().mean().unwrap_or(0.0) + f64::MIN_POSITIVE;
+        let mut factor = Covariance::from_fn(depth, |row, column| {
+            moments[[row, column]] + if row == column { damping } else { 0.0 }
+        });
+        factor.factorize(depth);
         factor
     }
 }

@@ -49,7 +49,7 @@ impl Limits {
         self
     }
 
-    /// The limit of the product that a stage's method names.
+    /// The limit of the product that an operation's method names.
     pub fn of_method(&self, method: &str) -> f64 {
         match self.bytes {
             Some(rate) if method.ends_with(" 8 x 8 bits") => rate,

@@ -1,4 +1,4 @@
-//! Times whole gated slices and frames, and sets each stage against this machine's limits and the whole against peers.
+//! Times whole gated slices and frames, and sets each step against this machine's limits and the whole against peers.
 
 pub mod bart;
 mod cases;
@@ -24,7 +24,7 @@ use report::{Measurement, Report};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// Whole gated slices of each model, stage by stage
+    /// Whole gated slices of each model, step by step
     Slices,
     /// One bare pass of each network of the default model
     Networks,

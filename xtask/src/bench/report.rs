@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use automap_gate::{InstructionSet, Matrix, model::StageSummary};
+use automap_gate::{InstructionSet, Matrix, model::OperationSummary};
 use plotters::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub struct Measurement {
     pub threads: usize,
     pub passes: usize,
     pub latency: Latency,
-    pub stages: Vec<Stage>,
+    pub steps: Vec<Step>,
     pub reserved_bytes: usize,
     /// What is reserved besides weights.
     pub scratch_bytes: usize,
@@ -44,7 +44,7 @@ pub struct Measurement {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Stage {
+pub struct Step {
     name: String,
     method: String,
     median_ms: f64,
@@ -54,8 +54,14 @@ pub struct Stage {
     memory_share: Option<f64>,
 }
 
-impl Stage {
-    pub fn new(name: &str, median_ms: f64, operator: Option<&StageSummary>, limits: &Limits, threads: usize) -> Self {
+impl Step {
+    pub fn new(
+        name: &str,
+        median_ms: f64,
+        operator: Option<&OperationSummary>,
+        limits: &Limits,
+        threads: usize,
+    ) -> Self {
         let layer = operator.filter(|operator| operator.multiply_adds > 0);
         let share = |amount: f64, limit: f64| amount / (median_ms * 1e6) / limit;
         Self {
@@ -78,8 +84,8 @@ impl Measurement {
     pub fn print(&self, earlier: Option<&Report>) {
         let (Latency { median, p99, worst }, megabytes) = (&self.latency, |bytes: usize| bytes as f64 / 1e6);
         println!("\n{}", self.title());
-        println!("  {:<34} {:>9} {:>11} {:>7}", "stage", "ms", "arithmetic", "memory");
-        for Stage { name, method, median_ms, arithmetic_share, memory_share } in &self.stages {
+        println!("  {:<34} {:>9} {:>11} {:>7}", "step", "ms", "arithmetic", "memory");
+        for Step { name, method, median_ms, arithmetic_share, memory_share } in &self.steps {
             let [arithmetic, memory] = [arithmetic_share, memory_share]
                 .map(|share| share.map_or(String::new(), |share| format!("{:.0}%", 100.0 * share)));
             println!("{}", format!("  {name:<34} {median_ms:>9.3} {arithmetic:>11} {memory:>7}  {method}").trim_end());

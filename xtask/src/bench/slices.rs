@@ -1,4 +1,4 @@
-//! Whole gated slices of one model, stage by stage, beside the peers' bare passes.
+//! Whole gated slices of one model, step by step, beside the peers' bare passes.
 
 use automap_gate::{Engine, Model};
 
@@ -8,7 +8,7 @@ use super::{
     limits::Limits,
     peers::{Graphs, Peers, Workload},
     protocol::{Protocol, samples},
-    report::{Measurement, Stage},
+    report::{Measurement, Step},
     start_up,
     timing::{Latency, Runs, TURNS},
 };
@@ -21,7 +21,7 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
     let model = Model::open(&case.path)?;
     let mut engine = Engine::load(&model, case.matrix, &options.settings())?;
     let limits = *limits.get_or_insert_with(|| Limits::measure(engine.instruction_set()).printed());
-    let (graphs, peer_passes) = match (model.is_staged(), model.matrix()) {
+    let (graphs, peer_passes) = match (model.has_stages(), model.matrix()) {
         // The default model's gate is meant to cost nothing, so the peers do only what an ungated image takes.
         (true, _) => (Graphs::SliceDenoiser, 1),
         (false, None) => (Graphs::AnyMatrix, engine.passes()),
@@ -31,7 +31,7 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
     let mut peers = Peers::start(Workload { case, graphs, passes: peer_passes }, options)?;
 
     let slices: Vec<_> = (0..DRAWS).map(|seed| Protocol::slice(case.matrix).kspace(seed)).collect();
-    let (mut runs, mut by_stage, mut image) = (Runs::default(), Vec::new(), vec![0.0; case.matrix.pixels()]);
+    let (mut runs, mut by_step, mut image) = (Runs::default(), Vec::new(), vec![0.0; case.matrix.pixels()]);
     let turn_length = (options.slices as usize).div_ceil(TURNS);
     for (index, slice) in slices.iter().cycle().take(options.slices as usize).enumerate() {
         let mut reconstruct = || Ok(engine.reconstruct(samples(slice), &mut image).map(drop)?);
@@ -40,19 +40,16 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
             (0..WARM_UP_SLICES).try_for_each(|_| runs.warm_up(&mut reconstruct))?;
         }
         runs.time(reconstruct)?;
-        by_stage.resize(engine.stage_times().count(), Vec::new());
-        by_stage
-            .iter_mut()
-            .zip(engine.stage_times())
-            .for_each(|(times, (_, time))| times.push(time.as_secs_f64() * 1e3));
+        by_step.resize(engine.step_times().count(), Vec::new());
+        by_step.iter_mut().zip(engine.step_times()).for_each(|(times, (_, time))| times.push(time.as_secs_f64() * 1e3));
     }
 
-    let mut operators = engine.stages().iter().peekable();
-    let stages = engine.stage_times().zip(by_stage).map(|((name, _), times)| {
+    let mut operators = engine.operations().iter().peekable();
+    let steps = engine.step_times().zip(by_step).map(|((name, _), times)| {
         let operator = operators.next_if(|operator| operator.name == name);
-        Stage::new(name, Latency::of(&times).median, operator, &limits, options.threads)
+        Step::new(name, Latency::of(&times).median, operator, &limits, options.threads)
     });
-    let weight_bytes = engine.stages().iter().map(|stage| stage.weight_bytes).sum::<usize>();
+    let weight_bytes = engine.operations().iter().map(|step| step.weight_bytes).sum::<usize>();
     Ok(Measurement {
         model: case.name.clone(),
         matrix: case.matrix,
@@ -60,7 +57,7 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
         threads: options.threads,
         passes: engine.passes(),
         latency: Latency::of(&runs.milliseconds),
-        stages: stages.collect(),
+        steps: steps.collect(),
         reserved_bytes: engine.reserved_bytes(),
         scratch_bytes: engine.reserved_bytes() - weight_bytes,
         allocations: runs.allocations,

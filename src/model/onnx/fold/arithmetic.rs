@@ -24,7 +24,7 @@ impl Operands<'_> {
             let is_comparison = name == "Equal" || name.starts_with("Less") || name.starts_with("Greater");
             let data_type = if is_comparison { DataType::Bool } else { data_type };
             if is_integer(data_type) && numbers.iter().any(|number| !number.is_finite()) {
-                return Err(self.node.fault("it divides an integer by zero"));
+                return Err(self.node.invalid("it divides an integer by zero"));
             }
             return Ok(Some(Constant::from_numbers(data_type, &shape, &numbers)));
         }
@@ -54,7 +54,7 @@ impl Operands<'_> {
     /// The shape that all the inputs stretch to, and the numbers of each in that shape.
     fn stretched_inputs(&self) -> Result<(Vec<usize>, Vec<Vec<f64>>)> {
         let inputs: Vec<_> = self.constants.iter().flatten().collect();
-        let misfit = || self.node.fault("the shapes of its inputs do not fit each other");
+        let misfit = || self.node.invalid("the shapes of its inputs do not fit each other");
         let shape = inputs.iter().try_fold(Vec::new(), |shape, input| broadcast_shape(&shape, &input.shape));
         let shape = shape.ok_or_else(misfit)?;
         checked_length(&[checked_length(&shape)?, inputs.len().div_ceil(3)])?;

@@ -67,7 +67,7 @@ impl Operands<'_> {
             }
             None => (DataType::Float, vec![0.0]),
         };
-        let [value] = value[..] else { return Err(self.node.fault("its `value` must be one number")) };
+        let [value] = value[..] else { return Err(self.node.invalid("its `value` must be one number")) };
         Ok(Constant::from_numbers(data_type, &shape, &vec![value; checked_length(&shape)?]))
     }
 

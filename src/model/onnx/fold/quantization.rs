@@ -7,7 +7,7 @@ use tract_onnx::pb::tensor_proto::DataType;
 use super::checked_length;
 use crate::model::{
     error::Result,
-    onnx::{Constant, Grid, Node, Operands, Rearrangement, element::quantized_range, is_integer},
+    onnx::{Constant, Levels, Node, Operands, Rearrangement, element::quantized_range, is_integer},
 };
 
 /// An attribute of our own, on a node that stands for part of a fused operator that allows only one scale.
@@ -68,7 +68,7 @@ impl Operands<'_> {
         let named = self.node.flag("output_dtype").then(|| self.named_type("output_dtype")).transpose()?;
         let of_zero = self.optional(2)?.map(|zero| zero.data_type);
         if named.zip(of_zero).is_some_and(|(named, of_zero)| named != of_zero) {
-            return Err(self.node.fault("its `output_dtype` is not the type of its zero point"));
+            return Err(self.node.invalid("its `output_dtype` is not the type of its zero point"));
         }
         let data_type = named.or(of_zero).unwrap_or(DataType::Uint8);
         match quantized_range(data_type) {
@@ -86,14 +86,14 @@ impl Operands<'_> {
     pub(super) fn dequantized(&self) -> Result<Constant> {
         let input = self.required(0)?;
         if !is_integer(input.value_type()) || self.optional(2)?.is_some_and(|zero| !zero.is(input.data_type)) {
-            return Err(self.node.fault("it needs integers, and a zero point of their type"));
+            return Err(self.node.invalid("it needs integers, and a zero point of their type"));
         }
         if self.node.flag("block_size") {
             return self.with_each_scale(DataType::Float, |value, scale, zero| (value - zero) * scale);
         }
         let Scales { scales, zeros, shape } = self.scales(&input.shape)?;
         let axis = if shape.is_empty() { 0 } else { input.shape.len() - shape.len() };
-        Ok(Constant { grid: Some(Grid { scales, zeros, axis }), ..input.clone() })
+        Ok(Constant { grid: Some(Levels { scales, zeros, axis }), ..input.clone() })
     }
 
     /// The bytes, their scale and their zero point.

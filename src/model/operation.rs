@@ -23,8 +23,8 @@ pub(crate) use phase::LocalPhase;
 /// One operator of the plan, and what it costs in a slice: the clean pass and the perturbed ones.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct StageSummary {
-    /// Its kind, as [`Engine::stage_times`](crate::Engine::stage_times) names it.
+pub struct OperationSummary {
+    /// Its kind, as [`Engine::step_times`](crate::Engine::operation_times) names it.
     pub name: &'static str,
     /// The first node of the graph that it stands for.
     pub node: String,
@@ -41,9 +41,9 @@ pub struct StageSummary {
 }
 
 /// It never changes, so programs and plans share it.
-pub(crate) struct Stage {
+pub(crate) struct Operation {
     task: Task,
-    pub summary: StageSummary,
+    pub summary: OperationSummary,
     pub scratch_bytes: usize,
     pub common_bytes: usize,
     /// The planned size of a convolution's input.
@@ -61,14 +61,14 @@ enum Task {
     Stock(Stock, Vec<Vec<usize>>),
 }
 
-/// What a stage is made for.
+/// What an operation is made for.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub kernels: Kernels,
     pub passes: Passes,
 }
 
-impl Stage {
+impl Operation {
     /// `length` is that of the output in one pass. Weights are read only if `memory` is real.
     pub fn new(
         work: &Work,
@@ -80,7 +80,7 @@ impl Stage {
     ) -> Result<Self> {
         let plain = |name, task| Self {
             task,
-            summary: StageSummary {
+            summary: OperationSummary {
                 name,
                 node: node.into(),
                 shape: format!("{length} values"),
@@ -113,16 +113,16 @@ impl Stage {
                 };
                 let before = memory.bytes();
                 let layer = layer_of(linear, target, onnx, memory)?;
-                let (cost, stage) = (layer.cost(), plain(name, Task::Layer(layer)));
-                let summary = StageSummary {
+                let (cost, operation) = (layer.cost(), plain(name, Task::Layer(layer)));
+                let summary = OperationSummary {
                     shape,
                     method: cost.method,
                     multiply_adds: (target.passes.count * length) as u64 * depth as u64,
                     multiply_adds_done: cost.multiply_adds,
                     weight_bytes: memory.bytes() - before,
-                    ..stage.summary
+                    ..operation.summary
                 };
-                Self { summary, scratch_bytes: cost.scratch_bytes, common_bytes: cost.common_bytes, image, ..stage }
+                Self { summary, scratch_bytes: cost.scratch_bytes, common_bytes: cost.common_bytes, image, ..operation }
             }
             Work::Pointwise(pointwise) => {
                 memory.note(pointwise.bytes());
@@ -134,9 +134,9 @@ impl Stage {
                 Self { scratch_bytes: phase.scratch_bytes(), ..plain("local phase", Task::LocalPhase(phase)) }
             }
             Work::Stock(stock, shapes) => {
-                let mut stage = plain("stock node", Task::Stock(stock.clone(), shapes.clone()));
-                stage.summary.method = "stock tract, which allocates".into();
-                stage
+                let mut operation = plain("stock node", Task::Stock(stock.clone(), shapes.clone()));
+                operation.summary.method = "stock tract, which allocates".into();
+                operation
             }
         })
     }

@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// [`local_phase`] as a stage, for an image in units of its noise.
+/// [`local_phase`] as an operation, for an image in units of its noise.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LocalPhase {
     /// Of one pass.

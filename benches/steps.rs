@@ -1,4 +1,4 @@
-//! Loading, a whole slice, and each kind of stage within it, for the default model.
+//! Loading, a whole slice, and each kind of step within it, for the default model.
 #![allow(missing_docs)]
 
 #[path = "../tests/engine/phantom.rs"]
@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use automap_gate::{Engine, Matrix, Model, Settings};
 use criterion::{Criterion, criterion_group, criterion_main};
 
-fn stages(criterion: &mut Criterion) {
+fn steps(criterion: &mut Criterion) {
     let matrix = Matrix::new(128, 128);
     let load = || Engine::load(&Model::embedded().unwrap(), matrix, &Settings::default()).unwrap();
     let (kspace, mut image) = (phantom::scan(matrix, &phantom::head(matrix, 0), 0.05, 0), vec![0.0; matrix.pixels()]);
@@ -19,18 +19,18 @@ fn stages(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("default at 128x128");
     group.sample_size(10).bench_function("load", |bencher| bencher.iter(load));
     group.bench_function("slice", |bencher| bencher.iter(|| engine.reconstruct(&kspace, &mut image)));
-    for stage in engine.stage_times().map(|(name, _)| name).collect::<BTreeSet<_>>() {
-        // A stage runs only within a slice. One slice stands for all the iterations that criterion asks for, or a stage
+    for step in engine.step_times().map(|(name, _)| name).collect::<BTreeSet<_>>() {
+        // A step runs only within a slice. One slice stands for all the iterations that criterion asks for, or a step
         // of microseconds would take hours.
-        group.bench_function(stage, |bencher| {
+        group.bench_function(step, |bencher| {
             bencher.iter_custom(|iterations| {
                 engine.reconstruct(&kspace, &mut image).unwrap();
-                let times = engine.stage_times().filter(|&(name, _)| name == stage);
+                let times = engine.step_times().filter(|&(name, _)| name == step);
                 times.map(|(_, time)| time.mul_f64(iterations as f64)).sum()
             });
         });
     }
 }
 
-criterion_group!(benches, stages);
+criterion_group!(benches, steps);
 criterion_main!(benches);
