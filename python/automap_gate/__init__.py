@@ -35,6 +35,7 @@ class Verdict(SimpleNamespace):
     ood_score: float | None
     noisiness: float | None
     regional_noise: float | None
+    coil_noise: float | None
     noise_sd: float | None
     thresholds: dict[str, float | None]
     elapsed_us: float

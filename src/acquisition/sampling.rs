@@ -143,7 +143,7 @@ impl Sampling {
         }
     }
 
-    /// Under a declared mask, every sample that it holds counts as filled.
+    /// Under a declared mask a zero counts as filled, unless a channel holds nothing in its whole row.
     #[inline(always)]
     fn count_samples(&mut self, kspace: &[Complex32], is_declared: bool, expected: Option<&[bool]>) {
         let [planes, rows, columns] = self.sides;
@@ -151,13 +151,14 @@ impl Sampling {
         let count = |flags: &[bool]| flags.iter().map(|&flag| u32::from(flag)).sum::<u32>() as usize;
         let mut fewest = [usize::MAX, 0, 0];
         self.is_outside_mask = false;
-        for channel in kspace.chunks_exact(self.mask.len()).take(if is_declared { 1 } else { usize::MAX }) {
+        for channel in kspace.chunks_exact(self.mask.len()) {
             let [mut filled, mut central, mut enclosed] = [0; 3];
             for (line, (samples, mask)) in
                 channel.chunks_exact(columns).zip(self.mask.chunks_exact(columns)).enumerate()
             {
+                let keeps_zeros = is_declared && samples.iter().any(|sample| sample.norm_sqr() > self.empty);
                 for ((is_filled, sample), &is_measured) in self.is_filled.iter_mut().zip(samples).zip(mask) {
-                    *is_filled = is_measured & (is_declared | (sample.norm_sqr() > self.empty));
+                    *is_filled = is_measured & (keeps_zeros | (sample.norm_sqr() > self.empty));
                 }
                 let (row, is_filled) = (line % rows, &self.is_filled);
                 filled += count(is_filled);

@@ -6,7 +6,7 @@ use crate::{
     ChannelSet, Complex32, Matrix,
     acquisition::{NoiseMap, Whitening},
     numeric::{
-        blocks::{self, Blocks, CORNERS, add_projection, add_squares},
+        blocks::{self, Blocks, CORNERS, add_projection, add_squares, sum_squares},
         lanes::{self, widest},
         memory::Memory,
         phase::{Leveller, Slope},
@@ -42,6 +42,8 @@ pub(super) struct Coils {
     gain: f32,
     /// The magnitude of `image` times this is the root sum of squares that the coils would give without noise.
     pub shading: Vec<f32>,
+    /// The deviation of the smooth error that the shading puts into an image, over that of the noise in `image`.
+    pub doubt: f32,
 }
 
 impl Coils {
@@ -66,6 +68,7 @@ impl Coils {
             image: memory.zeros(planes * matrix.pixels()),
             gain: 1.0,
             shading: memory.zeros(planes * matrix.pixels()),
+            doubt: 0.0,
             blocks,
         }
     }
@@ -86,14 +89,16 @@ impl Coils {
                     let used = self.used;
                     self.sensitivities
                         .estimate(&mut self.blocks, self.corners.each_ref().map(|fields| &fields[..used]));
-                    self.planes[plane].1[..used].copy_from_slice(&self.sensitivities.directions[..used]);
                     self.find_shading(used, whitening);
+                    self.sensitivities.sharpen(&mut self.blocks, used);
+                    self.planes[plane].1[..used].copy_from_slice(&self.sensitivities.directions[..used]);
                     self.adjoint(plane);
                 }
                 let deviation = mean_shading(&self.image, &self.shading);
                 self.gain = deviation * whitening.mean_variance.sqrt();
                 self.image.iter_mut().for_each(|pixel| *pixel *= self.gain);
                 self.shading.iter_mut().for_each(|shading| *shading /= deviation);
+                self.doubt = Sensitivities::noise_left() * whitening.unevenness.sqrt() / deviation;
                 deviation
             },
         )
@@ -162,7 +167,8 @@ impl Coils {
         }
     }
 
-    /// Finds the root sum of squares of the sensitivities as they were before whitening.
+    /// Finds the root sum of squares of the sensitivities as they were before whitening. Undoing that magnifies their error
+    /// wherever an interferer is loud, so it takes the smooth ones.
     #[inline(always)]
     fn find_shading(&mut self, used: usize, whitening: &Whitening) {
         let variances = &whitening.variances[..used / self.sum.len()];
@@ -170,9 +176,8 @@ impl Coils {
         self.block_shading.fill(0.0);
         for (coil, &variance) in variances.iter().enumerate() {
             whitening.restore(&self.sensitivities.directions, coil, &mut self.sum);
-            self.scales.fill(0.0);
-            add_squares(&self.sum, &mut self.scales);
-            // Undoing the whitening magnifies the error in a loud coil's sensitivity, which would brighten the image.
+            sum_squares(&self.sum, &mut self.scales);
+            // A loud coil that hears nothing would otherwise brighten the image.
             let (error, least) = (CREDIBLE * (variance - quietest), quietest / variance);
             let powers = self.scales.iter().zip(&self.sensitivities.uncertainty);
             for (total, (power, uncertainty)) in self.block_shading.iter_mut().zip(powers) {

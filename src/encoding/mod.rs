@@ -83,6 +83,11 @@ impl Encoding {
         self.combined().map(|coils| coils.shading.as_slice())
     }
 
+    /// The deviation of the smooth error that the shading puts into an image, over that of the noise.
+    pub fn shading_doubt(&self) -> f32 {
+        self.combined().map_or(0.0, |coils| coils.doubt)
+    }
+
     fn combined(&self) -> Option<&Coils> {
         self.coils.as_ref().filter(|_| self.channels.coils.count() > 1)
     }

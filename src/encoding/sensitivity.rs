@@ -23,7 +23,7 @@ const TINY: f32 = 1e-18;
 pub(super) struct Sensitivities {
     /// A complex field for each coil. At each block they form a vector of length one.
     pub directions: Vec<f32>,
-    /// About the variance of each coil's entry in `directions`.
+    /// About the variance of each coil's entry in the first estimate.
     pub uncertainty: Vec<f32>,
     /// A complex field for each coil: the mean of each block.
     means: Vec<f32>,
@@ -53,7 +53,7 @@ impl Sensitivities {
         }
     }
 
-    /// Each of `corners` holds a complex field for each coil.
+    /// Makes a smooth first estimate. Each of `corners` holds a complex field for each coil.
     #[inline(always)]
     pub fn estimate(&mut self, blocks: &mut Blocks, corners: [&[f32]; 4]) {
         let (length, used) = (blocks.length, corners[0].len());
@@ -77,7 +77,17 @@ impl Sensitivities {
         self.step(used);
 
         self.refine(blocks, used, &WIDE);
+    }
+
+    /// Adds the detail that strong signal shows. It is noisy in the directions that whitening has shrunk.
+    #[inline(always)]
+    pub fn sharpen(&mut self, blocks: &mut Blocks, used: usize) {
         self.refine(blocks, used, &NARROW);
+    }
+
+    /// The share of a pixel's noise, in deviations, that is left in a first estimate. Blocks have four pixels.
+    pub fn noise_left() -> f32 {
+        (noise_gain(&WIDE) / 4.0).sqrt()
     }
 
     /// Points every block towards the mixture of coils that holds the most signal over the whole plane.
@@ -128,13 +138,10 @@ impl Sensitivities {
         }
         let coils = used / (2 * length);
         let (gain, margin) = (noise_gain(taps), margin(coils.max(2) - 1));
-        let shares = self.proposed.iter_mut().zip(&mut self.kept);
-        for (((proposed, kept), noise), uncertainty) in shares.zip(&self.noise).zip(&mut self.uncertainty) {
+        for ((proposed, kept), noise) in self.proposed.iter_mut().zip(&mut self.kept).zip(&self.noise) {
             let along = kept.max(0.0);
-            let step_uncertainty = gain * noise / ((proposed.sqrt() + TINY) * coils as f32);
             let sideways = (*proposed - along * along).max(0.0) + TINY;
             *proposed = (1.0 - (margin * gain * noise * along + TINY) / sideways).max(0.0);
-            *uncertainty += *proposed * step_uncertainty;
             *kept = (1.0 - *proposed) * (along + TINY.sqrt());
         }
         self.step(used);

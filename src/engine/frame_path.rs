@@ -172,7 +172,8 @@ impl FramePath {
             (false, true) => Gaps::OwnMask,
             (false, false) => Gaps::None,
         };
-        let estimate = Estimate { matrix, image, shading: encoding.shading(), passes: *passes, gaps, worth };
+        let (shading, doubt) = (encoding.shading(), encoding.shading_doubt() * acquisition.noise.map.level);
+        let estimate = Estimate { matrix, image, shading, shading_doubt: doubt.into(), passes: *passes, gaps, worth };
         self.scorer.score(estimate, yardstick, planes, workers)?;
         stopwatch.lap("ood_score");
         self.is_scored = true;

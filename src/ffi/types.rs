@@ -241,6 +241,10 @@ pub struct AutomapVerdict {
     pub regional_noise: f64,
     /// The limit on `regional_noise`.
     pub regional_noise_threshold: f64,
+    /// What combining coils adds to the noise of the worst region, over the brightness.
+    pub coil_noise: f64,
+    /// The limit on `coil_noise`.
+    pub coil_noise_threshold: f64,
 }
 
 impl AutomapVerdict {
@@ -283,6 +287,8 @@ impl AutomapVerdict {
             residual_threshold: number(thresholds.residual),
             regional_noise: number(scores.regional_noise),
             regional_noise_threshold: number(thresholds.regional_noise),
+            coil_noise: number(scores.coil_noise),
+            coil_noise_threshold: number(thresholds.coil_noise),
         }
     }
 }

@@ -5,7 +5,7 @@ mod thresholds;
 mod verdict;
 
 pub(crate) use findings::Findings;
-pub(crate) use thresholds::REGION_OVER_MEAN;
+pub(crate) use thresholds::LEAST_RESIDUAL_LIMIT;
 pub use thresholds::{AnatomyLimits, Calibration, FillerCalibration, Thresholds};
 pub use verdict::{Reason, Verdict};
 
@@ -96,6 +96,7 @@ impl Gate {
             (scores.residual, limits.residual, Reason::Residual),
             (scores.noisiness, limits.noisiness, Reason::TooNoisy),
             (scores.regional_noise, limits.regional_noise, Reason::TooNoisy),
+            (scores.coil_noise, limits.coil_noise, Reason::TooNoisy),
             (scores.ood_score, limits.ood_score.filter(|_| self.refers_unfamiliar), Reason::Unfamiliar),
             (scores.predicted_error, limits.predicted_error, Reason::PredictedError),
         ];

@@ -9,8 +9,14 @@ use crate::{
     scores::{self, ErrorModel, Familiar},
 };
 
-/// The noisiest region of a sound scan may have this many times the noise that is allowed for the whole of it.
-pub(crate) const REGION_OVER_MEAN: f64 = 1.25;
+/// One region may have this many times the noise that is allowed for a whole scan.
+const REGION_OVER_MEAN: f64 = 1.25;
+/// Coils may add this share of it to one region. With more, the network paints that region in among sharp ones.
+const ADDED_BY_COILS: f64 = 0.4;
+
+/// An image of coils leaves their noise behind, and on real scans up to a third more, since no sensitivity is estimated
+/// perfectly. So even a site with one coil gets a limit on `residual` that allows for this much.
+pub(crate) const LEAST_RESIDUAL_LIMIT: f64 = 1.6;
 
 /// The highest value of each score at which a plane is accepted. `None` sets no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,11 +39,13 @@ pub struct Thresholds {
     pub residual: Option<f64>,
     /// For [`Scores::regional_noise`](crate::Scores::regional_noise).
     pub regional_noise: Option<f64>,
+    /// For [`Scores::coil_noise`](crate::Scores::coil_noise).
+    pub coil_noise: Option<f64>,
 }
 
 impl Thresholds {
     /// Each limit, with the name of its score.
-    pub fn named(&self) -> [(&'static str, Option<f64>); 8] {
+    pub fn named(&self) -> [(&'static str, Option<f64>); 9] {
         [
             ("lipschitz", self.lipschitz),
             ("error_ratio", self.error_ratio),
@@ -45,6 +53,7 @@ impl Thresholds {
             ("residual", self.residual),
             ("noisiness", self.noisiness),
             ("regional_noise", self.regional_noise),
+            ("coil_noise", self.coil_noise),
             ("ood_score", self.ood_score),
             ("predicted_error", self.predicted_error),
         ]
@@ -52,9 +61,16 @@ impl Thresholds {
 
     /// Adds the limits that version 3 of the scores brought.
     fn add_residual_and_regions(&mut self) {
-        // The worst block of a plane has about twice its mean residual, and imperfect sensitivities leave up to 1.5.
-        self.residual = self.disagreement.map(|worst_block| (worst_block * worst_block / 2.0).max(2.0));
-        self.regional_noise = self.noisiness.map(|limit| limit * REGION_OVER_MEAN);
+        // The worst block of a plane has 2.5 times its mean residual or more.
+        self.residual =
+            self.disagreement.map(|worst_block| (worst_block * worst_block / 2.5).max(LEAST_RESIDUAL_LIMIT));
+        self.limit_noise(self.noisiness);
+    }
+
+    /// Sets the limit on the noise of a whole scan, and those on its regions that follow from it.
+    pub(crate) fn limit_noise(&mut self, limit: Option<f64>) {
+        [self.noisiness, self.regional_noise, self.coil_noise] =
+            [1.0, REGION_OVER_MEAN, ADDED_BY_COILS].map(|share| limit.map(|limit| share * limit));
     }
 
     /// Only those whose scores no probe has a part in.
@@ -162,7 +178,7 @@ impl Calibration {
         if self.scores_version == 2 {
             self.thresholds.add_residual_and_regions();
             self.filler.iter_mut().for_each(|filler| filler.thresholds.add_residual_and_regions());
-            self.method += " Migrated from version 2: residual and regional_noise follow disagreement and noisiness.";
+            self.method += " Migrated from version 2: the new limits follow those on disagreement and noisiness.";
             self.scores_version = 3;
         }
         if self.scores_version == scores::VERSION { Ok(self) } else { Err(self.scores_version) }

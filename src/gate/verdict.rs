@@ -40,7 +40,7 @@ pub enum Reason {
     Disagreement,
     /// `residual` is over its threshold: the image leaves more in a channel than its noise explains.
     Residual,
-    /// `noisiness` or `regional_noise` is over its threshold: the network would turn noise into spots.
+    /// `noisiness`, `regional_noise` or `coil_noise` is over its threshold: the network would invent spots or patches.
     TooNoisy,
     /// `ood_score` is over its threshold, and the model or the settings refer what is unfamiliar.
     Unfamiliar,

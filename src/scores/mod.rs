@@ -51,6 +51,9 @@ pub struct Scores {
     pub noisiness: Option<f64>,
     /// The same in the worst block of 8 x 8 pixels.
     pub regional_noise: Option<f64>,
+    /// What combining coils adds to that in the worst block: the noise that it raises where they are nearly blind, and its
+    /// doubt about the brightness. It is zero for one coil.
+    pub coil_noise: Option<f64>,
     /// The typical deviation of the noise in each part of a pixel of the inverse FFT.
     pub noise_sd: Option<f64>,
 }

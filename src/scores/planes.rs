@@ -1,6 +1,8 @@
 //! From the sums over each plane to its scores. What concerns the scan is scored on the volume, and what can go wrong in one
 //! plane is scored on that plane.
 
+use std::f64::consts::FRAC_2_PI;
+
 use super::{
     ErrorModel, FEATURES, Familiar, PassSums, Region, Response, Scores,
     error_model::{error_ratio, error_ratio_when_filled},
@@ -15,6 +17,8 @@ use crate::{
 
 /// A plane shows something if it is at least this share as bright as the brightest of its volume.
 const SHOWS_SOMETHING: f32 = 0.5;
+/// The shading is off by this many deviations in one region of 370.
+const WORST_SHADING: f64 = 3.0;
 
 /// What was found on one working plane.
 #[derive(Clone, Default)]
@@ -50,6 +54,8 @@ pub(crate) struct Estimate<'a> {
     pub matrix: Matrix,
     pub image: &'a [Complex32],
     pub shading: Option<&'a [f32]>,
+    /// The deviation of the smooth error that the shading puts into the image.
+    pub shading_doubt: f64,
     pub passes: PassSummary,
     pub gaps: Gaps,
     /// What one working unit is worth in the delivered image.
@@ -92,7 +98,7 @@ impl Scorer {
         planes: &mut [PlaneRecord],
         workers: &mut Workers,
     ) -> Result<(), SliceError> {
-        let Estimate { matrix, image, shading, passes, gaps, worth } = estimate;
+        let Estimate { matrix, image, shading, shading_doubt, passes, gaps, worth } = estimate;
         let ood_score = self.ood_score(estimate, planes, workers)?;
         let volume = planes.iter().fold(PassSums::default(), |volume, plane| volume.plus(&plane.totals, 1.0));
         let (whole, count) = (volume.response(passes, matrix.pixels()), planes.len());
@@ -113,13 +119,16 @@ impl Scorer {
             plane.scores = Scores {
                 lipschitz: Some(judged.lipschitz),
                 variance: Some(own.variance * worth * worth),
-                predicted_error: Some(yardstick.error_model.predict(&own) * worth),
+                predicted_error: Some(
+                    yardstick.error_model.predict(&own).hypot(FRAC_2_PI.sqrt() * shading_doubt) * worth,
+                ),
                 error_ratio: error_ratio(judged),
                 disagreement: Some(own.disagreement),
                 residual: Some(own.even.residual.max(plane.residual.into())),
                 ood_score,
                 noisiness: Some(whole.even.noise_sd / against),
                 regional_noise: Some(own.regional_noise / against),
+                coil_noise: Some(own.coil_noise.hypot(WORST_SHADING * shading_doubt) / against),
                 noise_sd: None,
             };
         }

@@ -82,6 +82,8 @@ pub(crate) struct PassSums {
     worst_block: f32,
     /// The variance of the noise in the region of the anatomy that has the most.
     worst_noise: f32,
+    /// The same for the part of it that the shading adds.
+    worst_raised_noise: f32,
 }
 
 impl PassSums {
@@ -120,8 +122,12 @@ impl PassSums {
                     totals.take(&sums, WEIGHT);
                 }
                 totals.worst_block = worst_block(scratch, matrix);
-                noise_in_anatomy(images, scratch);
+                noise_in_anatomy(images, 0.0, scratch);
                 totals.worst_noise = worst_block(scratch, matrix);
+                if images.shading.is_some() {
+                    noise_in_anatomy(images, 1.0, scratch);
+                    totals.worst_raised_noise = worst_block(scratch, matrix);
+                }
             },
         );
         (totals, Region { rows: first[0].min(end[0])..end[0], columns: first[1].min(end[1])..end[1] })
@@ -223,6 +229,7 @@ impl PassSums {
             brightness: brightness.into(),
             disagreement: f64::from(self.worst_block).sqrt(),
             regional_noise: f64::from(self.worst_noise).sqrt(),
+            coil_noise: f64::from(self.worst_raised_noise).sqrt(),
             probe_amplitude: probe_deviation.into(),
             even: means(&self.even),
             weighted: means(&self.weighted),
@@ -241,6 +248,8 @@ pub(crate) struct Response {
     pub disagreement: f64,
     /// The deviation of the noise in the worst such block.
     pub regional_noise: f64,
+    /// The same for the part of it that the shading adds.
+    pub coil_noise: f64,
     pub probe_amplitude: f64,
     pub even: Means,
     pub weighted: Means,
@@ -280,9 +289,9 @@ pub(crate) fn add_spread(
     }
 }
 
-/// Writes the variance of the shaded noise in each pixel of the anatomy, and zero elsewhere.
+/// Writes the variance of the shaded noise in each pixel of the anatomy, less this share of the unshaded, and zero elsewhere.
 #[inline(always)]
-fn noise_in_anatomy(images: &PlaneImages<'_>, variances: &mut [f32]) {
+fn noise_in_anatomy(images: &PlaneImages<'_>, less: f32, variances: &mut [f32]) {
     shaded_magnitudes(images.clean, images.shading, variances);
     for (line, row) in variances.chunks_exact_mut(images.matrix.columns).zip(&images.noise.rows) {
         for (value, column) in line.iter_mut().zip(&images.noise.columns) {
@@ -292,7 +301,7 @@ fn noise_in_anatomy(images: &PlaneImages<'_>, variances: &mut [f32]) {
     variances
         .iter_mut()
         .zip(images.shading.unwrap_or_default())
-        .for_each(|(value, shading)| *value *= shading * shading);
+        .for_each(|(value, shading)| *value *= shading * shading - less);
 }
 
 /// The magnitudes that an image will be delivered with.

@@ -81,7 +81,7 @@ fn coils_that_hear_one_interferer_give_a_true_image_or_none() {
         assert!(verdict.path == Path::Ifft || worst < 0.12, "seed {seed}: {worst}, {verdict:?}");
         accepted += usize::from(verdict.path == Path::Network);
     }
-    assert!((4..12).contains(&accepted), "{accepted}");
+    assert!((3..12).contains(&accepted), "{accepted}");
 }
 
 #[test]

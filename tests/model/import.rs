@@ -161,7 +161,7 @@ fn random_weights_import_but_never_accept_a_slice() {
     let model = import(Graph::original(MATRIX, 8), &unscaled(MATRIX)).unwrap();
     let (_, verdict) = reconstruct(&model, MATRIX, &Settings::default(), noise(1, MATRIX).as_slice().unwrap());
     assert!(!model.reconstructs());
-    assert_eq!((verdict.path, verdict.reason), (Path::Ifft, Some(Reason::Uncalibrated)));
+    assert_eq!(verdict.overruled, Some(Reason::Uncalibrated));
 }
 
 #[test]

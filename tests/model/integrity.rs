@@ -50,7 +50,7 @@ fn each_kind_of_wrong_file_gets_its_own_message() {
     assert_refused(Model::open(fixture("absent.onnx")), &["absent.onnx"]);
     assert_refused(Model::open(fixture("format-1/masked.npy")), &["malformed", "not ONNX"]);
     assert_refused(Model::open(fixture("exported/zhu-torch.onnx")), &["automap-gate import"]);
-    assert_refused(Model::from_bytes(&with_manifest("\"version\":1", "\"version\":3")), &["version 3", "newer"]);
+    assert_refused(Model::from_bytes(&with_manifest("\"version\":1", "\"version\":4")), &["version 4", "newer"]);
     assert_refused(Model::from_bytes(&with_manifest("\"rows\":24", "\"rows\":0")), &["impossible matrix"]);
     assert_refused(Model::from_bytes(&with_manifest("\"rows\":24", "\"rows\":25")), &["mask"]);
 }

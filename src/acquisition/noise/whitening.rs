@@ -31,6 +31,9 @@ pub(crate) struct Whitening {
     pub variances: Vec<f32>,
     /// The unit of `variances` and of the factor's square, which is about the variance in the images.
     pub mean_variance: f32,
+    /// How far the variance in the loudest mixtures of coils lies above that mean: the sum of the squared eigenvalues over
+    /// their sum, less one. It is zero for equal and independent noise.
+    pub unevenness: f32,
     /// For each coil, the chequered detail of each block.
     details: Vec<Complex32>,
     /// For each coil, how far each block is from being flat and dark.
@@ -54,6 +57,7 @@ impl Whitening {
             factor: Covariance::new(channels, memory),
             variances: memory.zeros(channels),
             mean_variance: 1.0,
+            unevenness: 0.0,
             details: memory.zeros(channels * blocks),
             roughness: memory.zeros(blocks),
             total_roughness: memory.zeros(blocks),
@@ -95,6 +99,11 @@ impl Whitening {
             (0..=row).for_each(|column| self.factor[[row, column]] /= mean);
             self.variances[row] = self.factor[[row, row]].re as f32;
         }
+        let squares = |row: usize| {
+            let beside = self.factor.row(row, row).iter().map(Complex64::norm_sqr);
+            2.0 * beside.sum::<f64>() + self.factor[[row, row]].norm_sqr()
+        };
+        self.unevenness = ((0..count).map(squares).sum::<f64>() / count as f64 - 1.0).max(0.0) as f32;
         self.mean_variance = (mean as f32).max(f32::MIN_POSITIVE);
         self.factor.factorize(count);
     }

@@ -28,7 +28,7 @@ pub use survey::{LeftOut, Survey};
 
 use crate::{
     AnatomyLimits, Calibration, FillerCalibration, Reason, Scores, Thresholds,
-    gate::{Gate, REGION_OVER_MEAN},
+    gate::{Gate, LEAST_RESIDUAL_LIMIT},
     scores::{self, ErrorModel, Familiar},
 };
 
@@ -38,9 +38,6 @@ const LEAST_SLICES: usize = 8;
 const OUTLIERS: f64 = 0.01;
 /// Such a limit must catch only what lies well beyond chance.
 const MARGIN: f64 = 1.2;
-/// An image of coils leaves their noise behind, and a little more, since no sensitivity is estimated perfectly. So even
-/// a site with one coil gets a limit on `residual` that allows for this much.
-const LEAST_RESIDUAL: f64 = 1.3;
 
 /// A calibration, and what it does to the slices that it came from.
 #[derive(Clone, Debug)]
@@ -193,16 +190,17 @@ impl Limits {
         };
         let (scores, cases): (Vec<_>, Vec<_>) = cases.iter().map(|entry| (score(entry), entry.0)).unzip();
         let limit = |of: fn(&Scores) -> Option<f64>, share| threshold_referring(scores.iter().filter_map(of), share);
-        let thresholds = Thresholds {
+        let mut thresholds = Thresholds {
             lipschitz: limit(|scores| scores.lipschitz, rule.refer),
             predicted_error: None,
             error_ratio: scores[0].error_ratio.and(Some(rule.max_error_ratio)),
             disagreement: beyond_chance(scores.iter().filter_map(|scores| scores.disagreement)),
-            residual: beyond_chance(scores.iter().filter_map(|scores| Some(scores.residual?.max(LEAST_RESIDUAL)))),
+            residual: beyond_chance(scores.iter().filter_map(|scores| scores.residual))
+                .map(|limit| limit.max(LEAST_RESIDUAL_LIMIT)),
             ood_score,
-            noisiness: Some(rule.max_noise),
-            regional_noise: Some(REGION_OVER_MEAN * rule.max_noise),
+            ..Thresholds::default()
         };
+        thresholds.limit_noise(Some(rule.max_noise));
         let mut gate = Gate::of_thresholds(thresholds, !rule.deliver_unfamiliar);
 
         let (error_limit, basis) = match rule.references {
