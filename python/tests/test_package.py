@@ -1,5 +1,6 @@
 """The installed wheel against NumPy and against the command. AUTOMAP_GATE names the command."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -37,6 +38,13 @@ def test_images_and_verdicts_are_those_of_the_command(tmp_path: Path) -> None:
         assert vars(verdict) == entry | {"elapsed_us": verdict.elapsed_us}
     assert set(Verdict.__annotations__) == {*report["slices"][0], "error"}
     assert Engine().model_hash == report["model"]
+
+
+def test_the_wheel_carries_its_licences_and_that_of_the_weights() -> None:
+    wheel = importlib.metadata.distribution("automap-gate")
+    assert "CC-BY-SA-3.0" in wheel.metadata["License-Expression"]
+    for name, words in (("APACHE", "Apache License"), ("MIT", "Permission is"), ("MODELS.md", "licenses/by-sa/3.0")):
+        assert words in str(wheel.read_text(f"licenses/LICENSE-{name}"))
 
 
 def test_any_complex_type_and_any_strides_will_do() -> None:
