@@ -5,6 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 
-__all__ = ["Engine", "Verdict", "reconstruct"]
+__all__ = ["Engine", "Reconstruction", "Verdict", "reconstruct"]
 
 
 class Verdict(SimpleNamespace):
@@ -43,6 +44,18 @@ class Verdict(SimpleNamespace):
     """Why the plane is zero, if its path is "none"."""
 
 
+@dataclass(frozen=True)
+class Reconstruction:
+    """All that an `Engine` made of one scan. The arrays have the same shape."""
+
+    images: NDArray[Any]
+    verdicts: list[Verdict]
+    plain: NDArray[np.float32] | None
+    """The inverse FFT of every plane, if the engine has `plain=True`."""
+    uncertainty: NDArray[np.float32] | None
+    """The deviation that noise leaves in each pixel, if the engine has `uncertainty=True`."""
+
+
 class Engine:
     """Keeps a model and its memory between scans. The arguments are the options of `automap-gate recon`.
 
@@ -63,6 +76,9 @@ class Engine:
         channels: Sequence[int] = (),
         antennas: Sequence[int] | None = None,
         forward_fft: bool = False,
+        complex: bool = False,
+        plain: bool = False,
+        uncertainty: bool = False,
     ) -> None:
         self._engine = _native.Engine(locals())
 
@@ -78,8 +94,10 @@ class Engine:
         *,
         mask: ArrayLike | None = None,
         readout: Literal["row", "column"] | None = None,
-    ) -> tuple[NDArray[np.float32], list[Verdict]]:
-        """Gives the magnitude images of centred complex k-space, and a verdict for each plane.
+    ) -> tuple[NDArray[Any], list[Verdict]]:
+        """Gives the images of centred complex k-space, and a verdict for each plane.
+
+        The images are float32 magnitudes, or complex64 if the engine has `complex=True`.
 
         `axes` names each axis, as in "partition,row,column". Without it, two axes are (row, column) and three are
         (slice, row, column). The images have the same axes, less coils and averages.
@@ -90,19 +108,34 @@ class Engine:
         Raises TypeError for an array that is not complex, ValueError for a scan or a setting that is refused, and
         MemoryError if memory is short.
         """
+        result = self._run(kspace, axes, mask, readout)
+        return result.images, result.verdicts
+
+    def reconstruct_all(
+        self,
+        kspace: ArrayLike,
+        axes: str | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        readout: Literal["row", "column"] | None = None,
+    ) -> Reconstruction:
+        """As `reconstruct`, with the plain inverse FFT and the uncertainty maps if the engine was made to give them."""
+        return self._run(kspace, axes, mask, readout)
+
+    def _run(self, kspace: ArrayLike, axes: str | None, mask: ArrayLike | None, readout: str | None) -> Reconstruction:
         if not np.iscomplexobj(kspace):
             raise TypeError(f"k-space must be complex, not {np.asarray(kspace).dtype}")
         samples = np.require(kspace, np.complex64, ("C", "A"))
         measured = None if mask is None else np.asarray(mask) != 0
-        images, report, messages = self._engine.reconstruct(samples, axes.split(",") if axes else [], measured, readout)
+        images, plain, maps, report, messages = self._engine.reconstruct(
+            samples, axes.split(",") if axes else [], measured, readout
+        )
         for message in messages:
-            warnings.warn(message, stacklevel=2)
-        return images, [Verdict(**entry) for entry in json.loads(report)["slices"]]
+            warnings.warn(message, stacklevel=3)
+        return Reconstruction(images, [Verdict(**entry) for entry in json.loads(report)["slices"]], plain, maps)
 
 
-def reconstruct(
-    kspace: ArrayLike, axes: str | None = None, **options: Any
-) -> tuple[NDArray[np.float32], list[Verdict]]:
+def reconstruct(kspace: ArrayLike, axes: str | None = None, **options: Any) -> tuple[NDArray[Any], list[Verdict]]:
     """As `Engine.reconstruct`, with the default model and settings. That engine is kept for the next call."""
     return _default_engine().reconstruct(kspace, axes, **options)
 

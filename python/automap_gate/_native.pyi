@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,4 +9,4 @@ class Engine:
     def model_hash(self) -> str: ...
     def reconstruct(
         self, kspace: NDArray[np.complex64], axes: list[str], mask: NDArray[np.bool_] | None, readout: str | None
-    ) -> tuple[NDArray[np.float32], bytes, list[str]]: ...
+    ) -> tuple[NDArray[Any], NDArray[np.float32] | None, NDArray[np.float32] | None, bytes, list[str]]: ...

@@ -4,14 +4,14 @@ use std::{cell::RefCell, path::PathBuf};
 
 use automap_gate::{
     Complex32, LoadError, Model, ModelError, Settings,
-    formats::{FormatError, ReadOptions, ScanFile, report},
+    formats::{Arrangement, FormatError, ReadOptions, ScanFile, report},
     scan::{Reconstructor, ScanError, ScanSettings},
 };
 use ndarray::ArrayD;
-use numpy::{PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
+use numpy::{Element, PyReadonlyArrayDyn, PyUntypedArrayMethods, ToPyArray};
 use pyo3::{
     exceptions::{PyMemoryError, PyValueError},
-    prelude::{Bound, FromPyObject, PyErr, PyResult, Python, pyclass, pymethods, pymodule},
+    prelude::{Bound, FromPyObject, PyAny, PyErr, PyResult, Python, pyclass, pymethods, pymodule},
 };
 
 /// The keyword arguments of `Engine`, which has their defaults.
@@ -29,10 +29,14 @@ struct Options {
     channels: Vec<usize>,
     antennas: Option<Vec<usize>>,
     forward_fft: bool,
+    complex: bool,
+    plain: bool,
+    uncertainty: bool,
 }
 
-/// The images, the report as JSON, and the warnings.
-type Outcome<'py> = (Bound<'py, PyArrayDyn<f32>>, Vec<u8>, Vec<String>);
+/// The images, their plain inverse FFT and uncertainty maps if those were asked for, the report as JSON, and the warnings.
+type Outcome<'py> = (Array<'py>, Array<'py>, Array<'py>, Vec<u8>, Vec<String>);
+type Array<'py> = Option<Bound<'py, PyAny>>;
 
 #[pyclass(frozen)]
 struct Engine(Reconstructor);
@@ -42,7 +46,7 @@ impl Engine {
     #[new]
     fn new(python: Python<'_>, options: Options) -> PyResult<Self> {
         let Options { refer_unfamiliar, threshold, probes, noise_sd, threads, memory_budget, .. } = options;
-        let Options { model, force, channels, antennas, forward_fft, .. } = options;
+        let Options { model, force, channels, antennas, forward_fft, complex, plain, uncertainty, .. } = options;
         let force =
             force.map(|path| path.parse()).transpose().map_err(|cause| value_error(format!("force: {cause}")))?;
         let settings = Settings {
@@ -59,7 +63,7 @@ impl Engine {
         Ok(Self(Reconstructor::new(
             model,
             settings,
-            ScanSettings { channels, antennas, forward_fft, ..ScanSettings::default() },
+            ScanSettings { channels, antennas, forward_fft, complex, plain, uncertainty },
         )))
     }
 
@@ -91,17 +95,23 @@ impl Engine {
         let kspace = ArrayD::from_shape_vec(kspace.shape(), samples).map_err(value_error)?;
 
         WARNINGS.take();
-        let (arrangement, images, report) = python
+        let (arrangement, result, report) = python
             .detach(|| {
                 let scan = ScanFile::from_array(kspace, &options)?;
                 let (arrangement, mut text) = (scan.arrangement.clone(), Vec::new());
                 let result = scan.reconstruct(&self.0, || ())?;
                 report::write(&mut text, self.model_hash(), &arrangement, &result.slices)?;
-                Ok((arrangement, result.images, text))
+                Ok((arrangement, result, text))
             })
             .map_err(scan_error)?;
-        Ok((arrangement.arrange(&images).to_pyarray(python), report, WARNINGS.take()))
+        let [images, plain, maps] =
+            [&result.images, &result.plain, &result.maps].map(|pixels| array(python, &arrangement, pixels));
+        Ok((array(python, &arrangement, &result.complex).or(images), plain, maps, report, WARNINGS.take()))
     }
+}
+
+fn array<'py, T: Element>(python: Python<'py>, arrangement: &Arrangement, pixels: &[T]) -> Array<'py> {
+    (!pixels.is_empty()).then(|| arrangement.arrange(pixels).to_pyarray(python).into_any())
 }
 
 fn value_error(cause: impl ToString) -> PyErr {

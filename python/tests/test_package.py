@@ -40,6 +40,17 @@ def test_images_and_verdicts_are_those_of_the_command(tmp_path: Path) -> None:
     assert Engine().model_hash == report["model"]
 
 
+def test_one_call_gives_the_phase_the_plain_images_and_the_maps() -> None:
+    kspace = 1j * ball(48, 40)
+    result = Engine(complex=True, plain=True, uncertainty=True).reconstruct_all(kspace)
+    assert result.images.dtype == np.complex64 and result.verdicts[0].path == "network"
+    np.testing.assert_allclose(abs(result.images), automap_gate.reconstruct(kspace)[0], atol=1e-5)
+    assert np.angle(result.images[abs(result.images) > 0.3].mean()) == pytest.approx(np.pi / 2, abs=0.02)
+    np.testing.assert_allclose(result.plain, abs(transform(kspace)), atol=1e-5)
+    assert result.uncertainty is not None and 0 < result.uncertainty.mean() < 0.05
+    assert Engine().reconstruct_all(kspace).plain is None
+
+
 def test_the_wheel_carries_its_licences_and_that_of_the_weights() -> None:
     wheel = importlib.metadata.distribution("automap-gate")
     assert "CC-BY-SA-3.0" in wheel.metadata["License-Expression"]

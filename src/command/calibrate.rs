@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use automap_gate::{
-    Calibration, Model, Settings,
+    Model, Settings,
     calibration::{CalibrationError, Effect, Guarantee, LeftOut, Mask, Outcome, References, Referral, Rule, Survey},
     formats::{Arrangement, Outputs, ScanFile, npy},
 };
@@ -34,27 +34,34 @@ pub struct Arguments {
     /// partitions or ellipse, with the share that is kept, such as lines:0.5
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     masks: Vec<Mask>,
-    /// The share of the slices that the Lipschitz threshold refers
-    #[arg(long, value_name = "SHARE", default_value_t = Rule::default().refer)]
-    refer: f64,
-    /// The share that ood_score refers, when each subject is scored against the others
-    #[arg(long, value_name = "SHARE", default_value_t = Rule::default().unfamiliar)]
-    unfamiliar: f64,
-    /// Keeps the anatomy that the model already knows as familiar, besides that of these scans
+    /// The share of these slices that the Lipschitz threshold refers [default: towards 0.05, as far as the subjects support]
+    #[arg(long, value_name = "SHARE")]
+    refer: Option<f64>,
+    /// The share that ood_score marks, when each subject is scored against the others [default: towards 0.02, likewise]
+    #[arg(long, value_name = "SHARE")]
+    unfamiliar: Option<f64>,
+    /// Treats the model as one with no thresholds: the limits and the familiar anatomy come from these scans alone
+    #[arg(long)]
+    afresh: bool,
+    /// Keeps the anatomy that the model already knows, even with --afresh
     #[arg(long)]
     extend: bool,
-    /// The acceptable mean absolute error inside the anatomy, as a share of the image's 99th percentile
-    #[arg(long, value_name = "E", default_value_t = Rule::default().max_error)]
-    max_error: f64,
-    /// Refers a slice whose estimated error is over this share of the inverse FFT's
-    #[arg(long, value_name = "R", default_value_t = Rule::default().max_error_ratio)]
-    max_error_ratio: f64,
-    /// Refers a slice whose noise is over this share of the tissue's brightness
-    #[arg(long, value_name = "N", default_value_t = Rule::default().max_noise)]
-    max_noise: f64,
+    /// The acceptable mean absolute error inside the anatomy, as a share of the image's 99th percentile [default: the
+    /// model's limit; 0.1 if it has none, and with --risk]
+    #[arg(long, value_name = "E")]
+    max_error: Option<f64>,
+    /// Refers a slice whose estimated error is over this share of the inverse FFT's [default: the model's, or 0.95]
+    #[arg(long, value_name = "R")]
+    max_error_ratio: Option<f64>,
+    /// Refers a slice whose noise is over this share of the tissue's brightness [default: the model's, or 0.2]
+    #[arg(long, value_name = "N")]
+    max_noise: Option<f64>,
     /// Delivers unfamiliar anatomy, marked, when the other tests pass. Only for the default model and its like
     #[arg(long)]
     deliver_unfamiliar: bool,
+    /// Refers unfamiliar anatomy [default: as the model does]
+    #[arg(long, conflicts_with = "deliver_unfamiliar")]
+    refer_unfamiliar: bool,
     /// Guarantees that at most this share of accepted slices exceed --max-error (Learn then Test)
     #[arg(long, value_name = "SHARE", help_heading = "With references")]
     risk: Option<f64>,
@@ -89,19 +96,29 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { refer, extend, unfamiliar, max_error, max_error_ratio, confidence, seed, .. } = arguments;
-    let Arguments { probes, probe_size, noise_sd, threads, allow_allocation, max_noise, deliver_unfamiliar, .. } =
-        arguments;
+    let Arguments { refer, afresh, extend, unfamiliar, max_error, max_error_ratio, confidence, seed, .. } = arguments;
+    let Arguments { probes, probe_size, noise_sd, threads, allow_allocation, max_noise, .. } = arguments;
+    let deliver_unfamiliar =
+        arguments.deliver_unfamiliar.then_some(true).or(arguments.refer_unfamiliar.then_some(false));
     let references = match arguments.risk {
         Some(risk) => References::Certify { guarantee: Guarantee { risk, confidence }, seed },
         None if arguments.fit => References::Fit,
         None => References::Unused,
     };
-    let rule =
-        Rule { refer, extend, unfamiliar, max_error, max_error_ratio, max_noise, deliver_unfamiliar, references };
+    let rule = Rule {
+        refer,
+        afresh,
+        extend,
+        unfamiliar,
+        max_error,
+        max_error_ratio,
+        max_noise,
+        deliver_unfamiliar,
+        references,
+    };
     let model = arguments.model.as_ref().map_or_else(Model::embedded, Model::open)?;
     let settings = Settings { probes, probe_size, noise_sd, threads, allow_allocation, ..Settings::default() };
-    let mut survey = Survey::new(&model, &settings, arguments.scan.settings(false), &arguments.masks)?;
+    let mut survey = Survey::new(&model, &settings, arguments.scan.settings(), &arguments.masks)?;
 
     let subjects = subjects(&arguments.scans)?;
     let inputs = subjects.iter().flat_map(|subject| subject.reference.iter().chain([&subject.scan]));
@@ -129,9 +146,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         log::warn!("{count} of the slices are left out ({why})");
     }
     let outcome = survey.calibrate(&rule)?;
-    if let Some(old) = model.calibration().filter(|_| extend) {
-        announce_looser(old, &outcome.calibration);
-    }
     let text = describe(&outcome)?;
     model.with_calibration(outcome.calibration).save(&arguments.output)?;
     say!("{}", text.trim_end());
@@ -176,7 +190,7 @@ impl Subject {
             let [planes, rows, columns] = volume.framing.delivered;
             let view = |pixels| ArrayView3::from_shape((planes, rows, columns), pixels);
             let reference = references.as_ref().map(|pixels| view(&pixels[first * rows * columns..])).transpose()?;
-            left_out.extend(survey.add(number, volume, reference).with_context(|| format!("slice {first}"))?);
+            left_out.extend(survey.add(number, volume, reference).with_context(|| format!("plane {}", first + 1))?);
             first += planes;
             bar.inc(planes as u64);
         }
@@ -197,22 +211,6 @@ fn in_order_of_planes(images: &ArrayD<f32>, arrangement: &Arrangement) -> anyhow
     );
     places.iter().zip(images).for_each(|(&place, &pixel)| pixels[place] = pixel);
     Ok(pixels)
-}
-
-/// Whoever extends a model expects it to refer what it referred before.
-fn announce_looser(old: &Calibration, new: &Calibration) {
-    let fillers = old
-        .filler
-        .as_ref()
-        .zip(new.filler.as_ref())
-        .map(|(old, new)| (old.thresholds, new.thresholds, " for shortened scans"));
-    for (old, new, scans) in [(old.thresholds, new.thresholds, "")].into_iter().chain(fillers) {
-        for ((name, old), (_, new)) in old.named().into_iter().zip(new.named()) {
-            if let Some((old, new)) = old.zip(new).filter(|(old, new)| new > old) {
-                log::warn!("the limit on {name}{scans} is looser than the model's: {new:.4} in place of {old:.4}");
-            }
-        }
-    }
 }
 
 fn describe(outcome: &Outcome) -> Result<String, std::fmt::Error> {
@@ -241,5 +239,6 @@ fn describe_effect(effect: &Effect, text: &mut String) -> std::fmt::Result {
     let (referred, slices) = (effect.referred.values().sum::<usize>(), effect.lipschitz.len());
     writeln!(text, "The whole gate refers {referred} of these {slices} slices.")?;
     effect.referred.iter().try_for_each(|(reason, count)| writeln!(text, "{count:>6} {}", reason.name()))?;
+    effect.shortfalls.iter().try_for_each(|shortfall| writeln!(text, "{shortfall}"))?;
     writeln!(text)
 }

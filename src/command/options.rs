@@ -77,20 +77,20 @@ fn antennas(text: &str) -> Result<Antennas, ParseIntError> {
 }
 
 impl ScanOptions {
-    pub fn settings(&self, uncertainty: bool) -> ScanSettings {
+    pub fn settings(&self) -> ScanSettings {
         let antennas = self.antennas.clone().map(|antennas| antennas.0);
         ScanSettings {
             channels: self.channels.clone(),
             antennas,
             forward_fft: self.forward_fft,
-            uncertainty,
             ..ScanSettings::default()
         }
     }
 }
 
 impl EngineOptions {
-    pub fn reconstructor(&self, uncertainty: bool) -> anyhow::Result<Reconstructor> {
+    /// `wanted` says what each slice is to come with.
+    pub fn reconstructor(&self, wanted: ScanSettings) -> anyhow::Result<Reconstructor> {
         let model = self.model.as_ref().map_or_else(Model::embedded, Model::open)?;
         let Self { probes, probe_size, threshold, force, noise_sd, threads, .. } = *self;
         let Self { instruction_set, memory_budget, allow_allocation, refer_unfamiliar, score_referred, .. } = *self;
@@ -107,6 +107,7 @@ impl EngineOptions {
             memory_budget,
             allow_allocation,
         };
-        Ok(Reconstructor::new(model, settings, self.scan.settings(uncertainty)))
+        let ScanSettings { uncertainty, complex, plain, .. } = wanted;
+        Ok(Reconstructor::new(model, settings, ScanSettings { uncertainty, complex, plain, ..self.scan.settings() }))
     }
 }

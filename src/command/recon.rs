@@ -9,6 +9,7 @@ use automap_gate::{
         AxisName, DicomAttribute, FieldOfView, FileError, ImageFile, Outputs, PatientPosition, ReadOptions,
         Reconstruction, ScanFile, npy, report,
     },
+    scan::ScanSettings,
 };
 
 use crate::{LostSlices, interruption, options::EngineOptions, progress, summary};
@@ -18,10 +19,16 @@ pub struct Arguments {
     /// Centred k-space: NumPy .npy or .npz, MATLAB .mat as from MaRGE, BART .cfl, HDF5 as from ISMRMRD, fastMRI or
     /// M4Raw, or an MRD stream of version 1 or 2
     input: PathBuf,
-    /// The magnitude images: .npy, .cfl, .nii, .nii.gz, a .png sheet, or .dcm for a folder with a DICOM series. Give it
+    /// The images: .npy, .cfl, .nii, .nii.gz, a .png sheet, or .dcm for a folder with a DICOM series. Give it
     /// again for each further format
     #[arg(long, short, value_name = "IMAGES", required = true)]
     output: Vec<PathBuf>,
+    /// Keeps the phase in --output. DICOM gets it as a second series
+    #[arg(long)]
+    complex: bool,
+    /// The plain inverse FFT of every plane, in any format of --output. In DICOM it is a series of the same study
+    #[arg(long, value_name = "IMAGES")]
+    plain: Vec<PathBuf>,
     /// The verdict and scores of each slice, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -79,16 +86,21 @@ impl InputOptions {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let reconstructor = arguments.engine.reconstructor(!arguments.uncertainty.is_empty())?;
+    let reconstructor = arguments.engine.reconstructor(ScanSettings {
+        uncertainty: !arguments.uncertainty.is_empty(),
+        complex: arguments.complex,
+        plain: !arguments.plain.is_empty(),
+        ..ScanSettings::default()
+    })?;
     let mut options = arguments.reading.read_options()?;
     options.patient_position = arguments.patient_position;
     let scan = ScanFile::open_with(&arguments.input, &options)?;
     let arrangement = scan.arrangement.clone();
     let file_at = |path| ImageFile::new(path, &arrangement).map(|file| file.with_attributes(&arguments.tag));
-    let [image_files, map_files] = [&arguments.output, &arguments.uncertainty]
+    let [image_files, plain_files, map_files] = [&arguments.output, &arguments.plain, &arguments.uncertainty]
         .map(|paths| paths.iter().map(PathBuf::as_path).map(file_at).collect::<Result<Vec<_>, _>>());
-    let (image_files, map_files) = (image_files?, map_files?);
-    let files = || image_files.iter().chain(&map_files);
+    let (image_files, plain_files, map_files) = (image_files?, plain_files?, map_files?);
+    let files = || image_files.iter().chain(&plain_files).chain(&map_files);
     ensure!(
         arguments.tag.is_empty() || files().any(ImageFile::is_dicom),
         "--tag is for DICOM, and no output ends in .dcm"
@@ -102,13 +114,21 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     )?;
 
     let bar = progress(arrangement.slices());
-    let Reconstruction { images, maps, slices, channels, .. } = scan.reconstruct(&reconstructor, || bar.inc(1))?;
+    let Reconstruction { images, complex, plain, maps, slices, channels, .. } =
+        scan.reconstruct(&reconstructor, || bar.inc(1))?;
     bar.finish_and_clear();
 
     let model = reconstructor.model().hash();
     interruption::deferred(|interruption| {
         for file in image_files {
-            file.stage(&mut outputs, &images, &slices, model)?;
+            match arguments.complex {
+                true => file.stage_complex(&mut outputs, &complex, &slices, model)?,
+                false => file.stage(&mut outputs, &images, &slices, model)?,
+            }
+            interruption.check()?;
+        }
+        for file in plain_files {
+            file.for_inverse_fft().stage(&mut outputs, &plain, &slices, model)?;
             interruption.check()?;
         }
         for file in map_files {

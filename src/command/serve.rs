@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use automap_gate::{
     Complex32, Matrix,
     formats::mrd::{self, ServeOptions, VolumeAxes},
-    scan::{Framing, limits::MAX_SAMPLES},
+    scan::{Framing, ScanSettings, limits::MAX_SAMPLES},
 };
 
 use crate::{LostSlices, options::EngineOptions};
@@ -41,7 +41,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let reconstructor = arguments.engine.reconstructor(false)?;
+    let reconstructor = arguments.engine.reconstructor(ScanSettings::default())?;
     // A wrong setting or a damaged model must stop the server now, and not the first scan.
     let matrix = reconstructor.model().matrix().unwrap_or(Matrix::new(16, 16));
     let encoded = [1, matrix.rows, matrix.columns];

@@ -89,14 +89,18 @@ pub struct ScanFile {
 }
 
 /// All planes of a scan, in the order of its [`Arrangement`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Reconstruction {
     /// The pixels of one image after another.
     pub images: Vec<f32>,
     /// The same of the uncertainty maps, or none if they were not asked for.
     pub maps: Vec<f32>,
-    /// The verdict and the time of each plane. Its pixels have moved to the other two fields.
+    /// The same of the complex images.
+    pub complex: Vec<Complex32>,
+    /// The same of the plain inverse FFT.
+    pub plain: Vec<f32>,
+    /// The verdict and the time of each plane. Its pixels have moved to the fields above.
     pub slices: Vec<Slice>,
     /// The receiver channels of the scan, used or not.
     pub channels: usize,
@@ -134,26 +138,22 @@ impl ScanFile {
         mut progress: impl FnMut(),
     ) -> Result<Reconstruction, ScanError> {
         let Self { arrangement, volumes } = self;
-        let (mut slices, mut images, mut maps) =
-            (limits::room(arrangement.slices())?, limits::room(arrangement.pixels())?, Vec::new());
-        let pixels_of = |image: Array2<f32>| image.into_raw_vec_and_offset().0;
-        let mut channels = 0;
+        let (pixels, slices) = (arrangement.pixels(), limits::room(arrangement.slices())?);
+        let mut all = Reconstruction { images: limits::room(pixels)?, slices, ..Reconstruction::default() };
         for volume in volumes {
             let volume = volume?;
-            channels = channels.max(volume.kspace.dim().1);
+            all.channels = all.channels.max(volume.kspace.dim().1);
             for slice in reconstructor.slices(volume)? {
                 let mut slice = slice?;
-                images.extend(pixels_of(mem::take(&mut slice.image)));
-                if let Some(map) = slice.uncertainty.take() {
-                    let missing = arrangement.pixels() - maps.len();
-                    limits::grow(&mut maps, missing)?;
-                    maps.extend(pixels_of(map));
-                }
-                slices.push(slice);
+                append(&mut all.images, Some(mem::take(&mut slice.image)), pixels)?;
+                append(&mut all.maps, slice.uncertainty.take(), pixels)?;
+                append(&mut all.complex, slice.complex.take(), pixels)?;
+                append(&mut all.plain, slice.plain.take(), pixels)?;
+                all.slices.push(slice);
                 progress();
             }
         }
-        Ok(Reconstruction { images, maps, slices, channels })
+        Ok(all)
     }
 
     /// The files that [`ScanFile::open`] reads for this path.
@@ -176,4 +176,12 @@ impl ScanFile {
             }
         }
     }
+}
+
+/// Adds a plane, if there is one, to those before it. The first makes room for all `pixels` of the scan.
+fn append<T>(planes: &mut Vec<T>, plane: Option<Array2<T>>, pixels: usize) -> Result<(), ScanError> {
+    let Some(plane) = plane else { return Ok(()) };
+    limits::grow(planes, pixels - planes.len())?;
+    planes.extend(plane.into_raw_vec_and_offset().0);
+    Ok(())
 }

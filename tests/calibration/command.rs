@@ -7,8 +7,8 @@ use std::{
 };
 
 use automap_gate::{
-    Complex32, Engine, Frame, FrameShape, Matrix, Model, Reason, Settings, Verdict, calibration::relative_error,
-    formats::npy,
+    Calibration, Complex32, Engine, Frame, FrameShape, Matrix, Model, Reason, Settings, Verdict,
+    calibration::relative_error, formats::npy,
 };
 use ndarray::{Array3, Axis};
 use tempfile::TempDir;
@@ -76,7 +76,7 @@ fn without_references_the_chosen_share_is_referred() {
 
 #[test]
 fn with_references_new_subjects_keep_the_guarantee() {
-    let options = ["--risk", "0.2", "--confidence", "0.9", "--max-error", "0.055", "--refer", "0"];
+    let options = ["--risk", "0.2", "--confidence", "0.9", "--max-error", "0.055", "--refer", "0", "--afresh"];
     let (text, results) = calibrated(site(40, true).path(), &options, 1000..1100);
     assert!(text.contains("with 90% confidence, at most 20% of accepted slices"), "{text}");
     let accepted: Vec<_> = results.iter().filter(|(verdict, _)| verdict.reason.is_none()).collect();
@@ -93,19 +93,19 @@ fn a_fit_makes_predicted_error_true_on_new_subjects() {
 }
 
 #[test]
-fn extending_keeps_what_was_familiar() {
+fn what_was_familiar_stays_so_unless_the_model_starts_afresh() {
     let bars = phantom::scan(MATRIX, &phantom::draw(MATRIX, |_, across| f32::from(across.abs() > 0.3)), 0.1, 0);
     let folder = tempfile::tempdir().unwrap();
     let kspace = Array3::from_shape_vec((8, MATRIX.rows, MATRIX.columns), bars.repeat(8)).unwrap();
     npy::write(&mut File::create(folder.path().join("bars.npy")).unwrap(), kspace.view()).unwrap();
-    let (_, known) = calibrate(folder.path(), &[]);
+    let (_, known) = calibrate(folder.path(), &["--afresh"]);
     let ood_score = |extend: &[&str]| {
         let heads = site(4, false);
         let (_, model) = calibrate(heads.path(), &[&["--model", known.to_str().unwrap()], extend].concat());
         let mut engine = Engine::load(&Model::open(model).unwrap(), MATRIX, &Settings::default()).unwrap();
         engine.reconstruct(&bars, &mut vec![0.0; bars.len()]).unwrap().scores.ood_score.unwrap()
     };
-    assert!(ood_score(&["--extend"]) == 0.0 && ood_score(&[]) > 1.0);
+    assert!(ood_score(&[]) == 0.0 && ood_score(&["--afresh", "--extend"]) == 0.0 && ood_score(&["--afresh"]) > 1.0);
 }
 
 #[test]
@@ -175,23 +175,57 @@ fn mirrored_references_noise_and_copies_are_refused() {
     assert_refused(copies.path(), &[], "subject 02.npy");
 }
 
-#[test]
-fn extending_announces_each_threshold_that_it_loosens() {
-    let messages = |options: &[&str]| String::from_utf8(calibrate(site(6, false).path(), options).0.stderr).unwrap();
-    assert!(messages(&["--extend", "--max-noise", "0.25"]).contains("the limit on noisiness is looser"));
-    assert!(!messages(&["--extend", "--max-noise", "0.15"]).contains("noisiness"));
+/// The new calibration, what was printed, and the warnings.
+fn outcome(subjects: u64, options: &[&str]) -> (Calibration, String, String) {
+    let folder = site(subjects, false);
+    let (output, model) = calibrate(folder.path(), options);
+    let [text, warnings] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (Model::open(model).expect(&warnings).calibration().unwrap().clone(), text, warnings)
 }
 
 #[test]
-fn a_site_model_refers_unfamiliar_anatomy_and_keeps_the_thresholds_for_shortened_scans() {
-    let folder = site(6, false);
-    let (shipped, site) = (Model::embedded().unwrap(), Model::open(calibrate(folder.path(), &[]).1).unwrap());
-    let [shipped, site] = [&shipped, &site].map(|model| model.calibration().unwrap());
-    assert!(shipped.delivers_unfamiliar && !site.delivers_unfamiliar);
-    assert_eq!(
-        site.filler.as_ref().unwrap().thresholds.lipschitz,
-        shipped.filler.as_ref().unwrap().thresholds.lipschitz
-    );
+fn a_few_subjects_leave_the_model_as_it_was_and_are_told_how_many_more_it_takes() {
+    let (shipped, (site, text, warnings)) = (Model::embedded().unwrap(), outcome(5, &[]));
+    let shipped = shipped.calibration().unwrap();
+    assert_eq!((site.thresholds, &site.filler, site.anatomy), (shipped.thresholds, &shipped.filler, shipped.anatomy));
+    assert!(site.delivers_unfamiliar && site.method.starts_with(&shipped.method), "{site}");
+    // 0.95 to the power of 90 is the first under 0.01.
+    assert!(text.contains("limit on lipschitz, 85 more subjects") && !warnings.contains("loos"), "{text}{warnings}");
+}
+
+#[test]
+fn a_limit_moves_further_the_more_subjects_support_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let moved_from = |lipschitz: f64, subjects| {
+        let (model, path) = (Model::embedded().unwrap(), folder.path().join("start.onnx"));
+        let mut calibration = model.calibration().unwrap().clone();
+        calibration.thresholds.lipschitz = Some(lipschitz);
+        model.with_calibration(calibration).save(&path).unwrap();
+        outcome(subjects, &["--model", path.to_str().unwrap()]).0.thresholds.lipschitz.unwrap()
+    };
+    let wanted = outcome(95, &["--refer", "0.05"]).0.thresholds.lipschitz.unwrap();
+    let (few, many) = (moved_from(0.01, 5), moved_from(0.01, 95));
+    assert!(0.01 < few && few < many && many < wanted, "{few} {many} {wanted}");
+    assert!(moved_from(5.0, 85) == 5.0 && (wanted..1.0).contains(&moved_from(5.0, 95)));
+}
+
+#[test]
+fn a_looser_limit_and_the_end_of_a_guarantee_are_announced() {
+    let (site, _, warnings) = outcome(6, &["--max-noise", "0.25"]);
+    assert!(warnings.contains("the limit on noisiness is looser") && warnings.contains("guarantee"), "{warnings}");
+    assert!(site.method.contains("no longer holds"), "{site}");
+    assert!(!outcome(6, &["--max-noise", "0.15"]).2.contains("noisiness"));
+    assert!(outcome(6, &["--afresh", "--max-error", "0.5"]).2.contains("predicted_error is looser"));
+}
+
+#[test]
+fn unfamiliar_anatomy_is_referred_on_request_and_shortened_scans_keep_their_thresholds() {
+    let shipped = Model::embedded().unwrap().calibration().unwrap().filler.clone().unwrap();
+    for option in ["--refer-unfamiliar", "--afresh"] {
+        let site = outcome(6, &[option]).0;
+        assert!(!site.delivers_unfamiliar);
+        assert_eq!(site.filler.unwrap().thresholds.lipschitz, shipped.thresholds.lipschitz);
+    }
 }
 
 #[test]

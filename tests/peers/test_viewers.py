@@ -83,6 +83,30 @@ def test_dicom_has_the_values_places_patient_and_verdicts_of_the_scan() -> None:
     assert maps[0].FrameOfReferenceUID == first.FrameOfReferenceUID and maps[0].ImageType[3] == "UNCERTAINTY"
 
 
+def test_one_run_gives_the_phase_and_the_plain_images_as_series_of_one_study() -> None:
+    kspace = scans.transform(scans.ball(6, 48, 40), (0, 1, 2), forward=True) + 0.05 * scans.noise(6, 48, 40)
+    scans.write_marge(Path("scan.mat"), kspace)
+    magnitudes, report = recon("scan.mat")
+    outputs = [f"--output=ai.{ending}" for ending in ("npy", "nii", "dcm", "cfl")]
+    outputs += ["--plain=plain.dcm", "--plain=plain.npy", "--patient-position=FFS"]
+    run(COMMAND, "recon", "scan.mat", "--complex", *outputs)
+    images, plain, nifti = np.load("ai.npy"), scans.transform(kspace, (0, 1, 2)), nibabel.load("ai.nii")
+    np.testing.assert_allclose(abs(images), magnitudes, atol=1e-5)
+    assert abs(np.angle(images * plain.conj())[magnitudes > 0.4]).mean() < 0.07
+    assert np.array_equal(np.asarray(nifti.dataobj).T, images)
+    assert np.array_equal(np.fromfile("ai.cfl", np.complex64), images.ravel())
+    np.testing.assert_allclose(np.load("plain.npy"), abs(plain), atol=1e-5)
+
+    both, companion = valid_series("ai.dcm"), valid_series("plain.dcm")
+    np.testing.assert_allclose(restored(both[6:]) * np.exp(1j * restored(both[:6])), images, atol=3e-4)
+    assert_restores(companion, np.load("plain.npy"))
+    assert {entry["path"] for entry in report} == {"network"} and "without AI" in companion[0].ImageComments
+    firsts = (both[0], both[6], companion[0])
+    assert [plane.ImageType[2:] for plane in firsts] == [["P", "NETWORK"], ["OTHER", "NETWORK"], ["OTHER", "IFFT"]]
+    for keyword, count in (("StudyInstanceUID", 1), ("FrameOfReferenceUID", 1), ("SeriesNumber", 3)):
+        assert len({plane[keyword].value for plane in firsts}) == count
+
+
 def test_dicom_invents_no_directions() -> None:
     subject = mrd.SubjectInformationType(patient_id="B 2", patient_birthdate=datetime.date(1969, 12, 30))
     Path("scan.mrd").write_bytes(scans.mrd2(1e-7 * VOLUME, subject))

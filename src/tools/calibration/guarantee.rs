@@ -71,7 +71,7 @@ impl Guarantee {
 }
 
 /// The chance of at most `failures` in `trials`. In logarithms, because the first term underflows in a long run.
-fn binomial_tail(failures: usize, trials: usize, rate: f64) -> f64 {
+pub(super) fn binomial_tail(failures: usize, trials: usize, rate: f64) -> f64 {
     let mut log_term = trials as f64 * (-rate).ln_1p();
     let mut total = log_term.exp();
     for count in 1..=failures {

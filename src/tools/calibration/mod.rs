@@ -5,39 +5,35 @@
 
 mod error;
 mod guarantee;
+mod limits;
 mod mask;
 mod nonsense;
 mod reach;
 mod referral;
 mod rule;
+mod support;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use error::CalibrationError;
 pub use guarantee::{Certificate, Guarantee};
+use limits::Limits;
 pub use mask::Mask;
-use rand_core::{Rng, SeedableRng};
-use rand_xoshiro::Xoshiro256PlusPlus;
 use reach::Reach;
-use referral::threshold_referring;
 pub use referral::{Referral, relative_error};
 pub use rule::{References, Rule};
+use support::Aim;
 use survey::{Case, Kind};
 pub use survey::{LeftOut, Survey};
 
 use crate::{
-    AnatomyLimits, Calibration, FillerCalibration, Reason, Scores, Thresholds,
-    gate::{Gate, LEAST_RESIDUAL_LIMIT},
+    AnatomyLimits, Calibration, FillerCalibration, Reason, Thresholds,
     scores::{self, ErrorModel, Familiar},
 };
 
 /// With fewer slices, the next sound one would often lie outside their range.
 const LEAST_SLICES: usize = 8;
-/// The share of the calibration slices that may lie beyond a limit on faults, before its margin.
-const OUTLIERS: f64 = 0.01;
-/// Such a limit must catch only what lies well beyond chance.
-const MARGIN: f64 = 1.2;
 
 /// A calibration, and what it does to the slices that it came from.
 #[derive(Clone, Debug)]
@@ -61,25 +57,20 @@ pub struct Effect {
     pub predicted_error: Vec<(f64, Option<f64>)>,
     /// How many slices the whole gate refers for each reason, each subject being unknown to `ood_score`.
     pub referred: BTreeMap<Reason, usize>,
-}
-
-/// The thresholds of one network.
-struct Limits {
-    thresholds: Thresholds,
-    error_model: ErrorModel,
-    method: String,
-    effect: Option<Effect>,
+    /// A sentence for each limit that more subjects would set better, with their number.
+    pub shortfalls: Vec<String>,
 }
 
 impl Survey {
-    /// Sets every threshold that there are slices for.
+    /// Sets every threshold that there are slices for. Whatever becomes looser than the model had it is logged as a
+    /// warning.
     ///
     /// # Errors
     /// If the rule is out of range, the slices or subjects are too few, the references are not theirs, or no threshold
     /// gives the guarantee.
     pub fn calibrate(&self, rule: &Rule) -> Result<Outcome, CalibrationError> {
         rule.check(usize::MAX)?;
-        if rule.deliver_unfamiliar && !self.model().has_stages() {
+        if rule.deliver_unfamiliar == Some(true) && !self.model().has_stages() {
             return Err(CalibrationError::Rule {
                 name: "unfamiliar anatomy of an imported AUTOMAP",
                 allowed: "referred",
@@ -92,15 +83,20 @@ impl Survey {
         {
             return Err(CalibrationError::UnlikeReferences);
         }
-        let (familiar, ood_scores) = self.familiarity(&scanned, rule.extend);
-        let ood_limit = threshold_referring(ood_scores.iter().copied(), rule.unfamiliar);
+        let old = self.model().calibration();
+        let inherited = old.filter(|_| !rule.afresh);
+        let delivers_unfamiliar =
+            rule.deliver_unfamiliar.unwrap_or(inherited.is_some_and(|old| old.delivers_unfamiliar));
+        let (familiar, ood_scores) = self.familiarity(&scanned, rule.extend || !rule.afresh);
+        let (ood_aim, subjects) = (rule.unfamiliar_aim(), count_subjects(scanned.iter().copied()));
+        let old_ood_limit = inherited.and_then(|old| old.thresholds.ood_score);
+        let ood_limit = ood_aim.limit(ood_scores.iter().copied(), subjects, old_ood_limit);
         // A masked scan shows the anatomy of its whole one, which is judged already.
         let masked = self.cases.iter().filter(|case| case.kind == Kind::Masked).map(|case| (case, 0.0));
         let (mut whole, mut shortened): (Vec<_>, Vec<_>) =
             scanned.into_iter().zip(ood_scores).chain(masked).partition(|(case, _)| case.kind == Kind::Whole);
 
         let (probes, probe_size) = self.settings.probes_for(self.model());
-        let old = self.model().calibration();
         let reusable = old.filter(|old| old.probe_size == probe_size);
         let old_filler = reusable.and_then(|old| old.filler.as_ref());
         let mut reach = Reach::of(old);
@@ -108,12 +104,18 @@ impl Survey {
         let filler_model = old_filler.map_or(ErrorModel::FILLED, |old| old.error_model);
         reach.admit(&mut shortened, &filler_model);
         let prominences = whole.iter().chain(&shortened).map(|(case, _)| case.prominence);
-        let stands_out = beyond_chance(prominences).unwrap_or(0.0).max(reach.anatomy.stands_out);
-        let kept = |thresholds, error_model, method: &String| Limits {
+        let stands_out = Aim::BEYOND_CHANCE.limit(prominences, subjects, inherited.map(|old| old.anatomy.stands_out));
+        let stands_out = stands_out.unwrap_or(0.0).max(reach.anatomy.stands_out);
+        let kept = |thresholds, error_model, method: &str| Limits {
             thresholds: Thresholds { ood_score: ood_limit, ..thresholds },
             error_model,
-            method: method.clone(),
+            method: method.to_owned(),
             effect: None,
+        };
+        // What new limits start from. With another size of probe, only those that no probe has a part in still apply.
+        let start = |old: Option<(Thresholds, &String)>, error_model| match old {
+            Some((thresholds, method)) if reusable.is_some() => kept(thresholds, error_model, method),
+            _ => kept(old.map(|old| old.0.apart_from_probes()).unwrap_or_default(), error_model, ""),
         };
         let has_references = whole.iter().any(|(case, _)| case.error.is_some());
         let fits_only_masks = rule.references == References::Fit && !has_references && !self.masks.is_empty();
@@ -122,26 +124,32 @@ impl Survey {
         let usual = match reusable.filter(|_| whole.len() < LEAST_SLICES && shortened.len() >= LEAST_SLICES) {
             Some(old) => kept(old.thresholds, old.error_model, &old.method),
             None => {
-                Limits::of(&whole, &whole_rule, reusable.map_or(ErrorModel::STEIN, |old| old.error_model), ood_limit)?
+                let error_model = reusable.map_or(ErrorModel::STEIN, |old| old.error_model);
+                let start = start(inherited.map(|old| (old.thresholds, &old.method)), error_model);
+                start.moved_by(&whole, &whole_rule, delivers_unfamiliar)?
             }
         };
         let mut filler = if shortened.len() < LEAST_SLICES && self.masks.is_empty() {
             old_filler.map(|old| kept(old.thresholds, old.error_model, &old.method))
         } else {
-            Some(Limits::of(&shortened, rule, filler_model, ood_limit)?)
+            let old = inherited.and_then(|old| old.filler.as_ref()).map(|old| (old.thresholds, &old.method));
+            Some(start(old, filler_model).moved_by(&shortened, rule, delivers_unfamiliar)?)
         };
         if let Some(filler) = filler.as_mut().filter(|_| !self.masks.is_empty()) {
             filler.method +=
                 &format!(" The masks were {}.", self.masks.iter().map(Mask::to_string).collect::<Vec<_>>().join(", "));
         }
 
-        let shortened = filler.as_mut().and_then(|filler| filler.effect.take());
+        let (mut whole, mut shortened) = (usual.effect, filler.as_mut().and_then(|filler| filler.effect.take()));
+        if let Some(effect) = whole.as_mut().or(shortened.as_mut()) {
+            effect.shortfalls.extend(ood_aim.shortfall("ood_score", subjects, old_ood_limit));
+        }
         let calibration = Calibration {
             probes,
             probe_size,
             thresholds: usual.thresholds,
             method: usual.method,
-            delivers_unfamiliar: rule.deliver_unfamiliar,
+            delivers_unfamiliar,
             filler: filler.map(|Limits { thresholds, method, error_model, .. }| FillerCalibration {
                 thresholds,
                 method,
@@ -153,7 +161,8 @@ impl Survey {
             error_model: usual.error_model,
             familiar,
         };
-        Ok(Outcome { calibration, whole: usual.effect, shortened })
+        old.inspect(|old| announce_looser(old, &calibration));
+        Ok(Outcome { calibration, whole, shortened })
     }
 
     /// The anatomy to remember, and the `ood_score` of each case with its own subject unknown.
@@ -169,121 +178,28 @@ impl Survey {
     }
 }
 
-impl Limits {
-    /// Each case comes with its `ood_score`.
-    fn of(
-        cases: &[(&Case, f64)],
-        rule: &Rule,
-        mut error_model: ErrorModel,
-        ood_score: Option<f64>,
-    ) -> Result<Self, CalibrationError> {
-        enough(cases.len(), "slices")?;
-        let known: Vec<_> = cases.iter().filter_map(|(case, _)| Some((case.response, case.error?))).collect();
-        if rule.references == References::Fit {
-            enough(known.len(), "slices with references")?;
-            error_model = error_model.fitted(&known);
+/// Whoever calibrates a model again expects it to refer what it referred before.
+fn announce_looser(old: &Calibration, new: &Calibration) {
+    let fillers = old.filler.as_ref().zip(new.filler.as_ref());
+    let fillers = fillers.map(|(old, new)| (old.thresholds, new.thresholds, " for shortened scans"));
+    let anatomy = [("how far a plane may stand out", Some(old.anatomy.stands_out), Some(new.anatomy.stands_out), "")];
+    let scores = [(old.thresholds, new.thresholds, "")].into_iter().chain(fillers).flat_map(|(old, new, scans)| {
+        old.named().into_iter().zip(new.named()).map(move |((name, old), (_, new))| (name, old, new, scans))
+    });
+    for (name, old, new, scans) in scores.chain(anatomy) {
+        if let Some((old, new)) = old.zip(new).filter(|(old, new)| new > old) {
+            log::warn!("the limit on {name}{scans} is looser than the model's: {new:.4} in place of {old:.4}");
         }
-        let score = |&(case, ood_score): &(&Case, f64)| Scores {
-            predicted_error: Some(error_model.relative(&case.response)),
-            ood_score: Some(ood_score),
-            ..case.scores
-        };
-        let (scores, cases): (Vec<_>, Vec<_>) = cases.iter().map(|entry| (score(entry), entry.0)).unzip();
-        let limit = |of: fn(&Scores) -> Option<f64>, share| threshold_referring(scores.iter().filter_map(of), share);
-        let mut thresholds = Thresholds {
-            lipschitz: limit(|scores| scores.lipschitz, rule.refer),
-            predicted_error: None,
-            error_ratio: scores[0].error_ratio.and(Some(rule.max_error_ratio)),
-            disagreement: beyond_chance(scores.iter().filter_map(|scores| scores.disagreement)),
-            residual: beyond_chance(scores.iter().filter_map(|scores| scores.residual))
-                .map(|limit| limit.max(LEAST_RESIDUAL_LIMIT)),
-            ood_score,
-            ..Thresholds::default()
-        };
-        thresholds.limit_noise(Some(rule.max_noise));
-        let mut gate = Gate::of_thresholds(thresholds, !rule.deliver_unfamiliar);
-
-        let (error_limit, basis) = match rule.references {
-            References::Unused => (rule.max_error, "is the stated error".to_owned()),
-            References::Fit => {
-                (rule.max_error, format!("is the stated error, after a fit to {} references", known.len()))
-            }
-            References::Certify { guarantee, seed } => certify(&cases, &scores, gate, rule.max_error, guarantee, seed)?,
-        };
-        gate.thresholds.predicted_error = Some(error_limit);
-        let method = format!(
-            "From {} slices of {} subjects. The Lipschitz threshold refers {}% of them, and ood_score marks {}%. \
-             The limit on predicted_error {basis}.",
-            cases.len(),
-            by_subject(cases.iter().copied().enumerate()).len(),
-            percent(rule.refer),
-            percent(rule.unfamiliar),
-        );
-
-        let mut referred = BTreeMap::new();
-        scores
-            .iter()
-            .filter_map(|scores| gate.objections(scores).min())
-            .for_each(|reason| *referred.entry(reason).or_default() += 1);
-        let with_errors = |of: fn(&Scores) -> Option<f64>| {
-            scores.iter().zip(&cases).filter_map(|(scores, case)| Some((of(scores)?, case.error))).collect()
-        };
-        let (lipschitz, predicted_error) =
-            (with_errors(|scores| scores.lipschitz), with_errors(|scores| scores.predicted_error));
-        Ok(Self {
-            thresholds: gate.thresholds,
-            error_model,
-            method,
-            effect: Some(Effect { lipschitz, predicted_error, referred }),
-        })
     }
-}
-
-/// The limit on `predicted_error`, and its basis in words. Nothing else here has looked at the references.
-fn certify(
-    cases: &[&Case],
-    scores: &[Scores],
-    others: Gate,
-    max_error: f64,
-    guarantee: Guarantee,
-    seed: u64,
-) -> Result<(f64, String), CalibrationError> {
-    let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
-    let subjects = by_subject(cases.iter().copied().enumerate().filter(|(_, case)| case.error.is_some()));
-    let drawn: Vec<_> = subjects
-        .values()
-        .map(|slices| slices[(generator.next_u64() % slices.len() as u64) as usize])
-        .filter(|&index| others.objections(&scores[index]).next().is_none())
-        .filter_map(|index| Some((scores[index].predicted_error?, cases[index].error? > max_error)))
-        .collect();
-    let Certificate { threshold, accepted, failures } = guarantee.certify(&drawn)?;
-    let basis = format!(
-        "comes from Learn then Test: with {}% confidence, at most {}% of accepted slices have an error over \
-             {max_error} (seed {seed} drew one slice from each of {} subjects; {accepted} are accepted, and {failures} \
-             of those exceed it)",
-        percent(guarantee.confidence),
-        percent(guarantee.risk),
-        subjects.len(),
-    );
-    Ok((threshold, basis))
-}
-
-/// A limit that the values of sound slices stay well under.
-fn beyond_chance(values: impl Iterator<Item = f64>) -> Option<f64> {
-    threshold_referring(values, OUTLIERS).map(|limit| limit * MARGIN)
+    if new.delivers_unfamiliar && !old.delivers_unfamiliar {
+        log::warn!("unfamiliar anatomy is now delivered and marked, where the model referred it");
+    }
 }
 
 fn enough(found: usize, what: &'static str) -> Result<(), CalibrationError> {
     if found < LEAST_SLICES { Err(CalibrationError::TooFewSlices { what, found }) } else { Ok(()) }
 }
 
-fn by_subject<'a>(cases: impl Iterator<Item = (usize, &'a Case)>) -> BTreeMap<usize, Vec<usize>> {
-    let mut subjects = BTreeMap::<_, Vec<_>>::new();
-    cases.for_each(|(index, case)| subjects.entry(case.subject).or_default().push(index));
-    subjects
-}
-
-/// In `f32`, so that 0.07 prints as 7.
-fn percent(share: f64) -> f32 {
-    (100.0 * share) as f32
+fn count_subjects<'a>(cases: impl Iterator<Item = &'a Case>) -> usize {
+    cases.map(|case| case.subject).collect::<BTreeSet<_>>().len()
 }
