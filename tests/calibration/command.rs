@@ -255,7 +255,7 @@ fn partitions_are_calibrated_as_the_volume_that_recon_makes_of_them() {
     let kspace = volume::scan(MATRIX, &volume::head(14, MATRIX), 0.08);
     let kspace = Array3::from_shape_vec((14, MATRIX.rows, MATRIX.columns), kspace).unwrap();
     npy::write(&mut File::create(folder.path().join("head.npy")).unwrap(), kspace.view()).unwrap();
-    let (output, model) = calibrate(folder.path(), &["--axes", "partition,row,column"]);
+    let (output, model) = calibrate(folder.path(), &["--axes", "partition,row,column", "--afresh"]);
     assert!(output.status.success(), "{output:?}");
     let mut engine =
         Engine::load_for_frames(&Model::open(model).unwrap(), &FrameShape::new(14, 1, MATRIX), &Settings::default())

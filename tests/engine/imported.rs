@@ -42,7 +42,7 @@ fn a_calibrated_masked_model_accepts_only_the_sampling_that_it_was_made_for() {
         let volume = Volume::new(Array4::from_shape_vec(samples, full_scan(subject)).unwrap(), Framing::whole(planes));
         assert_eq!(survey.add(subject as usize, volume, ArrayView3::from_shape(planes, &truth).ok()).unwrap(), []);
     }
-    let rule = Rule { refer: 0.0, max_error: 0.5, references: References::Fit, ..Rule::default() };
+    let rule = Rule { refer: Some(0.0), max_error: Some(0.5), references: References::Fit, ..Rule::default() };
     let mut engine = load(&model.with_calibration(survey.calibrate(&rule).unwrap().calibration), MATRIX);
 
     let (full, truth) = (full_scan(0), phantom::head(MATRIX, 0));
