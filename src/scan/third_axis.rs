@@ -7,8 +7,11 @@
 use ndarray::{ArrayView2, ArrayView3, s};
 use num_complex::Complex64;
 
-use super::repeats::{noise_power, wide};
-use crate::{Complex32, acquisition::find_echo};
+use super::repeats::wide;
+use crate::{
+    Complex32,
+    acquisition::{find_echo, noise_power},
+};
 
 /// A plane has signal if its energy is this many deviations above that of its noise.
 const SIGNIFICANCE: f64 = 8.0;

@@ -1,15 +1,17 @@
 //! What is averaged, and what is not.
 
+use std::f32::consts::TAU;
+
 use automap_gate::{
     Complex32, Flag,
     formats::{AxisName, ReadOptions, ScanFile, mrd::Message},
     scan::Volume,
 };
-use ndarray::{Array2, Array3, Axis, s, stack};
+use ndarray::{Array, Array2, Array3, ArrayRef, Axis, Dimension, s, stack};
 
 use crate::support::{
-    Replies, assert_close, assert_mentions, dft, header, header_xml, limit, lines, noise, partitions, plain, play,
-    slice_of_object,
+    Replies, assert_close, assert_mentions, dft, header, header_xml, limit, lines, noise, object, partitions, plain,
+    play, slice_of_object,
 };
 
 const MATRIX: [usize; 3] = [28, 32, 1];
@@ -64,11 +66,96 @@ fn a_phase_drift_is_taken_out_before_averaging() {
     }
 }
 
+/// The k-space of the same image, moved by so many pixels along each axis and turned by `phase`.
+fn drifted<D: Dimension>(kspace: &ArrayRef<Complex32, D>, pixels: &[f32], phase: f32) -> Array<Complex32, D> {
+    let mut drifted = kspace * Complex32::cis(phase);
+    for (axis, pixels) in pixels.iter().enumerate() {
+        let side = kspace.len_of(Axis(axis));
+        for mut lane in drifted.lanes_mut(Axis(axis)) {
+            let turn = |at: usize| Complex32::cis(-TAU * pixels * (at as f32 - (side / 2) as f32) / side as f32);
+            lane.indexed_iter_mut().for_each(|(at, sample)| *sample *= turn(at));
+        }
+    }
+    drifted
+}
+
+fn squared_error<D: Dimension>(found: &ArrayRef<f32, D>, truth: &ArrayRef<f32, D>) -> f32 {
+    (found - truth).pow2().sum()
+}
+
 #[test]
-fn repeats_that_differ_by_more_than_noise_give_the_plain_mean_flagged() {
+fn repeats_that_drift_along_either_axis_are_as_sharp_as_still_ones_and_lie_where_the_first_does() {
+    let truth = plain(&slice_of_object(32, 28, 0.0, 0));
+    for (noise_sd, step) in [(0.05, [0.0, 0.4]), (0.05, [-0.7, 0.05]), (0.2, [0.0, 0.8])] {
+        let still: Vec<_> = (0..8).map(|seed| slice_of_object(32, 28, noise_sd, seed)).collect();
+        let moved = |(at, repeat): (u8, &Array2<Complex32>)| {
+            drifted(repeat, &step.map(|pixels| pixels * f32::from(at)), 0.3 * f32::from(at))
+        };
+        let (image, is_flagged) = averaged(&Vec::from_iter((0..).zip(&still).map(moved)));
+        let ratio = squared_error(&image, &truth) / squared_error(&plain(&mean(&still)), &truth);
+        assert!(ratio < 1.25 && !is_flagged, "{step:?}: {ratio}");
+    }
+}
+
+#[test]
+fn a_shortened_3d_scan_is_aligned_on_every_axis_beside_a_loud_antenna() {
+    const SHAPE: [usize; 3] = [10, 24, 20];
+    let averaged = |step: [f32; 3]| {
+        let repeats = [0, 1, 2].map(|at: u8| {
+            let coil = drifted(&object(SHAPE, 0.05, at.into()), &step.map(|pixels| pixels * f32::from(at)), 0.0);
+            let mut channels = stack![Axis(0), coil, noise(SHAPE, 10 + u64::from(at)) * 100.0];
+            channels.slice_mut(s![.., 7.., .., ..]).fill(Complex32::ZERO);
+            channels
+        });
+        let mut options = ReadOptions::default();
+        options.axes = vec![AxisName::Average, AxisName::Coil, AxisName::Partition, AxisName::Row, AxisName::Column];
+        let array = stack(Axis(0), &repeats.each_ref().map(|repeat| repeat.view())).unwrap().into_dyn();
+        let volume = ScanFile::from_array(array, &options).unwrap().volumes.next().unwrap().unwrap();
+        assert!(volume.faults.is_empty());
+        volume.kspace.index_axis_move(Axis(1), 0)
+    };
+    let mut truth = object(SHAPE, 0.0, 0);
+    truth.slice_mut(s![7.., .., ..]).fill(Complex32::ZERO);
+    let error = |step| (averaged(step) - &truth).mapv(|sample| sample.norm_sqr()).sum();
+    assert!(error([0.25, -0.25, 1.5]) < 1.05 * error([0.0; 3]));
+}
+
+#[test]
+fn repeats_that_share_no_lines_give_the_plain_mean_and_are_flagged_if_any_drifted() {
+    for (parities, turn) in [([0, 1, 0], 0.8), ([0, 0, 1], 0.8), ([0, 1, 0], 0.0)] {
+        let repeats = [0, 1, 2].map(|at: u8| {
+            let mut kspace = repeat(at.into()) * Complex32::cis(turn * f32::from(at));
+            kspace.slice_mut(s![1 - parities[usize::from(at)]..;2, ..]).fill(Complex32::ZERO);
+            kspace
+        });
+        let mut wanted = mean(&repeats) * 3.0;
+        wanted.slice_mut(s![..;2, ..]).mapv_inplace(|sum| sum / 2.0);
+        let (image, is_flagged) = averaged(&repeats);
+        assert_close(&image, &plain(&wanted));
+        assert_eq!(is_flagged, turn != 0.0);
+    }
+}
+
+#[test]
+fn a_tone_or_bursts_of_interference_move_no_repeat() {
+    for has_bursts in [false, true] {
+        let disturbed = |seed: u64| {
+            let (phases, burst) = (noise(32, 20 + seed), noise((32, 28), 40 + seed));
+            repeat(seed)
+                + Array2::from_shape_fn((32, 28), |(row, column)| match has_bursts {
+                    true => burst[[row, column]] * f32::from(phases[row].re > 0.5),
+                    false => Complex32::from_polar(0.3, phases[row].arg() + 0.7 * column as f32),
+                })
+        };
+        let repeats: Vec<_> = (0..8).map(disturbed).collect();
+        assert!(squared_error(&averaged(&repeats).0, &plain(&mean(&repeats))) < 1e-6, "{has_bursts}");
+    }
+}
+
+#[test]
+fn repeats_that_differ_by_more_than_drift_and_noise_give_the_plain_mean_flagged() {
     let mirrored = repeat(2).slice(s![..;-1, ..]).to_owned();
-    let moved = Array2::from_shape_fn((32, 28), |(row, _)| Complex32::cis(0.3 * (row as f32 - 16.0))) * repeat(2);
-    for other in [mirrored, moved, repeat(2) * Complex32::new(0.0, 0.5), noise((32, 28), 2) * 0.05] {
+    for other in [mirrored, repeat(2) * 0.5, noise((32, 28), 2) * 0.05] {
         let repeats = [repeat(1), other];
         let (image, is_flagged) = averaged(&repeats);
         assert_close(&image, &plain(&mean(&repeats)));

@@ -91,6 +91,13 @@ impl NoiseMap {
     }
 }
 
+/// The mean power of complex noise in k-space, from the median of `powers`, which a minority of strong samples does not move.
+#[cfg(feature = "formats")]
+pub(crate) fn noise_power(powers: &mut [f64]) -> f64 {
+    let median = (!powers.is_empty()).then(|| *powers.select_nth_unstable_by(powers.len() / 2, f64::total_cmp).1);
+    median.unwrap_or(0.0) / std::f64::consts::LN_2
+}
+
 /// The outer tap of a filter of three that leaves this share of the level in the corners of k-space.
 fn blur_that_leaves(share: f32) -> f32 {
     // Behind the high-pass filter, taps (b, 1, b) pass (1 - 3.2 b + 2.8 b^2) / (1 + 2 b^2) of the power on each axis.
