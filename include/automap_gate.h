@@ -19,6 +19,15 @@
 // The centred unitary inverse FFT.
 #define AUTOMAP_PATH_IFFT 2
 
+// As the axis of the readout: it is found from the data.
+#define AUTOMAP_READOUT_UNKNOWN 0
+
+// The row counts a readout's samples.
+#define AUTOMAP_READOUT_ROW 1
+
+// The column counts a readout's samples, so each readout is a row.
+#define AUTOMAP_READOUT_COLUMN 2
+
 // A sample of k-space far above those around it.
 #define AUTOMAP_FLAG_SPIKE 1
 
@@ -46,6 +55,9 @@
 // The noise level that was given is well above what the data show.
 #define AUTOMAP_FLAG_NOISE_MISMATCH 256
 
+// Cancelling interference may have taken signal too, because an antenna hears the patient.
+#define AUTOMAP_FLAG_OVERHEARD 512
+
 // The outcome of a call. A referred or flagged slice is `AUTOMAP_STATUS_OK`: see its verdict.
 typedef enum AutomapStatus {
   // Done.
@@ -66,7 +78,7 @@ typedef enum AutomapStatus {
   AUTOMAP_STATUS_INTERNAL = 7,
   // The system would not give the memory.
   AUTOMAP_STATUS_OUT_OF_MEMORY = 8,
-  // There are samples outside the measured block that the engine was opened for.
+  // Reserved. A frame with samples outside the measured block is referred, as "outside_block".
   AUTOMAP_STATUS_OUTSIDE_BLOCK = 9,
 } AutomapStatus;
 
@@ -137,6 +149,15 @@ typedef struct AutomapSliceOptions {
   uint32_t antenna_count;
   // The `AUTOMAP_FLAG_` bits of faults that the console knows of. Every verdict carries them.
   uint32_t faults;
+  // By plane, row and column: 1 for each sample that was measured, and 0 for the others, which are then ignored. If it
+  // is null, the lines that hold something count as measured.
+  const uint8_t *mask;
+  // Receives the delivered images with their phase, as a pair of a real and an imaginary part for each pixel.
+  float *complex_images;
+  // Receives the images that the frame would have got if every plane had been referred.
+  float *plain_images;
+  // The `AUTOMAP_READOUT_` axis of the readout.
+  size_t readout;
 } AutomapSliceOptions;
 
 // The engine's account of one plane. A score or threshold that does not exist is NaN.
@@ -187,6 +208,18 @@ typedef struct AutomapVerdict {
   uint32_t coils;
   // Not zero if the image is unlike the calibration scans. Show this with the image, on either path.
   uint32_t unfamiliar;
+  // The power that the image leaves unexplained in a channel, over that of its noise.
+  double residual;
+  // The limit on `residual`.
+  double residual_threshold;
+  // As `noisiness`, in the worst region.
+  double regional_noise;
+  // The limit on `regional_noise`.
+  double regional_noise_threshold;
+  // What combining coils adds to the noise of the worst region, over the brightness.
+  double coil_noise;
+  // The limit on `coil_noise`.
+  double coil_noise_threshold;
 } AutomapVerdict;
 
 #ifdef __cplusplus

@@ -12,9 +12,11 @@ mod pattern;
 mod sampling;
 mod units;
 
-use channels::Antennas;
+use channels::ChannelSorter;
 pub(crate) use echo::{Place, find_echo};
 use noise::NoiseReadouts;
+#[cfg(feature = "formats")]
+pub(crate) use noise::noise_power;
 pub(crate) use noise::{Corners, NoiseMap, NoiseMeter, Whitening};
 pub use pattern::MaskMeasures;
 pub(crate) use pattern::{Coverage, Pattern};
@@ -22,7 +24,7 @@ pub(crate) use sampling::Sampling;
 pub(crate) use units::Unit;
 
 use crate::{
-    ChannelSet, Channels, Complex32, Frame, MAX_CHANNELS, SliceError,
+    ChannelSet, Channels, Complex32, Flags, Frame, MAX_CHANNELS, SliceError,
     frame::Geometry,
     numeric::{lanes, memory::Memory},
     workers::Worker,
@@ -39,13 +41,15 @@ pub(crate) struct Acquisition {
     geometry: Geometry,
     /// The sampling of a plane that a model for undersampled data was made for. It is empty for any other model.
     expected: Vec<bool>,
-    antennas: Option<Antennas>,
+    sorter: Option<ChannelSorter>,
     readouts: NoiseReadouts,
     /// Whether every sample is zero. Nothing else is then known.
     pub is_empty: bool,
     pub unit: Unit,
     pub sampling: Sampling,
     pub channels: Channels,
+    /// What taking interference out of the coils may have cost.
+    pub flags: Flags,
     /// The echo of each coil, in their order.
     pub echoes: heapless::Vec<Place, MAX_CHANNELS>,
     /// That of the strongest coil.
@@ -67,12 +71,13 @@ impl Acquisition {
         Self {
             geometry: geometry.clone(),
             expected: memory.collect(expected.len(), |at| expected[at]),
-            antennas: (channels > 1).then(|| Antennas::new(channels, encoded, memory)),
+            sorter: (channels > 1).then(|| ChannelSorter::new(channels, encoded, memory)),
             readouts: NoiseReadouts::new(geometry, memory),
             is_empty: true,
             unit: Unit::default(),
             sampling: Sampling::new(encoded, memory),
             channels: Channels::default(),
+            flags: Flags::default(),
             echoes: heapless::Vec::new(),
             echo: Place::default(),
             pattern: Pattern::default(),
@@ -108,16 +113,12 @@ impl Acquisition {
     pub fn sort_channels(&mut self, kspace: &mut [Complex32], frame: &Frame<'_>) -> Result<(), SliceError> {
         let named = frame.antennas;
         let names_a_stranger = named.is_some_and(|named| named.iter().any(|channel| channel >= self.geometry.channels));
-        self.channels = match &mut self.antennas {
-            Some(antennas) if !names_a_stranger => {
-                let found = antennas.cancel(kspace, &self.sampling.mask, named.map(|named| named.0));
-                let (coils, antennas) = (ChannelSet(found.coils), ChannelSet(found.antennas));
-                Channels { coils, antennas, antenna_gain_db: found.gain_db }
+        (self.channels, self.flags) = match &mut self.sorter {
+            Some(sorter) if !names_a_stranger => sorter.sort(kspace, &self.sampling, frame),
+            _ => {
+                let coils = ChannelSet(named.is_none_or(|named| named.count() == 0).into());
+                (Channels { coils, ..Channels::default() }, Flags::default())
             }
-            _ => Channels {
-                coils: ChannelSet(named.is_none_or(|named| named.count() == 0).into()),
-                ..Channels::default()
-            },
         };
         if self.channels.coils.count() == 0 { Err(SliceError::Antennas) } else { Ok(()) }
     }

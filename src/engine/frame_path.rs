@@ -127,6 +127,7 @@ impl FramePath {
         let Self { acquisition, encoding, faults, findings, .. } = self;
         faults.examine_raw(&encoding.values);
         acquisition.sort_channels(&mut encoding.values, frame)?;
+        faults.flags |= acquisition.flags;
         self.stopwatch.lap("antennas");
         acquisition.find_pattern(&encoding.values);
         faults.examine_samples(&encoding.values, acquisition);

@@ -79,8 +79,10 @@ pub const AUTOMAP_FLAG_MOTION: u32 = 64;
 pub const AUTOMAP_FLAG_UNLIKE_REPEATS: u32 = 128;
 /// The noise level that was given is well above what the data show.
 pub const AUTOMAP_FLAG_NOISE_MISMATCH: u32 = 256;
+/// Cancelling interference may have taken signal too, because an antenna hears the patient.
+pub const AUTOMAP_FLAG_OVERHEARD: u32 = 512;
 
-const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_NOISE_MISMATCH, "each flag needs its constant above");
+const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_OVERHEARD, "each flag needs its constant above");
 
 /// How an engine runs. Zero is the default of every field but `size`.
 #[derive(Clone, Copy, Debug, Default)]

@@ -58,5 +58,6 @@ const fn warning(flag: Flag) -> &'static str {
         Flag::Motion => "movement may have left ghosts",
         Flag::UnlikeRepeats => "the averaged scans differ, which may blur the image",
         Flag::NoiseMismatch => "the noise is not at the level that the scanner stated",
+        Flag::Overheard => "an antenna may have heard the patient, which changes the brightness",
     }
 }

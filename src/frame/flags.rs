@@ -24,11 +24,13 @@ pub enum Flag {
     UnlikeRepeats,
     /// The noise level that was given is far from what the data show. The data's level was used.
     NoiseMismatch,
+    /// What the antennas took out of the coils follows the image, so a region may be too dark or too bright.
+    Overheard,
 }
 
 impl Flag {
     /// Every flag, in the order of [`Flags::bits`].
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Spike,
         Self::LostLines,
         Self::Interference,
@@ -38,6 +40,7 @@ impl Flag {
         Self::Motion,
         Self::UnlikeRepeats,
         Self::NoiseMismatch,
+        Self::Overheard,
     ];
 
     /// The name used in reports.
@@ -52,6 +55,7 @@ impl Flag {
             Self::Motion => "motion",
             Self::UnlikeRepeats => "unlike_repeats",
             Self::NoiseMismatch => "noise_mismatch",
+            Self::Overheard => "overheard",
         }
     }
 }

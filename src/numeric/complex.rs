@@ -2,21 +2,28 @@
 
 use crate::{Complex32, numeric::lanes};
 
-/// Products are summed in this many lanes.
-const RUN: usize = 64;
+/// Real products are summed in this many lanes.
+const RUN: usize = 16;
 
 /// The sum of `first` times the conjugate of `second`, over the length of the shorter.
 #[inline(always)]
 pub(crate) fn inner(first: &[Complex32], second: &[Complex32]) -> Complex32 {
-    let (mut real, mut imaginary) = ([0.0; RUN], [0.0; RUN]);
-    for (first, second) in first.chunks(RUN).zip(second.chunks(RUN)) {
-        for (((real, imaginary), first), second) in real.iter_mut().zip(&mut imaginary).zip(first).zip(second) {
-            let product = first * second.conj();
-            *real += product.re;
-            *imaginary += product.im;
+    let length = first.len().min(second.len());
+    let whole = length - length % (RUN / 2);
+    let [runs, other_runs] =
+        [first, second].map(|values| bytemuck::cast_slice::<_, f32>(&values[..whole]).as_chunks::<RUN>().0);
+    let (mut straight, mut crossed) = ([0.0; RUN], [0.0; RUN]);
+    for (first, second) in runs.iter().zip(other_runs) {
+        for lane in 0..RUN {
+            straight[lane] += first[lane] * second[lane];
+            crossed[lane] += first[lane] * second[lane ^ 1] * if lane % 2 == 0 { -1.0 } else { 1.0 };
         }
     }
-    Complex32::new(lanes::sum(&real), lanes::sum(&imaginary))
+    let mut sum = Complex32::new(lanes::sum(&straight), lanes::sum(&crossed));
+    for (first, second) in first[whole..].iter().zip(&second[whole..]) {
+        sum += first * second.conj();
+    }
+    sum
 }
 
 /// The sum of the squared magnitudes.

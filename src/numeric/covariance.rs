@@ -1,6 +1,6 @@
 //! Sums of products between signals, their Cholesky factor, and least squares. It is the crate's one linear solver.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Mul, Sub};
 
 use num_complex::{Complex64, ComplexFloat};
 
@@ -9,19 +9,54 @@ use crate::{
     numeric::{complex::inner, memory::Memory},
 };
 
-/// A real or a complex number.
-pub(crate) trait Entry: ComplexFloat<Real = f64> + From<f64> + Default {
-    /// A signal is a mixture of the earlier ones, up to rounding, if they explain all but this share of its power.
+/// A signal is a mixture of the earlier ones, up to the rounding of single precision, if they explain all but this share
+/// of its power.
+pub(crate) const DEPENDENT: f32 = 1e-5;
+
+/// A real or a complex number, or several that are worked on at once.
+pub(crate) trait Entry: Copy + Default + Sub<Output = Self> + Mul<Output = Self> {
+    type Real: Copy;
+
+    /// Takes away the sum of `first` times the conjugate of `second`.
+    fn less_products(self, first: &[Self], second: &[Self]) -> Self;
+    fn scaled(self, factor: Self::Real) -> Self;
+    /// One over the real part, or zero if that is not positive.
+    fn inverse(self) -> Self::Real;
+    /// One over the root of the real part, or zero if that is only what rounding left of the power `whole`.
+    fn inverse_root(self, whole: Self) -> Self::Real;
+}
+
+pub(crate) trait Scalar: ComplexFloat<Real = f64> + From<f64> + Default {
+    /// As [`DEPENDENT`], for the precision in which its products are summed.
     const DEPENDENT: f64;
 }
 
-/// Complex products are summed in single precision.
-impl Entry for Complex64 {
-    const DEPENDENT: f64 = 1e-5;
+impl Scalar for Complex64 {
+    const DEPENDENT: f64 = DEPENDENT as f64;
 }
 
-impl Entry for f64 {
+impl Scalar for f64 {
     const DEPENDENT: f64 = 1e-14;
+}
+
+impl<T: Scalar> Entry for T {
+    type Real = f64;
+
+    fn less_products(self, first: &[T], second: &[T]) -> T {
+        self - product(first, second)
+    }
+
+    fn scaled(self, factor: f64) -> T {
+        self * factor.into()
+    }
+
+    fn inverse(self) -> f64 {
+        if self.re() > 0.0 { self.re().recip() } else { 0.0 }
+    }
+
+    fn inverse_root(self, whole: T) -> f64 {
+        if self.re() > T::DEPENDENT * whole.re() { self.re().sqrt().recip() } else { 0.0 }
+    }
 }
 
 /// The lower triangle of a Hermitian matrix, indexed by row and then column.
@@ -47,6 +82,17 @@ impl<T: Entry> Covariance<T> {
         self.entries[..start_of(size)].fill(T::default());
     }
 
+    /// All entries, row by row.
+    pub fn entries(&mut self) -> &mut [T] {
+        &mut self.entries[..start_of(self.size)]
+    }
+
+    #[inline(always)]
+    pub fn copy_from(&mut self, other: &Self) {
+        self.size = other.size;
+        self.entries().copy_from_slice(&other.entries[..start_of(other.size)]);
+    }
+
     /// The entries of a row that lie before this column.
     pub fn row(&self, row: usize, end: usize) -> &[T] {
         &self.entries[start_of(row)..][..end]
@@ -54,17 +100,17 @@ impl<T: Entry> Covariance<T> {
 
     /// Replaces the first `leading` columns by those of the Cholesky factor. Entry `[row, column]` is then how much
     /// signal `row` holds of what is new in signal `column`. A signal with nothing new gets a column of zeros.
+    #[inline(always)]
     pub fn factorize(&mut self, leading: usize) {
         for column in 0..leading {
-            let unexplained = |matrix: &Self, row: usize| {
-                matrix[[row, column]] - product(matrix.row(row, column), matrix.row(column, column))
-            };
-            let power = unexplained(self, column).re();
-            let scale = if power > T::DEPENDENT * self[[column, column]].re() { power.sqrt().recip() } else { 0.0 };
+            let whole = self[[column, column]];
+            let power = whole.less_products(self.row(column, column), self.row(column, column));
+            let scale = power.inverse_root(whole);
             for row in column + 1..self.size {
-                self[[row, column]] = unexplained(self, row) * scale.into();
+                let new = self[[row, column]].less_products(self.row(row, column), self.row(column, column));
+                self[[row, column]] = new.scaled(scale);
             }
-            self[[column, column]] = (power * scale).into();
+            self[[column, column]] = power.scaled(scale);
         }
     }
 
@@ -73,8 +119,20 @@ impl<T: Entry> Covariance<T> {
         for column in (0..weights.len()).rev() {
             let later = column + 1..weights.len();
             let rest = later.fold(self[[row, column]], |rest, later| rest - weights[later] * self[[later, column]]);
-            let diagonal = self[[column, column]].re();
-            weights[column] = rest * if diagonal > 0.0 { diagonal.recip() } else { 0.0 }.into();
+            weights[column] = rest.scaled(self[[column, column]].inverse());
+        }
+    }
+
+    /// Once factorized: replaces one sample of each of the first signals by what is new in it, which has a power of one
+    /// over all the samples.
+    #[inline(always)]
+    pub fn whiten(&self, samples: &mut [T]) {
+        for row in 0..samples.len() {
+            let mut new = samples[row];
+            for (&share, &earlier) in self.row(row, row).iter().zip(&*samples) {
+                new = new - share * earlier;
+            }
+            samples[row] = new.scaled(self[[row, row]].inverse());
         }
     }
 }
@@ -116,7 +174,7 @@ fn start_of(row: usize) -> usize {
 }
 
 /// The sum of `first` times the conjugate of `second`, in four lanes that do not wait for each other.
-fn product<T: Entry>(first: &[T], second: &[T]) -> T {
+fn product<T: Scalar>(first: &[T], second: &[T]) -> T {
     let ((runs, rest), (other_runs, other_rest)) = (first.as_chunks::<4>(), second.as_chunks::<4>());
     let lanes = runs.iter().zip(other_runs).fold([T::default(); 4], |sums, (first, second)| {
         std::array::from_fn(|lane| sums[lane] + first[lane] * second[lane].conj())

@@ -8,3 +8,4 @@ pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub mod memory;
 pub(crate) mod phase;
+pub(crate) mod wide;

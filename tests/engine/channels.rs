@@ -3,7 +3,8 @@
 use std::f32::consts::TAU;
 
 use automap_gate::{
-    ChannelSet, Complex32, Engine, Fourier, Frame, FrameShape, MAX_CHANNELS, Matrix, Path, Settings, Verdict,
+    ChannelSet, Complex32, Engine, Flag, Fourier, Frame, FrameShape, MAX_CHANNELS, Matrix, Path, ReadoutAxis, Settings,
+    Verdict,
 };
 
 use crate::{assert_near, default_model, dense_model, distance, magnitude, phantom};
@@ -37,6 +38,12 @@ fn deliver_with_noise_scan(
 
 fn fallback(channels: &[Signal]) -> (Vec<f32>, Verdict) {
     deliver(channels, Path::Ifft, |_| ())
+}
+
+fn complex_fallback(channels: &[Signal]) -> Signal {
+    let shape = FrameShape::new(1, channels.len(), MATRIX);
+    let mut engine = Engine::load_for_frames(&dense_model(), &shape, &crate::forced(Path::Ifft)).unwrap();
+    crate::complex_image(&mut engine, &channels.concat())
 }
 
 fn denoised(channels: &[Signal]) -> Vec<f32> {
@@ -147,14 +154,184 @@ fn a_tone_goes_and_an_offset_of_the_antenna_does_not_come() {
 }
 
 #[test]
+fn an_antenna_that_overhears_more_is_a_coil_and_one_that_may_is_flagged() {
+    for seed in 0..8 {
+        let outcome = |loudness: f32, named: Option<ChannelSet>| {
+            let source = noise(40 + seed, loudness);
+            let channels = [mix(&[(1.0, &undisturbed()), (1.0, &source)]), mix(&[(1.0, &source), (0.15, &echo())])];
+            let verdict = deliver(&channels, Path::Ifft, |frame| frame.antennas = named).1;
+            (antennas(&verdict), verdict.flags.contains(Flag::Overheard))
+        };
+        assert_eq!(outcome(0.1, None), (vec![], false));
+        assert_eq!(outcome(0.1, Some(ChannelSet(0b10))), (vec![1], true));
+        let (found, is_flagged) = outcome(0.6, None);
+        assert!(found.is_empty() || is_flagged, "{seed}");
+    }
+}
+
+/// A tone whose phase is new in each row.
+fn tone(seed: u64, step: f32) -> Signal {
+    let phases = noise(seed, 1.0);
+    let sample = |at: usize| Complex32::cis(phases[at / MATRIX.columns].arg() + step * (at % MATRIX.columns) as f32);
+    (0..MATRIX.pixels()).map(sample).collect()
+}
+
+fn gated(signal: &Signal, is_on: impl Fn(usize) -> bool) -> Signal {
+    signal.iter().enumerate().map(|(at, sample)| sample * f32::from(is_on(at))).collect()
+}
+
+fn turned(signal: &Signal, by: impl Fn(usize) -> f32) -> Signal {
+    signal.iter().enumerate().map(|(at, sample)| sample * Complex32::cis(by(at))).collect()
+}
+
+/// Kinds of interference, most of them as strong as the echo or stronger.
+fn loud_sources(seed: u64) -> [(&'static str, Signal); 5] {
+    let row = |at: usize| at / MATRIX.columns;
+    [
+        ("a tone", mix(&[(30.0, &tone(seed, 0.3 * seed as f32))])),
+        ("two tones", mix(&[(5.0, &tone(seed, 0.5)), (3.0, &tone(seed + 1, -1.3))])),
+        ("loud readouts", gated(&noise(seed, 5.0), |at| (row(at) + seed as usize) % 23 == 0)),
+        ("a loud third", gated(&noise(seed, 5.0), |at| row(at) > 37)),
+        ("a spike", gated(&noise(seed, 100.0), |at| at == 200 + 71 * seed as usize)),
+    ]
+}
+
+#[test]
+fn roles_are_right_under_loud_interference_wherever_the_echo_lies() {
+    for (seed, delay) in [(1, 0), (2, 0), (3, 5), (4, 15), (5, 34)] {
+        let late = |at: usize| at / MATRIX.columns * MATRIX.columns + (at + delay) % MATRIX.columns;
+        let sound = array(4, &image_of(&echo()));
+        let coils: Vec<Signal> =
+            sound.iter().map(|coil| (0..MATRIX.pixels()).map(|at| coil[late(at)]).collect()).collect();
+        // A spike hides an echo that is not where one is expected.
+        for (name, source) in loud_sources(seed).into_iter().take(if delay == 0 { 5 } else { 4 }) {
+            let heard = |(own, index): (&Signal, u8)| {
+                let source = turned(&source, |_| f32::from(index) * 2.1);
+                mix(&[(1.0, own), (1.0 - 0.15 * f32::from(index), &source)])
+            };
+            let own = [&coils[..], &[noise(50 + seed, NOISE), noise(60 + seed, NOISE)]].concat();
+            let channels: Vec<_> = own.iter().zip(0..).map(heard).collect();
+            assert_eq!(antennas(&fallback(&channels).1), [4, 5], "{name}, {seed}");
+            assert_eq!(fallback(&channels[..4]).1.channels.coils.count(), 4, "{name}, {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_carrier_is_taken_out_of_coils_and_flagged_but_a_bright_point_stays() {
+    let sound = array(4, &image_of(&echo()));
+    let with = |added: &Signal| {
+        let heard =
+            |(coil, index): (&Signal, u8)| mix(&[(1.0, coil), (2.0, &turned(added, |_| f32::from(index * index)))]);
+        sound.iter().zip(0..).map(heard).collect::<Vec<_>>()
+    };
+    for (seed, step) in [(1, 0.0), (2, 0.37), (3, -0.851)] {
+        let (image, verdict) = deliver(&with(&tone(seed, step)), Path::Network, |_| ());
+        assert!(verdict.flags.contains(Flag::Interference) && verdict.overruled.is_none(), "{verdict:?}");
+        assert_within_db(&image, &denoised(&sound), 0.5);
+    }
+    let point = turned(&vec![Complex32::from(0.1); MATRIX.pixels()], |at| TAU * (at % MATRIX.columns) as f32 / 8.0);
+    let brightest = fallback(&with(&point)).0.into_iter().fold(0.0, f32::max);
+    assert_near(brightest.into(), 0.4 * (MATRIX.pixels() as f64).sqrt(), 0.05);
+}
+
+/// What a channel hears of a source that is another from some rows on, with another delay.
+fn changing(source: &Signal, channel: u8, is_second: impl Fn(usize) -> bool) -> Signal {
+    let heard = |at: usize| {
+        let which = f32::from(channel + 1) * if is_second(at / MATRIX.columns) { 2.3 } else { 1.0 };
+        let delay = 0.3 * (0.37 * which).fract();
+        (source[at] * (1.0 - delay) + source[at.saturating_sub(1)] * delay) * Complex32::cis(which)
+    };
+    (0..MATRIX.pixels()).map(heard).collect()
+}
+
+fn with_changing_interference(coil: &Signal, seed: u64, is_second: impl Fn(usize) -> bool + Copy) -> Vec<Signal> {
+    let (source, own) = (noise(seed, 0.4), [coil.clone(), noise(seed + 1, 0.01), noise(seed + 2, 0.01)]);
+    own.iter()
+        .zip(0..)
+        .map(|(own, channel)| mix(&[(1.0, own), (1.0, &changing(&source, channel, is_second))]))
+        .collect()
+}
+
+#[test]
+fn interference_that_changes_anywhere_in_the_scan_is_cancelled() {
+    let wanted = fallback(&[undisturbed()]).0;
+    for (seed, change) in [(100, 9), (110, 25), (120, 28), (130, 29), (140, 44)] {
+        let once = with_changing_interference(&undisturbed(), seed, |row| row >= change);
+        assert_within_db(&fallback(&once).0, &wanted, 0.7);
+        let often = with_changing_interference(&undisturbed(), seed, |row| (row + change) % 16 < 6);
+        assert_within_db(&fallback(&often).0, &wanted, 1.5);
+    }
+}
+
+#[test]
+fn even_the_smallest_tiles_take_no_faint_signal() {
+    let (mark, is_second) = (noise(7, 0.2 * NOISE), |row: usize| row.is_multiple_of(2));
+    let image = |coil: &Signal| complex_fallback(&with_changing_interference(coil, 100, is_second));
+    let (without, with) = (image(&undisturbed()), image(&mix(&[(1.0, &undisturbed()), (1.0, &mark)])));
+    let (mark, came) = (image_of(&mark), mix(&[(1.0, &with), (-1.0, &without)]));
+    let along = |signal: &Signal| signal.iter().zip(&mark).map(|(pixel, mark)| (pixel * mark.conj()).re).sum::<f32>();
+    assert_near(along(&came).into(), along(&mark).into(), 0.025);
+}
+
+#[test]
+fn a_volume_is_cancelled_whichever_axis_is_the_readout() {
+    const SIDES: [usize; 3] = [24, 28, 32];
+    let places = || ndarray::indices(SIDES).into_iter().map(<[usize; 3]>::from);
+    let echo = |place: [usize; 3]| {
+        let squared: usize = (0..3).map(|axis| place[axis].abs_diff(SIDES[axis] / 2).pow(2)).sum();
+        Complex32::from(30.0 / (1.0 + squared as f32).powf(1.5))
+    };
+    let volume = |seed: u64| {
+        ndarray::Array::from_iter(phantom::noise(seed).take(25 * 29 * 33)).into_shape_with_order([25, 29, 33])
+    };
+    let [source, own, other] = [1, 2, 3].map(|seed| volume(seed).unwrap());
+    let images = |channels: &[&dyn Fn([usize; 3]) -> Complex32], readout| {
+        let shape = FrameShape::new(SIDES[0], channels.len(), Matrix::new(SIDES[1], SIDES[2]));
+        let in_plane =
+            |plane| channels.iter().flat_map(move |channel| places().filter(move |at| at[0] == plane).map(channel));
+        let (kspace, mut images): (Signal, _) = ((0..SIDES[0]).flat_map(in_plane).collect(), vec![0.0; shape.pixels()]);
+        let mut frame = Frame::new(&kspace);
+        frame.readout = readout;
+        let mut engine = Engine::load_for_frames(&default_model(), &shape, &crate::forced(Path::Ifft)).unwrap();
+        engine.reconstruct_frame(&frame, &mut images, None).unwrap();
+        images
+    };
+    let sound = |at: [usize; 3]| echo(at) + own[at] * NOISE;
+    for (axis, declared) in [(0, None), (1, None), (2, None), (1, Some(ReadoutAxis::Row))] {
+        let heard = |at: [usize; 3]| {
+            let next: [usize; 3] = std::array::from_fn(|each| at[each] + usize::from(each == axis));
+            (source[at] + source[next] * 0.5)
+                * Complex32::from_polar(0.3, if at[usize::from(axis == 0)] < 9 { 0.0 } else { 2.0 })
+        };
+        let found = images(&[&|at| sound(at) + heard(at), &|at| source[at] + other[at] * 0.01], declared);
+        let (wanted, disturbed) = (images(&[&sound], None), images(&[&|at| sound(at) + heard(at)], None));
+        assert!(distance(&found, &wanted) < 0.15 * distance(&disturbed, &wanted), "{axis}");
+    }
+}
+
+#[test]
+fn cancelling_leaves_no_spot_at_zero_frequency() {
+    let (wanted, centre) = (fallback(&[undisturbed()]).0, MATRIX.rows / 2 * MATRIX.columns + MATRIX.columns / 2);
+    for seed in 1..9 {
+        let source = noise(seed, 0.4);
+        let (image, verdict) = fallback(&[mix(&[(1.0, &undisturbed()), (1.0, &source)]), source]);
+        assert!((image[centre] - wanted[centre]).abs() < NOISE && verdict.flags.is_empty(), "{seed}: {verdict:?}");
+    }
+}
+
+#[test]
 fn lines_that_were_not_measured_stay_empty() {
     let shorten = |signal: &Signal| {
         let is_measured = |at: usize| at / MATRIX.columns < 40 && at / MATRIX.columns % 7 != 3;
         signal.iter().enumerate().map(|(at, sample)| sample * f32::from(is_measured(at))).collect::<Signal>()
     };
-    let (image, verdict) = fallback(&disturbed(1).map(|signal| shorten(&signal)));
+    let channels = disturbed(1).map(|signal| shorten(&signal));
+    let (image, verdict) = fallback(&channels);
     assert_eq!(antennas(&verdict), [0, 2]);
     assert!(distance(&image, &fallback(&[shorten(&undisturbed())]).0) < 0.02);
+    let kspace = kspace_of(&complex_fallback(&channels));
+    assert!(kspace.iter().zip(&channels[1]).all(|(sample, sent)| *sent != Complex32::ZERO || sample.norm() < 1e-4));
 }
 
 #[test]

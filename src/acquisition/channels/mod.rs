@@ -1,28 +1,131 @@
 //! Tells coils from antennas, and cancels what the antennas hear.
 //!
-//! A shape is `[planes, rows, columns]`, and data lie as channel, plane, row, column. A set of channels is a `u128`
-//! with one bit for each, lowest first.
+//! Samples go by channel, plane, row and column.
 
-mod antennas;
-mod echo;
+mod cancel;
+mod carrier;
+mod overheard;
+mod readouts;
+mod roles;
+mod strip;
+mod tiling;
+mod tones;
 
-pub(crate) use antennas::Antennas;
+use cancel::Canceller;
+use carrier::Carrier;
+use overheard::Overheard;
+use readouts::Readouts;
+use roles::Roles;
+use tones::{TAPS, outer_rows};
 
-/// The channels of a set, in rising order.
-pub(crate) fn members(set: u128) -> impl Iterator<Item = usize> + Clone {
-    let without_lowest = |&rest: &u128| Some(rest & rest.wrapping_sub(1));
-    std::iter::successors(Some(set), without_lowest)
-        .take_while(|&rest| rest != 0)
-        .map(|rest| rest.trailing_zeros() as _)
+use super::{Place, Sampling};
+use crate::{
+    ChannelSet, Channels, Complex32, Flag, Flags, Frame,
+    numeric::{complex::energy, fourier::Sides, memory::Memory},
+};
+
+/// A fitted number counts if it explains this many samples' worth of noise. Chance does so once in a million.
+const SIGNIFICANT: f32 = 14.0;
+/// Most of the signal lies within this share of each side of k-space from the echo.
+const NEAR_ECHO: f32 = 0.125;
+
+type FewLines = heapless::Vec<usize, 18>;
+
+pub(crate) struct ChannelSorter {
+    roles: Roles,
+    canceller: Canceller,
+    overheard: Overheard,
+    carrier: Carrier,
 }
 
-/// The channels of a set that pass a test.
-fn subset(set: u128, mut test: impl FnMut(usize) -> bool) -> u128 {
-    members(set).filter(|&channel| test(channel)).fold(0, |chosen, channel| chosen | 1 << channel)
+impl ChannelSorter {
+    pub fn new(channels: usize, sides: Sides, memory: &mut Memory) -> Self {
+        Self {
+            roles: Roles::new(sides, memory),
+            canceller: Canceller::new(channels, sides, memory),
+            overheard: Overheard::new(channels, memory),
+            carrier: Carrier::new(sides, memory),
+        }
+    }
+
+    /// Takes interference out of the coils, and flags what that may have cost. The antennas' own samples stay as they are,
+    /// and so do those that were not measured.
+    pub fn sort(&mut self, kspace: &mut [Complex32], sampling: &Sampling, frame: &Frame<'_>) -> (Channels, Flags) {
+        let holds_something = |&channel: &usize| {
+            samples_of(kspace, channel, sampling).iter().any(|sample| sample.norm_sqr() >= f32::MIN_POSITIVE)
+        };
+        let live: ChannelSet = (0..kspace.len() / sampling.mask.len()).filter(holds_something).collect();
+        let named = frame.antennas.map(|named| ChannelSet(named.0 & live.0));
+        let unnamed = ChannelSet(live.0 & !named.unwrap_or_default().0);
+        let mut flags = Flags::default();
+        if unnamed.count() == 0 {
+            return (Channels::default(), flags);
+        }
+        let (best, others) = self.roles.best_coil(kspace, unnamed, sampling);
+        let antennas = named.unwrap_or_else(|| self.roles.antennas(kspace, others, &best, sampling));
+        let mut channels = Channels { coils: ChannelSet(live.0 & !antennas.0), antennas, antenna_gain_db: 0.0 };
+        let coils = channels.coils;
+        if antennas.count() > 0 {
+            let filter = self.roles.tone_filter(samples_of(kspace, best.channel, sampling), sampling);
+            self.overheard.remember(kspace, coils, best.echo, filter, sampling);
+            channels.antenna_gain_db = self.canceller.cancel(kspace, channels, &best, sampling, frame.readout);
+            flags.set(Flag::Overheard, self.overheard.has_lost_signal(kspace, coils, best.echo, filter, sampling));
+        }
+        if coils.count() > 1 {
+            let removed = (0..TAPS).take_while(|_| self.remove_carrier(kspace, coils, best.echo, sampling)).count();
+            flags.set(Flag::Interference, removed > 0);
+        }
+        (channels, flags)
+    }
+
+    /// Returns whether there was one.
+    fn remove_carrier(
+        &mut self,
+        kspace: &mut [Complex32],
+        coils: ChannelSet,
+        echo: Place,
+        sampling: &Sampling,
+    ) -> bool {
+        let (columns, lines) = (sampling.sides[2], outer_rows(sampling));
+        let power = |coil: usize| {
+            let line = |&line: &usize| energy(&samples_of(kspace, coil, sampling)[line * columns..][..columns]);
+            (lines.iter().map(line).sum::<f32>(), coil)
+        };
+        let loudest = best_of(coils.iter().map(power));
+        let filter = self.roles.tone_filter(samples_of(kspace, loudest, sampling), sampling);
+        let readouts = filter.map(|filter| Readouts::new(sampling, filter.axis, echo));
+        readouts.is_some_and(|readouts| self.carrier.remove(kspace, coils, loudest, readouts, sampling))
+    }
+}
+
+/// The index that comes with the highest score. Of equal ones, the last.
+fn best_of(scored: impl Iterator<Item = (f32, usize)>) -> usize {
+    scored.max_by(|first, second| first.0.total_cmp(&second.0)).map_or(0, |(_, index)| index)
+}
+
+fn samples_of<'a>(kspace: &'a [Complex32], channel: usize, sampling: &Sampling) -> &'a [Complex32] {
+    &kspace[channel * sampling.mask.len()..][..sampling.mask.len()]
+}
+
+/// The distance between neighbours along an axis.
+fn stride(sides: Sides, axis: usize) -> usize {
+    sides[axis + 1..].iter().product()
+}
+
+/// The channels of a set with one bit for each, in rising order.
+pub(crate) fn members(set: u128) -> impl Iterator<Item = usize> + Clone {
+    ChannelSet(set).iter()
 }
 
 /// A number from 0 to 1 for each index. They spread evenly and never line up with a regular pattern of the indices.
 pub(crate) fn scattered(index: usize) -> f64 {
     const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
     (index as f64 * GOLDEN_RATIO).fract()
+}
+
+/// A few of some lines, spread over all of them. They are enough for a statistic of the whole scan.
+fn some_of(lines: impl Iterator<Item = usize> + Clone) -> FewLines {
+    let (count, room) = (lines.clone().count(), FewLines::new().capacity());
+    let share = (room - 2) as f64 / count as f64;
+    lines.enumerate().filter(|&(index, _)| scattered(index) < share).map(|(_, line)| line).take(room).collect()
 }
