@@ -1,4 +1,4 @@
-//! Simulated scans of whole frames: 3D, on several channels, or shortened.
+//! Simulated scans of whole frames: 3D, on several channels, with antennas, drifting, or shortened.
 //!
 //! A frame is shaped (partitions, channels, rows, columns).
 
@@ -32,6 +32,51 @@ pub fn acquire_frame(volume: ArrayView3<'_, f32>, coils: usize, noise_sd: f32, s
         lane.assign(&ArrayView1::from(&partitions));
     }
     frame
+}
+
+/// Appends antennas. They and the coils hear broadband interference, each with a delay of its own, from one source and
+/// after two fifths of the rows from another. It is five times `noise_sd`, which is each channel's own noise.
+pub fn add_antennas(frame: &mut Array4<Complex32>, antennas: usize, noise_sd: f32, seed: u64) {
+    let (planes, coils, rows, columns) = frame.dim();
+    if antennas == 0 {
+        return;
+    }
+    let air = Array2::zeros((planes * rows, columns + 1));
+    let noise = |stream: usize| acquire(air.view(), noise_sd, !seed - stream as u64);
+    let source = noise(0) * 5.0;
+    let heard = |channel: usize, line: usize, column: usize| {
+        let which = (1 + channel) as f32 * if 5 * (line % rows) < 2 * rows { 1.0 } else { 2.3 };
+        let delay = (0.37 * which).fract();
+        (source[[line, column]] * delay + source[[line, column + 1]] * (1.0 - delay)) * Complex32::cis(which)
+    };
+    let own: Vec<_> = (1..=antennas).map(noise).collect();
+    *frame = Array4::from_shape_fn((planes, coils + antennas, rows, columns), |(plane, channel, row, column)| {
+        let line = plane * rows + row;
+        let alone =
+            if channel < coils { frame[[plane, channel, row, column]] } else { own[channel - coils][[line, column]] };
+        alone + heard(channel, line, column)
+    });
+}
+
+/// Repeats of a frame, each with added noise of its own. A warming magnet moves the last by `pixels` along the readout, and
+/// turns it.
+pub fn drifting_repeats(
+    frame: &Array4<Complex32>,
+    repeats: usize,
+    pixels: f32,
+    noise_sd: f32,
+) -> Vec<Array4<Complex32>> {
+    let (planes, channels, rows, columns) = frame.dim();
+    let air = Array2::zeros((planes * channels * rows, columns));
+    let repeat = |index: usize| {
+        let (noise, moved) =
+            (acquire(air.view(), noise_sd, index as u64), pixels * index as f32 / (repeats - 1).max(1) as f32);
+        Array4::from_shape_fn(frame.dim(), |at @ (plane, channel, row, column)| {
+            let turned = frame[at] * Complex32::cis(-TAU * moved * column as f32 / columns as f32);
+            turned + noise[[(plane * channels + channel) * rows + row, column]]
+        })
+    };
+    (0..repeats).map(repeat).collect()
 }
 
 /// Empties the lines that `mask` leaves out, on every channel.

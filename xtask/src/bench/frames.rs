@@ -22,6 +22,9 @@ pub struct FrameTimes {
     allocations: usize,
     /// The median time of `bart pics` on the same k-space.
     bart_ms: Option<f64>,
+    /// With several channels: the median time of finding their roles and cancelling interference.
+    #[serde(default)]
+    channels_ms: Option<f64>,
 }
 
 struct Trial {
@@ -31,6 +34,7 @@ struct Trial {
     runs: Runs,
     accepted_planes: usize,
     bart_ms: Vec<f64>,
+    channels_ms: Vec<f64>,
 }
 
 pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
@@ -38,10 +42,12 @@ pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
     // A very noisy slice takes a second probe, and so is the default model's worst case.
     let usual = Protocol::slice(Protocol::VOLUME.matrix);
     let on_one_thread = [usual, Protocol { noise_sd: 0.13, ..usual }].into_iter().chain(Protocol::RANGE);
+    let on_one_thread = on_one_thread.chain([usual, Protocol::VOLUME].map(|scan| Protocol { antennas: 5, ..scan }));
     let mut trials = Vec::new();
     for (protocol, threads) in on_one_thread.map(|one| (one, 1)).chain([(Protocol::VOLUME, options.threads.max(2))]) {
         let rig = protocol.rig(&model, &Settings { threads, ..options.settings() })?;
-        trials.push(Trial { protocol, threads, rig, runs: Runs::default(), accepted_planes: 0, bart_ms: Vec::new() });
+        let (bart_ms, channels_ms) = Default::default();
+        trials.push(Trial { protocol, threads, rig, runs: Runs::default(), accepted_planes: 0, bart_ms, channels_ms });
     }
     let with_bart = options.peers.is_some() && bart::is_installed();
     if options.peers.is_some() && !with_bart {
@@ -50,6 +56,12 @@ pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
     for _ in 0..TURNS {
         for trial in &mut trials {
             trial.accepted_planes = trial.runs.take_turn(|| trial.rig.reconstruct())?;
+            // Noting a step's time allocates, so these runs are not among those that are counted.
+            for _ in (0..3).filter(|_| trial.protocol.channels + trial.protocol.antennas > 1) {
+                trial.rig.reconstruct()?;
+                let sorting = trial.rig.engine.step_times().filter(|&(name, _)| name == "antennas");
+                trial.channels_ms.extend(sorting.map(|(_, time)| time.as_secs_f64() * 1e3));
+            }
             if with_bart && trial.protocol.mask.is_some() {
                 let (kspace, weight) = (trial.rig.kspace.index_axis(Axis(1), 0), 0.5 * trial.protocol.noise_sd);
                 trial.bart_ms.push(bart::pics(kspace, weight.into())?.milliseconds);
@@ -65,6 +77,7 @@ pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
         reserved_bytes: trial.rig.engine.reserved_bytes(),
         allocations: trial.runs.allocations,
         bart_ms: (!trial.bart_ms.is_empty()).then(|| Latency::of(&trial.bart_ms).median),
+        channels_ms: (!trial.channels_ms.is_empty()).then(|| Latency::of(&trial.channels_ms).median),
     };
     let all: Vec<_> = trials.into_iter().map(times).collect();
     print(&all);
@@ -77,13 +90,19 @@ fn print(all: &[FrameTimes]) {
     for frame in all {
         let FrameTimes { scan, threads, planes, accepted_planes, latency, allocations, .. } = frame;
         let (Latency { median, worst, .. }, megabytes) = (latency, frame.reserved_bytes as f64 / 1e6);
-        let remark = match frame.bart_ms {
-            Some(bart) => format!("`bart pics` takes {bart:.0} ms, {:.2} times ours", bart / median),
-            None if *threads > 1 => format!("{:.2} times as fast as one thread", volume.latency.median / median),
-            None if scan.starts_with(&volume.scan) && *scan != volume.scan => {
-                format!("{:.2} times the time of one channel", median / volume.latency.median)
+        let one_channel =
+            all.iter().find(|other| scan.split(',').next() == Some(&other.scan)).map(|one| one.latency.median);
+        let remark = match (frame.bart_ms, frame.channels_ms.zip(one_channel)) {
+            (Some(bart), _) => format!("`bart pics` takes {bart:.0} ms, {:.2} times ours", bart / median),
+            (_, Some((sorting, one))) => {
+                format!(
+                    "{:.2} times the time of one channel, {:.2} for roles and cancelling",
+                    median / one,
+                    sorting / one
+                )
             }
-            None => String::new(),
+            _ if *threads > 1 => format!("{:.2} times as fast as one thread", volume.latency.median / median),
+            _ => String::new(),
         };
         let accepted = format!("{accepted_planes} of {planes}");
         let figures = format!("{threads:>7} {median:>10.2} {worst:>7.1} {megabytes:>12.1} {allocations:>12}");

@@ -1,5 +1,6 @@
 //! Times whole gated slices and frames, and sets each step against this machine's limits and the whole against peers.
 
+mod averages;
 pub mod bart;
 mod cases;
 mod frames;
@@ -28,8 +29,10 @@ enum Part {
     Slices,
     /// One bare pass of each network of the default model
     Networks,
-    /// The default model on small and large slices, and on 3D, multi-channel and shortened scans
+    /// The default model on small and large slices, and on 3D, multi-channel and shortened scans, and with antennas
     Frames,
+    /// Aligning and averaging repeats
+    Averages,
 }
 
 #[derive(Clone, clap::Args)]
@@ -109,6 +112,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     if options.wants(Part::Frames) {
         report.frames = frames::measure(options)?;
+    }
+    if options.wants(Part::Averages) {
+        report.averages = averages::measure()?;
     }
     report.write(&options.output)?;
 

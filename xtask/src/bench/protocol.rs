@@ -5,7 +5,7 @@ use std::fmt;
 use automap_gate::{Complex32, Engine, Frame, FrameShape, Matrix, Model, Path, Settings, calibration::Mask};
 use ndarray::{Array3, Array4};
 
-use crate::receiver::{acquire_frame, shorten};
+use crate::receiver::{acquire_frame, add_antennas, shorten};
 
 /// As a share of the brightest tissue. Real scans at 0.055 T have 0.025 to 0.10.
 const USUAL_NOISE: f32 = 0.05;
@@ -15,6 +15,8 @@ pub struct Protocol {
     pub matrix: Matrix,
     pub planes: usize,
     pub channels: usize,
+    /// Further channels, which hear only interference. Its source changes during the scan.
+    pub antennas: usize,
     pub mask: Option<Mask>,
     pub noise_sd: f32,
 }
@@ -23,6 +25,7 @@ pub struct Protocol {
 pub struct Rig {
     pub engine: Engine,
     pub kspace: Array4<Complex32>,
+    antennas: usize,
     images: Vec<f32>,
 }
 
@@ -41,12 +44,13 @@ impl Protocol {
     ];
 
     pub const fn slice(matrix: Matrix) -> Self {
-        Self { matrix, planes: 1, channels: 1, mask: None, noise_sd: USUAL_NOISE }
+        Self { matrix, planes: 1, channels: 1, antennas: 0, mask: None, noise_sd: USUAL_NOISE }
     }
 
     /// Shaped (partitions, channels, rows, columns).
     pub fn kspace(&self, seed: u64) -> Array4<Complex32> {
         let mut frame = acquire_frame(self.head().view(), self.channels, self.noise_sd, seed);
+        add_antennas(&mut frame, self.antennas, self.noise_sd, seed);
         self.mask.into_iter().for_each(|mask| shorten(&mut frame, mask));
         frame
     }
@@ -71,8 +75,10 @@ impl Protocol {
 
     pub fn rig(&self, model: &Model, settings: &Settings) -> anyhow::Result<Rig> {
         let kspace = self.kspace(0);
-        let shape = FrameShape::new(self.planes, self.channels, self.matrix).fitted_to(samples(&kspace));
-        Ok(Rig { engine: Engine::load_for_frames(model, &shape, settings)?, images: vec![0.0; shape.pixels()], kspace })
+        let shape =
+            FrameShape::new(self.planes, self.channels + self.antennas, self.matrix).fitted_to(samples(&kspace));
+        let engine = Engine::load_for_frames(model, &shape, settings)?;
+        Ok(Rig { engine, antennas: self.antennas, images: vec![0.0; shape.pixels()], kspace })
     }
 }
 
@@ -82,6 +88,8 @@ impl Rig {
         let verdicts = self.engine.reconstruct_frame(&Frame::new(samples(&self.kspace)), &mut self.images, None)?;
         let is_scored = verdicts.iter().all(|verdict| verdict.scores.lipschitz.is_some());
         anyhow::ensure!(is_scored, "the network did not run on this scan, so its time would mislead");
+        let found = verdicts[0].channels.antennas.count();
+        anyhow::ensure!(found == self.antennas, "{found} antennas were found, so the time would mislead");
         Ok(verdicts.iter().filter(|verdict| verdict.path == Path::Network).count())
     }
 }
@@ -97,9 +105,10 @@ pub fn bytes<'a>(samples: impl IntoIterator<Item = &'a Complex32>) -> Vec<u8> {
 
 impl fmt::Display for Protocol {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { matrix, planes, channels, mask, noise_sd } = *self;
+        let Self { matrix, planes, channels, antennas, mask, noise_sd } = *self;
         let mut words = vec![if planes > 1 { format!("{matrix}x{planes}") } else { matrix.to_string() }];
         words.extend((channels > 1).then(|| format!("{channels} channels")));
+        words.extend((antennas > 0).then(|| format!("{antennas} antennas")));
         words.extend(mask.map(|mask| format!("shortened to {mask}")));
         words.extend((noise_sd != USUAL_NOISE).then(|| format!("noise {noise_sd}")));
         formatter.pad(&words.join(", "))

@@ -6,7 +6,10 @@ use automap_gate::{InstructionSet, Matrix, model::OperationSummary};
 use plotters::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{frames::FrameTimes, limits::Limits, networks::NetworkTimes, peers, start_up::StartUp, timing::Latency};
+use super::{
+    averages::AverageTimes, frames::FrameTimes, limits::Limits, networks::NetworkTimes, peers, start_up::StartUp,
+    timing::Latency,
+};
 
 const BINS: usize = 60;
 
@@ -18,6 +21,7 @@ pub struct Report {
     pub measurements: Vec<Measurement>,
     pub networks: Vec<NetworkTimes>,
     pub frames: Vec<FrameTimes>,
+    pub averages: Vec<AverageTimes>,
 }
 
 #[derive(Serialize, Deserialize)]

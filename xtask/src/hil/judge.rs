@@ -48,6 +48,7 @@ fn words(image: &Image) -> anyhow::Result<Vec<String>> {
     let marks = [
         ("unfamiliar", values("unfamiliar") == ["true"]),
         ("shortened", values("measured_share").iter().any(|share| share.parse().is_ok_and(|share: f64| share < 1.0))),
+        ("unflagged", values("flags").is_empty()),
         ("coils", values("channels.coils").len() > 1),
         ("antennas", !values("channels.antennas").is_empty()),
     ];

@@ -43,6 +43,11 @@ pub struct Scan {
     /// Shortens each of them: the lines that it leaves out are never sent.
     #[serde(default, deserialize_with = "mask")]
     pub mask: Option<Mask>,
+    /// Adds this many antennas, and interference whose source changes during the scan.
+    #[serde(default)]
+    pub antennas: u8,
+    /// Sends each slice as four averages, which drift by this many pixels along the readout.
+    pub drift: Option<f32>,
     /// Befalls the last slice, so that those before it show the device sound.
     pub fault: Option<Fault>,
     /// Ends the stream in the middle of a readout of the last slice.
@@ -88,6 +93,7 @@ impl Scenario {
         ensure!(!scenario.scans.is_empty(), "there is no [[scan]]");
         for scan in &scenario.scans {
             ensure!(scan.slices.as_ref().is_none_or(|slices| !slices.is_empty()), "{:?} plays no slices", scan.name);
+            ensure!(scan.drift.is_none_or(f32::is_finite), "the `drift` of {:?} must be finite", scan.name);
         }
         Ok(scenario)
     }

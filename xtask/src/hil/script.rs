@@ -14,7 +14,11 @@ use automap_gate::{
 use ndarray::{Array4, s};
 
 use super::scenario::Scan;
-use crate::receiver::shorten;
+use crate::receiver::{add_antennas, drifting_repeats, shorten};
+
+const AVERAGES: usize = 4;
+/// The noise that is added with antennas or averages, as a share of the root mean square of the scan's samples.
+const ADDED_NOISE: f32 = 0.05;
 
 /// One encoded message after another. The last is CLOSE, or half a readout if the connection is cut.
 pub struct Script(pub Vec<Vec<u8>>);
@@ -31,12 +35,22 @@ impl Script {
         if let Some((fault, last)) = scan.fault.zip(frames.last_mut()) {
             fault.apply_to_frame(last).with_context(|| format!("{:?}", scan.name))?;
         }
-        if let Some(mask) = scan.mask {
-            frames.iter_mut().for_each(|frame| shorten(frame, mask));
-        }
-        let mut script = Self::new(&frames)?;
+        let averages = |(seed, frame): (u64, &Array4<Complex32>)| {
+            let finite = frame.iter().filter(|sample| sample.is_finite());
+            let noise_sd = ADDED_NOISE * (finite.map(Complex32::norm_sqr).sum::<f32>() / frame.len() as f32).sqrt();
+            let mut averages = scan
+                .drift
+                .map_or_else(|| vec![frame.clone()], |pixels| drifting_repeats(frame, AVERAGES, pixels, noise_sd));
+            for (average, seed) in averages.iter_mut().zip(seed..) {
+                add_antennas(average, scan.antennas.into(), noise_sd, seed << 16);
+                scan.mask.into_iter().for_each(|mask| shorten(average, mask));
+            }
+            averages
+        };
+        let slices: Vec<_> = (0..).step_by(AVERAGES).zip(&frames).map(averages).collect();
+        let mut script = Self::with_averages(&slices)?;
         if scan.cut_connection {
-            let unsent = frames.last().map_or(0, |last| measured_lines(last).count() / 2);
+            let unsent = slices.iter().flatten().last().map_or(0, |last| measured_lines(last).count() / 2);
             script.0.truncate((script.0.len() - 1 - unsent).max(2));
             script.0.last_mut().context("the scan is empty")?.truncate(100);
         }
@@ -45,18 +59,28 @@ impl Script {
 
     /// Each frame is one slice or slab, shaped (partitions, channels, rows, columns).
     pub fn new(frames: &[Array4<Complex32>]) -> anyhow::Result<Self> {
-        let (z, channels, y, x) = frames.first().context("the scan is empty")?.dim();
-        ensure!(frames.iter().all(|frame| frame.dim() == (z, channels, y, x)), "the slices differ in size");
+        Self::with_averages(&Vec::from_iter(frames.iter().map(|frame| vec![frame.clone()])))
+    }
+
+    /// Each slice has as many averages.
+    fn with_averages(slices: &[Vec<Array4<Complex32>>]) -> anyhow::Result<Self> {
+        let (z, channels, y, x) = slices.iter().flatten().next().context("the scan is empty")?.dim();
+        let last_average = slices[0].len() - 1;
+        ensure!(slices.iter().flatten().all(|frame| frame.dim() == (z, channels, y, x)), "the slices differ in size");
         let space = format!(
             "<matrixSize><x>{x}</x><y>{y}</y><z>{z}</z></matrixSize><fieldOfView_mm><x>240</x><y>240</y><z>{}</z></fieldOfView_mm>",
             6 * z
         );
         let xml = format!(
             "<ismrmrdHeader xmlns=\"http://www.ismrm.org/ISMRMRD\"><encoding><encodedSpace>{space}</encodedSpace>\
-             <reconSpace>{space}</reconSpace><trajectory>cartesian</trajectory></encoding></ismrmrdHeader>"
+             <reconSpace>{space}</reconSpace><encodingLimits><average><minimum>0</minimum>\
+             <maximum>{last_average}</maximum><center>0</center></average></encodingLimits>\
+             <trajectory>cartesian</trajectory></encoding></ismrmrdHeader>"
         );
         let mut messages = vec![Message::Header(xml.into_bytes())];
-        for (slice, frame) in frames.iter().enumerate() {
+        let frames =
+            slices.iter().enumerate().flat_map(|(slice, averages)| (0..).zip(averages).map(move |each| (slice, each)));
+        for (slice, (average, frame)) in frames {
             for (partition, row) in measured_lines(frame) {
                 let header = AcquisitionHeader {
                     number_of_samples: x.try_into()?,
@@ -65,6 +89,7 @@ impl Script {
                     kspace_encode_step_1: row.try_into()?,
                     kspace_encode_step_2: partition.try_into()?,
                     slice: slice.try_into()?,
+                    average,
                     position: [0.0, 0.0, (6 * z * slice) as f32],
                     read_dir: [1.0, 0.0, 0.0],
                     phase_dir: [0.0, 1.0, 0.0],

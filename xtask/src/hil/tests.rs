@@ -102,3 +102,10 @@ fn a_scan_counts_as_shortened_only_with_a_mask() {
     play("slices = [0]\nmask = 'lines:0.5'\nexpect = ['shortened']").0.unwrap();
     assert!(play("slices = [0]\nexpect = ['shortened']").1.contains("expected [&quot;shortened"));
 }
+
+#[test]
+fn antennas_and_drift_are_played_and_mended() {
+    let play = |keys| play_scan("head-96.npy", keys, Settings::default(), 60_000, |_| ());
+    play("slices = [0]\nantennas = 3\ndrift = 3\nexpect = ['network', 'antennas', 'unflagged']").0.unwrap();
+    assert!(play("slices = [0]\nfault = 'spike'\nexpect = ['unflagged']").1.contains("expected [&quot;unflagged"));
+}
