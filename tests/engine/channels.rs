@@ -190,7 +190,7 @@ fn loud_sources(seed: u64) -> [(&'static str, Signal); 5] {
     [
         ("a tone", mix(&[(30.0, &tone(seed, 0.3 * seed as f32))])),
         ("two tones", mix(&[(5.0, &tone(seed, 0.5)), (3.0, &tone(seed + 1, -1.3))])),
-        ("loud readouts", gated(&noise(seed, 5.0), |at| (row(at) + seed as usize) % 23 == 0)),
+        ("loud readouts", gated(&noise(seed, 5.0), |at| (row(at) + seed as usize).is_multiple_of(23))),
         ("a loud third", gated(&noise(seed, 5.0), |at| row(at) > 37)),
         ("a spike", gated(&noise(seed, 100.0), |at| at == 200 + 71 * seed as usize)),
     ]
