@@ -58,6 +58,9 @@
 // Cancelling interference may have taken signal too, because an antenna hears the patient.
 #define AUTOMAP_FLAG_OVERHEARD 512
 
+// By the field map, tissue has folded over other tissue or has no true place.
+#define AUTOMAP_FLAG_FOLDED 1024
+
 // The outcome of a call. A referred or flagged slice is `AUTOMAP_STATUS_OK`: see its verdict.
 typedef enum AutomapStatus {
   // Done.
@@ -127,6 +130,16 @@ typedef struct AutomapSettings {
   // Not zero for each of planes, rows and columns along which samples are left out of that block. Any of them loads
   // the network that fills samples in; an engine without it refers shortened scans.
   uint32_t shortened[3];
+  // How far the magnet is off, in hertz at the true places, by delivered plane, row and column. Both paths then deliver
+  // the true shape and brightness. It may be freed once the engine is open.
+  const float *field_map;
+  // The number of its values, which must be that of the delivered pixels.
+  size_t field_map_pixels;
+  // The time from one sample of a readout to the next, in microseconds. A field map needs it: tissue at +f hertz lies
+  // f x dwell time x samples further along the readout in the uncorrected image.
+  float dwell_time_us;
+  // The `AUTOMAP_READOUT_` axis along which the field moves tissue. Zero takes `AUTOMAP_READOUT_COLUMN`.
+  uint32_t field_map_readout;
 } AutomapSettings;
 
 // Extras for one slice or frame. Zero is the default of every field but `size`.
@@ -220,6 +233,8 @@ typedef struct AutomapVerdict {
   double coil_noise;
   // The limit on `coil_noise`.
   double coil_noise_threshold;
+  // Not zero if a field map has corrected the image's shape and brightness.
+  uint64_t straightened;
 } AutomapVerdict;
 
 #ifdef __cplusplus
@@ -258,6 +273,18 @@ enum AutomapStatus automap_open_bytes(struct AutomapEngine **engine,
                                       const struct AutomapSettings *settings,
                                       char *message,
                                       size_t message_size);
+
+// Has an engine that was opened with a field map follow another, as for the next slice of a stack. It does not allocate.
+//
+// The arguments are as in `AutomapSettings`. If the readout is oversampled, open the engine with the map that moves tissue
+// furthest beyond the image. A map that is refused leaves the earlier one in place.
+//
+// # Safety
+// `engine` must be null, or open and in use by no other thread, and `hertz` holds `pixels` values.
+enum AutomapStatus automap_set_field_map(struct AutomapEngine *engine,
+                                         const float *hertz,
+                                         size_t pixels,
+                                         float dwell_time_us);
 
 // Frees an engine. Null is ignored.
 //

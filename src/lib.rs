@@ -3,7 +3,8 @@
 //! Load an [`Engine`] from a [`Model`] once, and call [`Engine::reconstruct`] for each slice, or
 //! [`Engine::reconstruct_frame`] for each 3D, multi-channel or shortened scan. It delivers the network's image or the
 //! plain inverse FFT, with a [`Verdict`] that says which and why, and never allocates. [`scan`] loads engines as scans
-//! need them, and [`calibration`] finds a model's thresholds.
+//! need them, and [`calibration`] finds a model's thresholds. In an uneven magnet a [`FieldMap`] straightens the images,
+//! and [`field_fit`] measures one.
 //!
 //! | Feature, all on by default | Adds |
 //! |---|---|
@@ -41,6 +42,7 @@ mod tools;
 mod workers;
 
 pub use acquisition::MaskMeasures;
+pub use delivery::{FieldMap, FieldMapError};
 pub use engine::{Engine, LoadError, MAX_THREADS, Settings, SliceOptions};
 pub use frame::{
     ChannelSet, Channels, Extras, Flag, Flags, Frame, FrameShape, MAX_CHANNELS, Path, ReadoutAxis, SliceError,
@@ -53,4 +55,4 @@ pub use numeric::memory;
 pub use numeric::{fourier::Fourier, matrix::Matrix};
 pub use rustfft::num_complex::Complex32;
 pub use scores::{MAX_PROBES, Scores};
-pub use tools::calibration;
+pub use tools::{calibration, field_fit};

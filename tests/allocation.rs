@@ -10,7 +10,7 @@ mod volume;
 use std::{alloc::System, collections::HashSet, hint::black_box};
 
 use automap_gate::{
-    Complex32, Engine, Extras, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions,
+    Complex32, Engine, Extras, FieldMap, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions,
 };
 use cap::Cap;
 use ndarray::{ArrayView2, ArrayViewMut2};
@@ -46,7 +46,9 @@ fn everything_is_reserved_at_load() {
             reserved_bytes_are_true_and_budgeted(model, &FrameShape::new(1, 1, Matrix::new(rows, columns)), &settings);
         }
         for (model, shape, kspace) in frames([&default, &dense]) {
-            frames_do_not_allocate(model, &shape, &kspace, &settings);
+            let hertz: Vec<_> = (0..shape.pixels()).map(|pixel| (pixel % 700) as f32).collect();
+            frames_do_not_allocate(model, &shape, None, &kspace, &settings);
+            frames_do_not_allocate(model, &shape, Some(&FieldMap::new(&hertz, 50.0)), &kspace, &settings);
             reserved_bytes_are_true_and_budgeted(model, &shape, &settings);
         }
     }
@@ -68,6 +70,15 @@ fn everything_is_reserved_at_load() {
     {
         let reserved = Engine::load_for_frames(model, shape, &Settings::default()).unwrap().reserved_bytes();
         assert!(reserved as f64 <= megabytes * 1e6, "{reserved} bytes for {shape:?}");
+    }
+    for shape in [&slice, &volume] {
+        let hertz = vec![100.0; shape.pixels()];
+        let [even, bent] = [None, Some(&FieldMap::new(&hertz, 50.0))].map(|map| {
+            let (engine, stats) = counted(|| Engine::load_with_field_map(&default, shape, &Settings::default(), map));
+            [engine.unwrap().reserved_bytes() as f64, kept_bytes(stats)]
+        });
+        let map_and_image = 2.0 * size_of_val(&hertz[..]) as f64;
+        assert!((0..2).all(|count| bent[count] - even[count] <= map_and_image), "{bent:?} against {even:?}");
     }
 }
 
@@ -127,8 +138,14 @@ fn frames([default, dense]: [&Model; 2]) -> Vec<(&Model, FrameShape, Vec<Complex
     frames.into_iter().map(|(model, shape, kspace)| (model, shape.fitted_to(&kspace), kspace)).collect()
 }
 
-fn frames_do_not_allocate(model: &Model, shape: &FrameShape, kspace: &[Complex32], settings: &Settings) {
-    let mut engine = Engine::load_for_frames(model, shape, settings).unwrap();
+fn frames_do_not_allocate(
+    model: &Model,
+    shape: &FrameShape,
+    field: Option<&FieldMap<'_>>,
+    kspace: &[Complex32],
+    settings: &Settings,
+) {
+    let mut engine = Engine::load_with_field_map(model, shape, settings, field).unwrap();
     let [mut images, mut map] = [(); 2].map(|()| vec![0.0; shape.pixels()]);
     let (mut plain, mut complex) = (images.clone(), vec![Complex32::ZERO; shape.pixels()]);
     let mask = vec![true; shape.samples() / shape.channels];
@@ -137,6 +154,7 @@ fn frames_do_not_allocate(model: &Model, shape: &FrameShape, kspace: &[Complex32
     let noise: Vec<_> =
         phantom::noise(4).take(100 * shape.channels * shape.encoded[2]).map(|sample| sample * 0.08).collect();
     let ((), stats) = counted(|| {
+        field.into_iter().for_each(|map| engine.set_field_map(map).unwrap());
         for path in [Path::Network, Path::Ifft] {
             let mut frame = Frame::new(kspace);
             (frame.noise, frame.force) = (&noise, Some(path));

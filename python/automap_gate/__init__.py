@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 
 __all__ = ["Engine", "Reconstruction", "Verdict", "reconstruct"]
+
+_Source: TypeAlias = ArrayLike | os.PathLike[str]
 
 
 class Verdict(SimpleNamespace):
@@ -25,6 +27,7 @@ class Verdict(SimpleNamespace):
     overruled: str | None
     unfamiliar: bool
     flags: list[str]
+    straightened: bool
     measured_share: float | None
     channels: dict[str, Any]
     lipschitz: float | None
@@ -59,6 +62,8 @@ class Reconstruction:
 class Engine:
     """Keeps a model and its memory between scans. The arguments are the options of `automap-gate recon`.
 
+    `field_map` is a file, or an array in hertz that is shaped like the images. `dwell_time` is in microseconds.
+
     Threads may share one, and then take turns. The interpreter's lock is released while it works.
     """
 
@@ -79,8 +84,13 @@ class Engine:
         complex: bool = False,
         plain: bool = False,
         uncertainty: bool = False,
+        field_map: _Source | None = None,
+        dwell_time: float | None = None,
     ) -> None:
-        self._engine = _native.Engine(locals())
+        if np.iscomplexobj(np.asarray(field_map)):
+            raise TypeError("a field map must be real")
+        hertz = field_map if field_map is None else _file_or_array(field_map, np.float32)
+        self._engine = _native.Engine(locals(), hertz)
 
     @property
     def model_hash(self) -> str:
@@ -89,13 +99,15 @@ class Engine:
 
     def reconstruct(
         self,
-        kspace: ArrayLike,
+        kspace: _Source,
         axes: str | None = None,
         *,
         mask: ArrayLike | None = None,
         readout: Literal["row", "column"] | None = None,
     ) -> tuple[NDArray[Any], list[Verdict]]:
         """Gives the images of centred complex k-space, and a verdict for each plane.
+
+        `kspace` is an array, or the path of a file in any format of `recon`.
 
         The images are float32 magnitudes, or complex64 if the engine has `complex=True`.
 
@@ -113,7 +125,7 @@ class Engine:
 
     def reconstruct_all(
         self,
-        kspace: ArrayLike,
+        kspace: _Source,
         axes: str | None = None,
         *,
         mask: ArrayLike | None = None,
@@ -122,10 +134,10 @@ class Engine:
         """As `reconstruct`, with the plain inverse FFT and the uncertainty maps if the engine was made to give them."""
         return self._run(kspace, axes, mask, readout)
 
-    def _run(self, kspace: ArrayLike, axes: str | None, mask: ArrayLike | None, readout: str | None) -> Reconstruction:
-        if not np.iscomplexobj(kspace):
+    def _run(self, kspace: _Source, axes: str | None, mask: ArrayLike | None, readout: str | None) -> Reconstruction:
+        if not isinstance(kspace, str | os.PathLike) and not np.iscomplexobj(kspace):
             raise TypeError(f"k-space must be complex, not {np.asarray(kspace).dtype}")
-        samples = np.require(kspace, np.complex64, ("C", "A"))
+        samples = _file_or_array(kspace, np.complex64)
         measured = None if mask is None else np.asarray(mask) != 0
         images, plain, maps, report, messages = self._engine.reconstruct(
             samples, axes.split(",") if axes else [], measured, readout
@@ -135,9 +147,13 @@ class Engine:
         return Reconstruction(images, [Verdict(**entry) for entry in json.loads(report)["slices"]], plain, maps)
 
 
-def reconstruct(kspace: ArrayLike, axes: str | None = None, **options: Any) -> tuple[NDArray[Any], list[Verdict]]:
+def reconstruct(kspace: _Source, axes: str | None = None, **options: Any) -> tuple[NDArray[Any], list[Verdict]]:
     """As `Engine.reconstruct`, with the default model and settings. That engine is kept for the next call."""
     return _default_engine().reconstruct(kspace, axes, **options)
+
+
+def _file_or_array(source: _Source, dtype: type) -> str | NDArray[Any]:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else np.require(source, dtype, ("C", "A"))
 
 
 @functools.cache

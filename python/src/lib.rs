@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::PathBuf};
 
 use automap_gate::{
     Complex32, LoadError, Model, ModelError, Settings,
-    formats::{Arrangement, FormatError, ReadOptions, ScanFile, report},
+    formats::{Arrangement, Field, FileError, FormatError, ReadOptions, ScanFile, report},
     scan::{Reconstructor, ScanError, ScanSettings},
 };
 use ndarray::ArrayD;
@@ -32,6 +32,7 @@ struct Options {
     complex: bool,
     plain: bool,
     uncertainty: bool,
+    dwell_time: Option<f32>,
 }
 
 /// The images, their plain inverse FFT and uncertainty maps if those were asked for, the report as JSON, and the warnings.
@@ -39,12 +40,25 @@ type Outcome<'py> = (Array<'py>, Array<'py>, Array<'py>, Vec<u8>, Vec<String>);
 type Array<'py> = Option<Bound<'py, PyAny>>;
 
 #[pyclass(frozen)]
-struct Engine(Reconstructor);
+struct Engine(Reconstructor, Option<Field>);
+
+/// A file, or an array in row-major order.
+#[derive(FromPyObject)]
+enum Source<A> {
+    Array(A),
+    File(PathBuf),
+}
 
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(python: Python<'_>, options: Options) -> PyResult<Self> {
+    fn new(
+        python: Python<'_>,
+        options: Options,
+        field_map: Option<Source<PyReadonlyArrayDyn<'_, f32>>>,
+    ) -> PyResult<Self> {
+        let mut field = field_map.map(field).transpose()?;
+        field.iter_mut().for_each(|field| field.dwell_time_us = options.dwell_time);
         let Options { refer_unfamiliar, threshold, probes, noise_sd, threads, memory_budget, .. } = options;
         let Options { model, force, channels, antennas, forward_fft, complex, plain, uncertainty, .. } = options;
         let force =
@@ -60,11 +74,14 @@ impl Engine {
             ..Settings::default()
         };
         let model = python.detach(|| model.map_or_else(Model::embedded, Model::open)).map_err(model_error)?;
-        Ok(Self(Reconstructor::new(
-            model,
-            settings,
-            ScanSettings { channels, antennas, forward_fft, complex, plain, uncertainty },
-        )))
+        Ok(Self(
+            Reconstructor::new(
+                model,
+                settings,
+                ScanSettings { channels, antennas, forward_fft, complex, plain, uncertainty },
+            ),
+            field,
+        ))
     }
 
     #[getter]
@@ -72,11 +89,10 @@ impl Engine {
         self.0.model().hash()
     }
 
-    /// `kspace` is in row-major order.
     fn reconstruct<'py>(
         &self,
         python: Python<'py>,
-        kspace: PyReadonlyArrayDyn<'py, Complex32>,
+        kspace: Source<PyReadonlyArrayDyn<'py, Complex32>>,
         axes: Vec<String>,
         mask: Option<PyReadonlyArrayDyn<'py, bool>>,
         readout: Option<&str>,
@@ -88,16 +104,17 @@ impl Engine {
         for name in axes {
             options.axes.push(name.parse().map_err(|cause| value_error(format!("axis {name:?}: {cause}")))?);
         }
-        // Other threads may change the array once the interpreter's lock is released, so it is copied before.
-        let mut samples = Vec::new();
-        samples.try_reserve_exact(kspace.len()).map_err(|cause| PyMemoryError::new_err(cause.to_string()))?;
-        samples.extend_from_slice(kspace.as_slice()?);
-        let kspace = ArrayD::from_shape_vec(kspace.shape(), samples).map_err(value_error)?;
-
         WARNINGS.take();
+        let scan = match kspace {
+            Source::File(path) => python.detach(|| ScanFile::open_with(&path, &options)).map_err(file_error)?,
+            Source::Array(kspace) => {
+                let kspace = copy(&kspace)?;
+                python.detach(|| ScanFile::from_array(kspace, &options)).map_err(scan_error)?
+            }
+        };
         let (arrangement, result, report) = python
             .detach(|| {
-                let scan = ScanFile::from_array(kspace, &options)?;
+                let scan = self.1.iter().cloned().fold(scan, ScanFile::with_field);
                 let (arrangement, mut text) = (scan.arrangement.clone(), Vec::new());
                 let result = scan.reconstruct(&self.0, || ())?;
                 report::write(&mut text, self.model_hash(), &arrangement, &result.slices)?;
@@ -110,13 +127,40 @@ impl Engine {
     }
 }
 
+/// Other threads may change an array once the interpreter's lock is released, so it is copied before.
+fn copy<T: Element + Copy>(array: &PyReadonlyArrayDyn<'_, T>) -> PyResult<ArrayD<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(array.len()).map_err(|cause| PyMemoryError::new_err(cause.to_string()))?;
+    values.extend_from_slice(array.as_slice()?);
+    ArrayD::from_shape_vec(array.shape(), values).map_err(value_error)
+}
+
+fn field(source: Source<PyReadonlyArrayDyn<'_, f32>>) -> PyResult<Field> {
+    match source {
+        Source::File(path) => Field::open(&path).map_err(file_error),
+        Source::Array(hertz) => Field::from_array(copy(&hertz)?).map_err(scan_error),
+    }
+}
+
+fn file_error(error: FileError) -> PyErr {
+    match &error.cause {
+        FormatError::Io(cause) => std::io::Error::new(cause.kind(), error.to_string()).into(),
+        FormatError::Scan(ScanError::Memory(_)) => PyMemoryError::new_err(error.to_string()),
+        _ => value_error(error),
+    }
+}
+
 fn array<'py, T: Element>(python: Python<'py>, arrangement: &Arrangement, pixels: &[T]) -> Array<'py> {
     (!pixels.is_empty()).then(|| arrangement.arrange(pixels).to_pyarray(python).into_any())
 }
 
 fn value_error(cause: impl ToString) -> PyErr {
-    // The library's messages name the command's option.
-    PyValueError::new_err(cause.to_string().replace("--axes", "`axes`"))
+    PyValueError::new_err(with_argument_names(cause))
+}
+
+/// The library's messages name the command's options.
+fn with_argument_names(message: impl ToString) -> String {
+    message.to_string().replace("--axes", "`axes`").replace("--dwell-time", "`dwell_time`")
 }
 
 fn model_error(error: ModelError) -> PyErr {
@@ -147,7 +191,7 @@ impl log::Log for WarningLog {
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            WARNINGS.with_borrow_mut(|warnings| warnings.push(record.args().to_string().replace("--axes", "`axes`")));
+            WARNINGS.with_borrow_mut(|warnings| warnings.push(with_argument_names(record.args())));
         }
     }
 

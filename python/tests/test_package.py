@@ -51,6 +51,23 @@ def test_one_call_gives_the_phase_the_plain_images_and_the_maps() -> None:
     assert Engine().reconstruct_all(kspace).plain is None
 
 
+def test_a_field_map_and_a_scan_may_be_arrays_or_files(tmp_path: Path) -> None:
+    """At 50 microseconds and 40 samples, 1,500 Hz moves the ball by 3 pixels."""
+    kspace, hertz = ball(48, 40), np.full((48, 40), 1500)
+    np.save(tmp_path / "k.npy", kspace)
+    np.save(tmp_path / "field.npy", hertz)
+    for field_map, scan in ((hertz, kspace), (tmp_path / "field.npy", str(tmp_path / "k.npy"))):
+        images, (verdict,) = Engine(force="ifft", field_map=field_map, dwell_time=50).reconstruct(scan)
+        np.testing.assert_allclose(images[:, :-3], abs(transform(kspace))[:, 3:], atol=1e-3)
+        assert verdict.straightened
+    with pytest.raises(ValueError, match="`dwell_time`"):
+        Engine(field_map=hertz).reconstruct(kspace)
+    with pytest.raises(ValueError, match="NaN"):
+        Engine(field_map=hertz * np.nan)
+    with pytest.raises(FileNotFoundError, match="absent.txt"):
+        Engine(field_map="absent.txt")
+
+
 def test_the_wheel_carries_its_licences_and_that_of_the_weights() -> None:
     wheel = importlib.metadata.distribution("automap-gate")
     assert "CC-BY-SA-3.0" in wheel.metadata["License-Expression"]

@@ -9,6 +9,7 @@ macro_rules! say {
 
 mod calibrate;
 mod demo;
+mod field_map;
 mod import;
 mod inspect;
 mod interruption;
@@ -44,6 +45,8 @@ enum Command {
     Recon(recon::Arguments),
     /// Reconstructs scans that arrive as an MRD (ISMRMRD) stream
     Serve(serve::Arguments),
+    /// Measures the magnet's field from two scans, the second with a delayed readout
+    FieldMap(field_map::Arguments),
     /// Turns an ONNX AUTOMAP into a model file, quantizing it if asked
     Import(import::Arguments),
     /// Prints a model's manifest, its layers and what a slice costs
@@ -80,6 +83,7 @@ fn main() -> ExitCode {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Recon(arguments) => recon::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
+        Command::FieldMap(arguments) => field_map::run(arguments),
         Command::Import(arguments) => import::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Calibrate(arguments) => calibrate::run(arguments),

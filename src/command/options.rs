@@ -4,6 +4,7 @@ use std::{num::ParseIntError, path::PathBuf};
 
 use automap_gate::{
     InstructionSet, Model, Path, Settings,
+    formats::{Field, FileError},
     scan::{Reconstructor, ScanSettings},
 };
 
@@ -51,7 +52,31 @@ pub struct EngineOptions {
     scan: ScanOptions,
 }
 
-/// What `calibrate` must be told as well.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Uneven magnet")]
+pub struct FieldOptions {
+    /// Straightens the images with the magnet's field: a .npy in hertz that is shaped like them, a NIfTI file in hertz, or
+    /// MaRGE's polynomial
+    #[arg(long, value_name = "FILE")]
+    pub field_map: Option<PathBuf>,
+    /// The time from one sample of a readout to the next [default: what the scan states]
+    #[arg(long, value_name = "MICROSECONDS", requires = "field_map", value_parser = microseconds)]
+    dwell_time: Option<f32>,
+}
+
+impl FieldOptions {
+    pub fn field(&self) -> Result<Option<Field>, FileError> {
+        let mut field = self.field_map.as_deref().map(Field::open).transpose()?;
+        field.iter_mut().for_each(|field| field.dwell_time_us = self.dwell_time);
+        Ok(field)
+    }
+}
+
+pub fn microseconds(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|time: &f32| time.is_normal() && *time > 0.0).ok_or("expected a number above zero")
+}
+
+/// What `calibrate` and `field-map` must be told as well.
 #[derive(clap::Args)]
 pub struct ScanOptions {
     /// The receiver channels to use, counted from 0 [default: all]

@@ -12,7 +12,11 @@ use automap_gate::{
     scan::ScanSettings,
 };
 
-use crate::{LostSlices, interruption, options::EngineOptions, progress, summary};
+use crate::{
+    LostSlices, interruption,
+    options::{EngineOptions, FieldOptions},
+    progress, summary,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,6 +50,8 @@ pub struct Arguments {
     reading: InputOptions,
     #[command(flatten)]
     engine: EngineOptions,
+    #[command(flatten)]
+    field: FieldOptions,
 }
 
 /// What a file of k-space may not say about itself.
@@ -64,7 +70,7 @@ pub struct InputOptions {
     /// A .npy that is not zero where a bare array was measured, shaped ([partition,] row, column). Other samples are
     /// ignored [default: the lines that hold something]
     #[arg(long, value_name = "FILE", help_heading = "Scan")]
-    mask: Option<PathBuf>,
+    pub mask: Option<PathBuf>,
     /// The axis of a bare array that counts the samples of a readout [default: found from the data]
     #[arg(long, value_name = "row|column", help_heading = "Scan")]
     readout: Option<ReadoutAxis>,
@@ -94,7 +100,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     })?;
     let mut options = arguments.reading.read_options()?;
     options.patient_position = arguments.patient_position;
-    let scan = ScanFile::open_with(&arguments.input, &options)?;
+    let mut scan = ScanFile::open_with(&arguments.input, &options)?;
+    if let Some(field) = arguments.field.field()? {
+        scan = scan.with_field(field);
+    }
     let arrangement = scan.arrangement.clone();
     let file_at = |path| ImageFile::new(path, &arrangement).map(|file| file.with_attributes(&arguments.tag));
     let [image_files, plain_files, map_files] = [&arguments.output, &arguments.plain, &arguments.uncertainty]
@@ -110,7 +119,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         ScanFile::sources(&arguments.input)
             .into_iter()
             .chain(arguments.engine.model.clone())
-            .chain(arguments.reading.mask.clone()),
+            .chain(arguments.reading.mask.clone())
+            .chain(arguments.field.field_map.clone()),
     )?;
 
     let bar = progress(arrangement.slices());

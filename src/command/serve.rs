@@ -9,7 +9,10 @@ use automap_gate::{
     scan::{Framing, ScanSettings, limits::MAX_SAMPLES},
 };
 
-use crate::{LostSlices, options::EngineOptions};
+use crate::{
+    LostSlices,
+    options::{EngineOptions, FieldOptions},
+};
 
 const SAMPLES_PER_MEBIBYTE: usize = (1 << 20) / size_of::<Complex32>();
 
@@ -38,6 +41,8 @@ pub struct Arguments {
     reply_axes: Option<VolumeAxes>,
     #[command(flatten)]
     engine: EngineOptions,
+    #[command(flatten)]
+    field: FieldOptions,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -51,6 +56,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     options.timeout = Duration::from_secs(arguments.timeout);
     options.sixteen_bits = arguments.uint16;
     options.reply_axes = arguments.reply_axes;
+    options.field = arguments.field.field()?;
     let Some(address) = arguments.listen else {
         let lost = mrd::serve_pipes(&reconstructor, &options, io::stdin(), io::stdout())?.lost;
         ensure!(lost == 0, LostSlices(lost));

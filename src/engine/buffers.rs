@@ -6,8 +6,15 @@ use super::{frame_path::FramePath, sized};
 use crate::{
     Complex32, Extras, Path, SliceError,
     delivery::{Delivery, Origin},
-    numeric::{fourier::Fourier, lanes},
+    gate,
+    numeric::lanes,
+    workers::Workers,
 };
+
+/// A pixel of the inverse FFT shows tissue above this share of the brightness, which ringing and faint ghosts stay under.
+const TISSUE: f32 = 0.15;
+/// It must also be above this many deviations of the noise, as noise alone is once in 3,000 pixels.
+const OVER_NOISE: f32 = 4.0;
 
 pub(super) struct Buffers<'a> {
     pub images: &'a mut [f32],
@@ -39,27 +46,43 @@ impl Buffers<'_> {
         &mut self,
         coils: impl Iterator<Item = &'a [Complex32]> + Clone,
         origin: Origin,
-        is_referred: impl Fn(usize) -> bool + Copy,
+        is_referred: impl Fn(usize) -> bool + Copy + Sync,
         delivery: &mut Delivery,
-        fourier: &mut Fourier,
-    ) {
-        delivery.magnitudes(coils.clone(), origin, is_referred, fourier, self.images);
+        workers: &mut Workers,
+    ) -> Result<(), SliceError> {
+        delivery.magnitudes(coils.clone(), origin, is_referred, workers, self.images)?;
         if let Some(plain) = &mut self.extras.plain {
-            delivery.magnitudes(coils.clone(), origin, |_| true, fourier, plain);
+            delivery.magnitudes(coils.clone(), origin, |_| true, workers, plain)?;
         }
         if let Some((complex, first)) = self.extras.complex.as_mut().zip(coils.clone().next()) {
-            delivery.with_phase(first, origin, is_referred, fourier, self.images, complex);
+            delivery.with_phase(first, origin, is_referred, workers, self.images, complex)?;
         }
+        Ok(())
     }
 }
 
 impl FramePath {
     /// Delivers the inverse FFT of all of k-space, while that is still in place.
-    pub fn deliver_samples(&mut self, buffers: &mut Buffers<'_>) {
+    pub fn deliver_samples(&mut self, buffers: &mut Buffers<'_>) -> Result<(), SliceError> {
         let samples = self.acquisition.sampling.mask.len();
         let coils =
             self.acquisition.channels.coils.iter().map(|coil| &self.encoding.values[coil * samples..][..samples]);
-        buffers.fall_back(coils, Origin::Samples, |_| true, &mut self.delivery, &mut self.workers.first().fourier);
+        buffers.fall_back(coils, Origin::Samples, |_| true, &mut self.delivery, &mut self.workers)
+    }
+
+    /// Has the verdicts describe the straightened planes, if there is a field map.
+    pub fn follow_field_map(&mut self) {
+        let (noise, [_, rows, columns]) = (&self.acquisition.noise, self.geometry.work);
+        let image = if self.findings.is_empty { &[] } else { self.encoding.image() };
+        let is_tissue = |[plane, row, column]: [usize; 3]| {
+            let over_noise = OVER_NOISE * noise.map.level * noise.map.rows[row] * noise.map.columns[column];
+            let pixel = image.get((plane * rows + row) * columns + column);
+            pixel.is_some_and(|pixel| pixel.norm_sqr() > over_noise.max(TISSUE * noise.brightness).powi(2))
+        };
+        for (plane, verdict) in self.verdicts.iter_mut().enumerate() {
+            let Some(tissue) = self.delivery.survey(plane, is_tissue) else { return };
+            *verdict = gate::straightened(*verdict, tissue.stretch().into(), tissue.is_spoiled());
+        }
     }
 
     pub fn deliver(&mut self, forward_fft: bool, buffers: &mut Buffers<'_>) -> Result<(), SliceError> {
@@ -68,11 +91,11 @@ impl FramePath {
             return Ok(());
         }
         if !self.is_outside_block() {
-            let (coils, fourier) = (self.encoding.coil_images(), &mut self.workers.first().fourier);
+            let (coils, workers) = (self.encoding.coil_images(), &mut self.workers);
             let is_referred = |plane: usize| self.verdicts[plane].path == Path::Ifft;
-            buffers.fall_back(coils, Origin::Image, is_referred, &mut self.delivery, fourier);
+            buffers.fall_back(coils, Origin::Image, is_referred, &mut self.delivery, workers)?;
         }
-        self.deliver_network(buffers);
+        self.deliver_network(buffers)?;
         if let Some(map) = &mut buffers.extras.uncertainty {
             self.deliver_uncertainty(map);
         }
@@ -84,12 +107,11 @@ impl FramePath {
         if overflows.is_infinite() { Err(SliceError::Overflow) } else { Ok(()) }
     }
 
-    fn deliver_network(&mut self, buffers: &mut Buffers<'_>) {
+    fn deliver_network(&mut self, buffers: &mut Buffers<'_>) -> Result<(), SliceError> {
         let Self { encoding, delivery, verdicts, .. } = self;
         let is_accepted = |plane: usize| verdicts[plane].path == Path::Network;
-        let Some(prober) = self.prober.as_mut().filter(|_| (0..verdicts.len()).any(is_accepted)) else { return };
-        let (image, pixels, fourier) =
-            (&mut prober.image, self.geometry.matrix().pixels(), &mut self.workers.first().fourier);
+        let Some(prober) = self.prober.as_mut().filter(|_| (0..verdicts.len()).any(is_accepted)) else { return Ok(()) };
+        let (image, pixels, workers) = (&mut prober.image, self.geometry.matrix().pixels(), &mut self.workers);
         // Interpolating between planes would carry a referred plane's faults into the accepted ones.
         let planes =
             || self.working_verdicts.iter().map(|verdict| verdict.path).zip(encoding.image().chunks_exact(pixels));
@@ -102,14 +124,15 @@ impl FramePath {
                 .for_each(|(pixel, plain)| *pixel = if prober.is_complex { *plain } else { plain.norm().into() });
         }
         image.iter_mut().zip(encoding.shading().unwrap_or_default()).for_each(|(pixel, shading)| *pixel *= shading);
-        delivery.magnitudes([image.as_slice()].into_iter(), Origin::Image, is_accepted, fourier, buffers.images);
+        delivery.magnitudes([image.as_slice()].into_iter(), Origin::Image, is_accepted, workers, buffers.images)?;
         if let Some(complex) = &mut buffers.extras.complex {
             if !prober.is_complex {
                 image.iter_mut().zip(encoding.image()).for_each(|(pixel, plain)| *pixel = plain * pixel.re);
             }
             encoding.restore_phase(image);
-            delivery.with_phase(image, Origin::Image, is_accepted, fourier, buffers.images, complex);
+            delivery.with_phase(image, Origin::Image, is_accepted, workers, buffers.images, complex)?;
         }
+        Ok(())
     }
 
     /// The deviation that noise leaves in each pixel.

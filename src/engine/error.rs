@@ -1,6 +1,6 @@
 //! Why an engine did not load.
 
-use crate::{Matrix, ModelError, numeric::memory::OutOfMemory};
+use crate::{FieldMapError, Matrix, ModelError, numeric::memory::OutOfMemory};
 
 /// Why an engine did not load.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +15,9 @@ pub enum LoadError {
     /// The shape of the frames contradicts itself or a limit.
     #[error("the shape of the frame is not valid: {0}")]
     Shape(&'static str),
+    /// The field map does not fit the frames, or holds what no field can.
+    #[error(transparent)]
+    FieldMap(#[from] FieldMapError),
     /// A setting is out of range.
     #[error("the {name} must be {allowed}")]
     Setting {

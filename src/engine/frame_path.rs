@@ -2,7 +2,7 @@
 
 use super::{LoadError, Settings, buffers::Buffers, settings::is_noise_level};
 use crate::{
-    Frame, Model, ModelError, Path, Scores, SliceError, Verdict,
+    FieldMap, Frame, FrameShape, Model, ModelError, Path, Scores, SliceError, Verdict,
     acquisition::{Acquisition, Coverage},
     delivery::Delivery,
     encoding::Encoding,
@@ -43,6 +43,7 @@ impl FramePath {
     pub fn new(
         model: &Model,
         geometry: &Geometry,
+        field: Option<(&FieldMap<'_>, &FrameShape)>,
         lowered: Option<&Lowered>,
         settings: &Settings,
         memory: &mut Memory,
@@ -67,7 +68,7 @@ impl FramePath {
             has_own_mask,
             scorer: Scorer::new(lowered.and(calibration).map(|calibration| &calibration.familiar), planes, memory),
             gates: [false, true].map(|is_filler| Gate::new(calibration, is_filler, settings.overrides_for(model))),
-            delivery: Delivery::new(geometry, memory),
+            delivery: Delivery::new(geometry, field, workers, memory),
             workers: Workers::new(geometry, workers, Stages::prepare_thread, memory).map_err(ModelError::from)?,
             stopwatch: Stopwatch::new(operations, memory),
             findings: Findings::default(),
@@ -93,7 +94,7 @@ impl FramePath {
         if !is_empty {
             self.examine_samples(frame)?;
             if self.is_outside_block() {
-                self.deliver_samples(buffers);
+                self.deliver_samples(buffers)?;
             }
             self.examine_image(frame)?;
             // The working image lacks what lies outside the block, so nothing made of it may be delivered.
@@ -105,6 +106,7 @@ impl FramePath {
         }
         self.findings.flags = self.faults.flags;
         self.judge(frame.force);
+        self.follow_field_map();
         self.deliver(frame.forward_fft, buffers)?;
         self.stopwatch.lap("gate and image");
         Ok(())

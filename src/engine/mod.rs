@@ -14,7 +14,7 @@ use ndarray::{ArrayView2, ArrayViewMut2};
 pub use settings::{MAX_THREADS, Settings, SliceOptions};
 
 use crate::{
-    Complex32, Extras, Frame, FrameShape, InstructionSet, Matrix, Model, SliceError, Verdict,
+    Complex32, Extras, FieldMap, FieldMapError, Frame, FrameShape, InstructionSet, Matrix, Model, SliceError, Verdict,
     encoding::Encoding,
     frame::Geometry,
     gate::Findings,
@@ -62,7 +62,22 @@ impl Engine {
     /// # Errors
     /// As [`Engine::load`], and if the shape contradicts itself.
     pub fn load_for_frames(model: &Model, shape: &FrameShape, settings: &Settings) -> Result<Self, LoadError> {
+        Self::load_with_field_map(model, shape, settings, None)
+    }
+
+    /// [`Engine::load_for_frames`] for an uneven magnet. With a map, both paths deliver the true shape and brightness.
+    /// The engine keeps what it needs of it.
+    ///
+    /// # Errors
+    /// As [`Engine::load_for_frames`], and if the map has another size, a value that is not finite, or no dwell time.
+    pub fn load_with_field_map(
+        model: &Model,
+        shape: &FrameShape,
+        settings: &Settings,
+        map: Option<&FieldMap<'_>>,
+    ) -> Result<Self, LoadError> {
         shape.broken_rule().map_or(Ok(()), |rule| Err(LoadError::Shape(rule)))?;
+        let bent_shape = map.map(|map| map.bent_shape(shape)).transpose()?;
         settings.check(model)?;
         if model.calibration().is_some_and(|calibration| calibration.probe_size != settings.probes_for(model).1) {
             log::warn!("the model's thresholds were found with another size of probe, so they do not apply");
@@ -72,13 +87,13 @@ impl Engine {
         }
 
         Memory::ensure_room(LOADING_BYTES)?;
-        let geometry = Self::geometry(model, shape);
+        let geometry = Self::geometry(model, bent_shape.as_ref().unwrap_or(shape));
         let (with_filler, options) = (shape.shortened.contains(&true), settings.network_options(model));
         let lowered = model.fits(geometry.matrix()).then(|| Lowered::new(model, &geometry, with_filler, options));
         let lowered = lowered.transpose()?;
         let is_slice = shape.delivered[0] == 1 && shape.samples() == shape.encoded[1] * shape.encoded[2];
         let build = |mut memory: Memory| -> Result<Self, LoadError> {
-            let path = FramePath::new(model, &geometry, lowered.as_ref(), settings, &mut memory)?;
+            let path = FramePath::new(model, &geometry, map.zip(Some(shape)), lowered.as_ref(), settings, &mut memory)?;
             let view_image = memory.zeros(if is_slice { shape.pixels() } else { 0 });
             Ok(Self {
                 shape: shape.clone(),
@@ -98,6 +113,24 @@ impl Engine {
         let engine = build(Memory::reserving())?;
         log::debug!("loaded an engine for {shape:?} in {} bytes", engine.reserved_bytes);
         Ok(engine)
+    }
+
+    /// Follows another map from the next frame on, as for the next slice of a stack. It does not allocate.
+    ///
+    /// # Errors
+    /// As [`Engine::load_with_field_map`], and if the engine was loaded with no map, with another readout, or with one that
+    /// moves tissue less far into the oversampling. The earlier map then stays.
+    pub fn set_field_map(&mut self, map: &FieldMap<'_>) -> Result<(), FieldMapError> {
+        self.path.delivery.straightener.as_mut().ok_or(FieldMapError::Reach)?.replace(map, &self.shape)
+    }
+
+    /// Whether loading with this map, or with none, would give an engine that works on the same pixels.
+    pub(crate) fn is_sized_for(&self, map: Option<&FieldMap<'_>>) -> bool {
+        let needed = |map: &FieldMap<'_>| {
+            let axis = map.readout.index();
+            map.bent_shape(&self.shape).map(|bent| [axis, bent.delivered[axis]])
+        };
+        map.map(needed) == self.path.delivery.straightener.as_ref().map(|straightener| Ok(straightener.bent_axis()))
     }
 
     /// Whether an engine for these frames would have a network.

@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{Complex32, Extras, Flags, Frame, MAX_CHANNELS, Matrix, Verdict};
 
+/// The settings up to the last field that fitting sets. A struct from an older header may end there.
+const FITTED_BYTES: usize = offset_of!(AutomapSettings, field_map);
+
 /// Reconstructs one slice, with no allocation and no I/O.
 ///
 /// `kspace` holds `samples` pairs of a real and an imaginary part, centred, and `image` receives `pixels` magnitudes,
@@ -110,12 +113,12 @@ pub unsafe extern "C" fn automap_fit_settings(
     samples: usize,
 ) -> AutomapStatus {
     let work = || {
-        // SAFETY: the caller vouches for the pointer, and the struct is as large as ours if it says so.
-        let settings = unsafe {
-            if stated_size(settings) >= Some(size_of::<AutomapSettings>()) { settings.as_mut() } else { None }
-        };
-        let settings =
-            settings.filter(|_| !kspace.is_null() && kspace.is_aligned()).ok_or(AutomapStatus::InvalidArgument)?;
+        // SAFETY: the caller vouches for the pointer.
+        let ours = unsafe { read_struct(settings).filter(|_| stated_size(settings) >= Some(FITTED_BYTES)) };
+        let (theirs, mut settings) = (
+            settings,
+            ours.filter(|_| !kspace.is_null() && kspace.is_aligned()).ok_or(AutomapStatus::InvalidArgument)?,
+        );
         let shape = settings.shape(Matrix::new(rows, columns));
         match shape.broken_rule() {
             Some(_) => return Err(AutomapStatus::InvalidArgument),
@@ -123,6 +126,8 @@ pub unsafe extern "C" fn automap_fit_settings(
             // SAFETY: the pointer is aligned and not null, and the caller vouches for the size.
             None => settings.adopt(&shape.fitted_to(unsafe { pairs(kspace, samples) })),
         }
+        // SAFETY: both structs have this many bytes, and ours is a copy of theirs.
+        unsafe { ptr::copy_nonoverlapping((&raw const settings).cast::<u8>(), theirs.cast(), FITTED_BYTES) };
         Ok(AutomapStatus::Ok)
     };
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(AutomapStatus::Internal)).unwrap_or_else(|status| status)

@@ -13,14 +13,15 @@ use std::{
 
 pub use frames::{automap_fit_settings, automap_reconstruct, automap_reconstruct_frame};
 pub use types::{
-    AUTOMAP_FLAG_CLIPPED, AUTOMAP_FLAG_DEAD_PART, AUTOMAP_FLAG_INTERFERENCE, AUTOMAP_FLAG_LOST_LINES,
-    AUTOMAP_FLAG_MOTION, AUTOMAP_FLAG_NOISE_MISMATCH, AUTOMAP_FLAG_OFFSET, AUTOMAP_FLAG_OVERHEARD, AUTOMAP_FLAG_SPIKE,
-    AUTOMAP_FLAG_UNLIKE_REPEATS, AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AUTOMAP_READOUT_COLUMN,
-    AUTOMAP_READOUT_ROW, AUTOMAP_READOUT_UNKNOWN, AutomapSettings, AutomapSliceOptions, AutomapStatus, AutomapVerdict,
+    AUTOMAP_FLAG_CLIPPED, AUTOMAP_FLAG_DEAD_PART, AUTOMAP_FLAG_FOLDED, AUTOMAP_FLAG_INTERFERENCE,
+    AUTOMAP_FLAG_LOST_LINES, AUTOMAP_FLAG_MOTION, AUTOMAP_FLAG_NOISE_MISMATCH, AUTOMAP_FLAG_OFFSET,
+    AUTOMAP_FLAG_OVERHEARD, AUTOMAP_FLAG_SPIKE, AUTOMAP_FLAG_UNLIKE_REPEATS, AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK,
+    AUTOMAP_PATH_NONE, AUTOMAP_READOUT_COLUMN, AUTOMAP_READOUT_ROW, AUTOMAP_READOUT_UNKNOWN, AutomapSettings,
+    AutomapSliceOptions, AutomapStatus, AutomapVerdict,
 };
 use types::{STATUS_MESSAGES, forced_path, readout_axis};
 
-use crate::{Engine, LoadError, Matrix, Model, Settings};
+use crate::{Engine, FieldMap, LoadError, Matrix, Model, ReadoutAxis, Settings};
 
 /// No struct will grow past this, so a larger `size` was never set.
 const MAX_STRUCT_BYTES: usize = 4096;
@@ -30,6 +31,7 @@ pub struct AutomapEngine {
     engine: Engine,
     model_hash: CString,
     forward_fft: bool,
+    field_map_readout: ReadoutAxis,
 }
 
 /// Why an engine did not open.
@@ -111,6 +113,31 @@ pub unsafe extern "C" fn automap_open_bytes(
     unsafe { open(engine, model, Matrix::new(rows, columns), settings, message, message_size) }
 }
 
+/// Has an engine that was opened with a field map follow another, as for the next slice of a stack. It does not allocate.
+///
+/// The arguments are as in `AutomapSettings`. If the readout is oversampled, open the engine with the map that moves tissue
+/// furthest beyond the image. A map that is refused leaves the earlier one in place.
+///
+/// # Safety
+/// `engine` must be null, or open and in use by no other thread, and `hertz` holds `pixels` values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn automap_set_field_map(
+    engine: *mut AutomapEngine,
+    hertz: *const f32,
+    pixels: usize,
+    dwell_time_us: f32,
+) -> AutomapStatus {
+    let work = || {
+        // SAFETY: the caller vouches for the pointer.
+        let open = unsafe { engine.as_mut() }.filter(|_| !hertz.is_null() && hertz.is_aligned())?;
+        // SAFETY: the caller vouches for the pointer and the size.
+        let map = unsafe { field_map(hertz, pixels, dwell_time_us, open.field_map_readout) }.ok()??;
+        open.engine.set_field_map(&map).ok()
+    };
+    let status = |done: Option<()>| done.map_or(AutomapStatus::InvalidArgument, |()| AutomapStatus::Ok);
+    catch_unwind(AssertUnwindSafe(work)).map_or(AutomapStatus::Internal, status)
+}
+
 /// Frees an engine. Null is ignored.
 ///
 /// # Safety
@@ -173,11 +200,17 @@ unsafe fn open(
             allow_allocation: theirs.allow_allocation != 0,
             ..Settings::default()
         };
+        let readout = readout_axis(theirs.field_map_readout as usize)
+            .map_err(|_| invalid("`field_map_readout` is not an axis"))?;
+        let readout = readout.unwrap_or(ReadoutAxis::Column);
+        // SAFETY: the caller vouches for the pointer and the size.
+        let map = unsafe { field_map(theirs.field_map, theirs.field_map_pixels, theirs.dwell_time_us, readout) }?;
         let model = model()?;
         *engine = Box::into_raw(Box::new(AutomapEngine {
-            engine: Engine::load_for_frames(&model, &theirs.shape(matrix), &settings)?,
+            engine: Engine::load_with_field_map(&model, &theirs.shape(matrix), &settings, map.as_ref())?,
             model_hash: CString::new(model.hash()).unwrap_or_default(),
             forward_fft: theirs.forward_fft != 0,
+            field_map_readout: readout,
         }));
         Ok(())
     };
@@ -198,6 +231,23 @@ unsafe fn open(
         }
     }
     status
+}
+
+/// `None` if there is neither a pointer nor a size.
+unsafe fn field_map<'a>(
+    hertz: *const f32,
+    pixels: usize,
+    dwell_time_us: f32,
+    readout: ReadoutAxis,
+) -> Result<Option<FieldMap<'a>>, Refusal> {
+    if hertz.is_null() && pixels == 0 {
+        return Ok(None);
+    }
+    if hertz.is_null() || !hertz.is_aligned() || pixels > isize::MAX as usize / size_of::<f32>() {
+        return Err(invalid("the field map's pointer or size is not valid"));
+    }
+    // SAFETY: the pointer is aligned and not null, and the caller vouches for the size.
+    Ok(Some(FieldMap { hertz: unsafe { slice::from_raw_parts(hertz, pixels) }, dwell_time_us, readout }))
 }
 
 /// Zero stands for the default.

@@ -81,8 +81,10 @@ pub const AUTOMAP_FLAG_UNLIKE_REPEATS: u32 = 128;
 pub const AUTOMAP_FLAG_NOISE_MISMATCH: u32 = 256;
 /// Cancelling interference may have taken signal too, because an antenna hears the patient.
 pub const AUTOMAP_FLAG_OVERHEARD: u32 = 512;
+/// By the field map, tissue has folded over other tissue or has no true place.
+pub const AUTOMAP_FLAG_FOLDED: u32 = 1024;
 
-const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_OVERHEARD, "each flag needs its constant above");
+const _: () = assert!(1 << (Flag::ALL.len() - 1) == AUTOMAP_FLAG_FOLDED, "each flag needs its constant above");
 
 /// How an engine runs. Zero is the default of every field but `size`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -128,6 +130,16 @@ pub struct AutomapSettings {
     /// Not zero for each of planes, rows and columns along which samples are left out of that block. Any of them loads
     /// the network that fills samples in; an engine without it refers shortened scans.
     pub shortened: [u32; 3],
+    /// How far the magnet is off, in hertz at the true places, by delivered plane, row and column. Both paths then deliver
+    /// the true shape and brightness. It may be freed once the engine is open.
+    pub field_map: *const f32,
+    /// The number of its values, which must be that of the delivered pixels.
+    pub field_map_pixels: usize,
+    /// The time from one sample of a readout to the next, in microseconds. A field map needs it: tissue at +f hertz lies
+    /// f x dwell time x samples further along the readout in the uncorrected image.
+    pub dwell_time_us: f32,
+    /// The `AUTOMAP_READOUT_` axis along which the field moves tissue. Zero takes `AUTOMAP_READOUT_COLUMN`.
+    pub field_map_readout: u32,
 }
 
 impl AutomapSettings {
@@ -247,6 +259,8 @@ pub struct AutomapVerdict {
     pub coil_noise: f64,
     /// The limit on `coil_noise`.
     pub coil_noise_threshold: f64,
+    /// Not zero if a field map has corrected the image's shape and brightness.
+    pub straightened: u64,
 }
 
 impl AutomapVerdict {
@@ -291,6 +305,7 @@ impl AutomapVerdict {
             regional_noise_threshold: number(thresholds.regional_noise),
             coil_noise: number(scores.coil_noise),
             coil_noise_threshold: number(thresholds.coil_noise),
+            straightened: verdict.is_some_and(|verdict| verdict.straightened).into(),
         }
     }
 }

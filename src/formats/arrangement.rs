@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
-use ndarray::{ArrayView, ArrayViewD, Axis};
+use ndarray::{ArrayRef, ArrayView, ArrayViewD, Axis, IxDyn};
 
 use super::{
     AxisName, FormatError, PatientPosition, error::invalid, marge::MargeGeometry, readouts::Counters, xml::Element,
 };
-use crate::scan::Framing;
+use crate::scan::{Framing, ScanError, limits};
 
 /// The middle of a slice or slab and its directions, in millimetres and the patient's LPS axes.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +35,7 @@ impl Pose {
     }
 
     /// Whether the directions are unit vectors at right angles, and not what a writer leaves when it knows none.
-    fn is_stated(&self) -> bool {
+    pub fn is_stated(&self) -> bool {
         self.is_aligned_with(self)
             && dot(self.read, self.phase).abs() < 1e-3
             && self.position.iter().all(|x| x.is_finite())
@@ -106,7 +106,7 @@ impl Arrangement {
 
     /// Gives a MaRGE scan its place and directions in a patient who lay this way.
     pub(super) fn set_patient_position(&mut self, patient: PatientPosition) -> Result<(), FormatError> {
-        let Some(geometry) = self.marge.filter(|_| self.framing.spacing.iter().all(|&size| size > 0.0)) else {
+        let Some(geometry) = self.marge.filter(|_| self.has_voxel_size()) else {
             return Err(invalid("--patient-position needs a MaRGE scan that states its axes and its field of view"));
         };
         if geometry.is_oblique {
@@ -124,6 +124,17 @@ impl Arrangement {
     /// The number of images.
     pub fn slices(&self) -> usize {
         self.shape()[..4].iter().product()
+    }
+
+    /// The number of slices or slabs in one echo and repetition.
+    pub fn stacked_volumes(&self) -> usize {
+        self.counts[2]
+    }
+
+    /// Whether the images of another scan have the same sizes and places.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let is_apart = self.places.iter().zip(&other.places).any(|(own, other)| own.1.is_apart_from(&other.1));
+        (self.counts, self.framing, self.marge) == (other.counts, other.framing, other.marge) && !is_apart
     }
 
     /// The number of pixels in all images together.
@@ -149,6 +160,38 @@ impl Arrangement {
         (wanted..6).fold(all.into_dyn().permuted_axes(order), |view, _| view.index_axis_move(Axis(wanted), 0))
     }
 
+    /// The values for one volume, from a field map that has these axes of the images. It may lack those of length 1, and the
+    /// repetitions and echoes.
+    pub(super) fn volume_in(
+        &self,
+        map: &ArrayRef<f32, IxDyn>,
+        axes: &[AxisName],
+        volume: usize,
+    ) -> Result<Vec<f32>, ScanError> {
+        let (shape, [_, echoes, slices]) = (self.shape(), self.counts);
+        let long: Vec<_> = axes
+            .iter()
+            .filter_map(|name| AxisName::OF_IMAGES.iter().position(|of| of == name))
+            .filter(|&axis| shape[axis] > 1)
+            .collect();
+        let lengths = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).collect::<Vec<_>>();
+        let (mut view, of_stack) = (map.view().squeeze(), long.iter().copied().filter(|&axis| axis >= 2).collect());
+        let fits = |axes: &Vec<usize>| view.shape().iter().copied().filter(|&length| length > 1).eq(lengths(axes));
+        let mut order = [long.clone(), of_stack].into_iter().find(fits).ok_or_else(|| {
+            let (found, wanted) = (map.shape(), lengths(&long));
+            ScanError::Inconsistent(format!("the field map is shaped {found:?}, but the images {wanted:?}"))
+        })?;
+        order.extend((0..6).filter(|axis| !order.contains(axis)).collect::<Vec<_>>());
+        (view.ndim()..6).for_each(|axis| view.insert_axis_inplace(Axis(axis)));
+        let sources: Vec<_> = (0..6).filter_map(|axis| order.iter().position(|&own| own == axis)).collect();
+        let indices = [volume / (echoes * slices), volume / slices % echoes, volume % slices];
+        let view = indices.into_iter().fold(view.permuted_axes(sources), |view, index| {
+            let last = view.len_of(Axis(0)) - 1;
+            view.index_axis_move(Axis(0), index.min(last))
+        });
+        Ok(limits::copy(&view)?.into_raw_vec_and_offset().0)
+    }
+
     /// Repetitions, echoes, slices, planes, rows and columns.
     pub(super) fn shape(&self) -> [usize; 6] {
         let ([repetitions, echoes, slices], [planes, rows, columns]) = (self.counts, self.framing.delivered);
@@ -165,6 +208,10 @@ impl Arrangement {
         let planes = self.framing.delivered[0];
         let &(counters, pose) = self.places.get(image / planes)?;
         Some((counters, Pose { position: pose.moved(self.framing.plane_offset(image % planes)), ..pose }))
+    }
+
+    pub(super) fn has_voxel_size(&self) -> bool {
+        self.framing.spacing.iter().all(|&size| size > 0.0)
     }
 
     pub(super) fn has_pixel_size(&self) -> bool {

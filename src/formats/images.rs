@@ -53,7 +53,7 @@ pub(super) struct Series<'a> {
 enum Format {
     Npy,
     Cfl(cfl::Pair),
-    Nifti { placement: nifti::Placement, is_compressed: bool },
+    Nifti(nifti::Placement),
     Dicom,
     Sheet,
 }
@@ -66,10 +66,7 @@ impl<'a> ImageFile<'a> {
         let format = in_file(path, || match cfl::Pair::named(path) {
             Some(pair) => Ok(Format::Cfl(pair)),
             None if name.ends_with(".npy") => Ok(Format::Npy),
-            None if name.ends_with(".nii") || name.ends_with(".nii.gz") => Ok(Format::Nifti {
-                placement: nifti::Placement::of(arrangement)?,
-                is_compressed: name.ends_with(".gz"),
-            }),
+            None if nifti::is_name(&name) => Ok(Format::Nifti(nifti::Placement::of(arrangement)?)),
             None if dicom::is_series_name(path) => Ok(Format::Dicom),
             None if name.ends_with(".png") => {
                 limits::check("slices on a sheet", arrangement.slices(), MAX_SHEET_SLICES)?;
@@ -77,7 +74,7 @@ impl<'a> ImageFile<'a> {
             }
             None => Err(invalid("the name of a file of images must end in .npy, .cfl, .nii, .nii.gz, .dcm or .png")),
         })?;
-        if matches!(format, Format::Dicom | Format::Nifti { .. }) && arrangement.poses().is_none() {
+        if matches!(format, Format::Dicom | Format::Nifti(_)) && arrangement.poses().is_none() {
             let remedy = if arrangement.marge.is_some() { ": --patient-position gives it one" } else { "" };
             log::warn!("the scan does not say how the patient lay, so {path:?} has no orientation{remedy}");
         }
@@ -150,8 +147,8 @@ impl<'a> ImageFile<'a> {
             }
             (Format::Cfl(pair), None) => pair.stage(outputs, arrangement, pixels),
             (Format::Cfl(pair), Some(pixels)) => pair.stage(outputs, arrangement, pixels),
-            (Format::Nifti { placement, is_compressed }, _) => {
-                outputs.stage(path, |writer| nifti::write(writer, placement, *is_compressed, &series))
+            (Format::Nifti(placement), _) => {
+                outputs.stage(path, |writer| nifti::write(writer, path, placement, &series))
             }
             (Format::Dicom, _) => outputs.stage_folder(path, |folder| dicom::write(folder, &series, self.attributes)),
             (Format::Sheet, _) => outputs.stage(path, |writer| sheet(arrangement, pixels, slices)?.write(writer)),

@@ -2,7 +2,7 @@
 //!
 //! The header is laid out here because the `nifti` crate writes only to a path of its own, and not to a staged file.
 
-use std::io::Write;
+use std::{io::Write, path::Path};
 
 use bytemuck::{bytes_of, cast_slice};
 use flate2::{Compression, write::GzEncoder};
@@ -75,18 +75,37 @@ fn shape(arrangement: &Arrangement) -> [usize; 4] {
     [columns, rows, arrangement.depth(), repetitions * echoes]
 }
 
+/// `name` is in lower case.
+pub(super) fn is_name(name: &str) -> bool {
+    name.ends_with(".nii") || name.ends_with(".nii.gz")
+}
+
 pub(super) fn write(
     writer: &mut dyn Write,
+    path: &Path,
     placement: &Placement,
-    is_compressed: bool,
     series: &Series<'_>,
 ) -> Result<(), FormatError> {
-    let header = header(placement, series);
-    let put = |writer: &mut dyn Write| {
-        let pixels = series.complex.map_or(cast_slice(series.pixels), cast_slice);
-        [&header, pixels].iter().try_for_each(|bytes| writer.write_all(bytes))
-    };
-    if !is_compressed {
+    let prefix = if series.content == Content::Uncertainty { "automap-gate uncertainty: " } else { "automap-gate: " };
+    let verdicts = prefix.to_owned() + &report::overview(series.slices, TEXT_BYTES[0] - prefix.len());
+    let values = series.complex.map_or(cast_slice(series.pixels), cast_slice);
+    write_values(writer, path, placement, series.arrangement, values, [&verdicts, series.model])
+}
+
+/// `values` has one float or two for each pixel, and `labels` go into `descrip` and `aux_file`. The `path` that it is for
+/// says whether to compress.
+pub(super) fn write_values(
+    writer: &mut dyn Write,
+    path: &Path,
+    placement: &Placement,
+    arrangement: &Arrangement,
+    values: &[f32],
+    labels: [&str; 2],
+) -> Result<(), FormatError> {
+    let header = header(placement, arrangement, values.len() > arrangement.pixels(), labels);
+    let put =
+        |writer: &mut dyn Write| [&header, cast_slice(values)].iter().try_for_each(|bytes| writer.write_all(bytes));
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
         return Ok(put(writer)?);
     }
     // Floats hardly compress, so trying harder would only take longer.
@@ -94,21 +113,20 @@ pub(super) fn write(
     Ok(put(&mut encoder).and_then(|()| encoder.try_finish())?)
 }
 
-fn header(placement: &Placement, series: &Series<'_>) -> [u8; HEADER_BYTES] {
-    let [columns, rows, slices, frames] = shape(series.arrangement).map(|length| length as i16);
+fn header(placement: &Placement, arrangement: &Arrangement, is_complex: bool, labels: [&str; 2]) -> [u8; HEADER_BYTES] {
+    let [columns, rows, slices, frames] = shape(arrangement).map(|length| length as i16);
     let [width, height, depth] = placement.voxel;
-    let prefix = if series.content == Content::Uncertainty { "automap-gate uncertainty: " } else { "automap-gate: " };
-    let verdict = prefix.to_owned() + &report::overview(series.slices, TEXT_BYTES[0] - prefix.len());
+    let label = |which: usize| &labels[which].as_bytes()[..labels[which].len().min(TEXT_BYTES[which])];
     let mut header = [0; HEADER_BYTES];
     let mut put = |offset: usize, bytes: &[u8]| header[offset..][..bytes.len()].copy_from_slice(bytes);
     put(0, bytes_of(&348_i32)); // sizeof_hdr
     put(40, bytes_of(&[if frames > 1 { 4 } else { 3 }, columns, rows, slices, frames, 1, 1, 1])); // dim
-    put(70, bytes_of(if series.complex.is_some() { &COMPLEX64 } else { &FLOAT32 })); // datatype, bitpix
+    put(70, bytes_of(if is_complex { &COMPLEX64 } else { &FLOAT32 })); // datatype, bitpix
     put(76, bytes_of(&[1.0, width, height, depth, 1.0, 1.0, 1.0, 1.0])); // pixdim
     put(108, bytes_of(&[HEADER_BYTES as f32, 1.0])); // vox_offset, scl_slope
-    put(123, &[if series.arrangement.has_pixel_size() { MILLIMETRES } else { 0 }]); // xyzt_units
-    put(148, &verdict.as_bytes()[..verdict.len().min(TEXT_BYTES[0])]); // descrip
-    put(228, &series.model.as_bytes()[..series.model.len().min(TEXT_BYTES[1])]); // aux_file
+    put(123, &[if arrangement.has_pixel_size() { MILLIMETRES } else { 0 }]); // xyzt_units
+    put(148, label(0)); // descrip
+    put(228, label(1)); // aux_file
     if let Some(to_world) = &placement.to_world {
         put(254, bytes_of(&SCANNER_COORDINATES)); // sform_code
         put(280, bytes_of(to_world)); // srow_x, srow_y, srow_z

@@ -66,13 +66,21 @@ impl Picture {
 
     /// Draws an image with each pixel as a square of `zoom`.
     pub fn image(&mut self, (top, left): (usize, usize), image: ArrayView2<'_, f32>, zoom: usize, white: f32) {
-        for (row, column) in ndarray::indices((image.nrows() * zoom, image.ncols() * zoom)) {
-            self.0.set(
-                top + row,
-                left + column,
-                [(image[[row / zoom, column / zoom]] / white * 255.0).round() as u8; 3],
-            );
-        }
+        self.paint((top, left), (image.nrows() * zoom, image.ncols() * zoom), |row, column| {
+            [(image[[row / zoom, column / zoom]] / white * 255.0).round() as u8; 3]
+        });
+    }
+
+    /// Fills a rectangle of this height and width with the colour of each of its rows and columns.
+    pub(super) fn paint(
+        &mut self,
+        (top, left): (usize, usize),
+        size: (usize, usize),
+        colour: impl Fn(usize, usize) -> [u8; 3],
+    ) {
+        ndarray::indices(size)
+            .into_iter()
+            .for_each(|(row, column)| self.0.set(top + row, left + column, colour(row, column)));
     }
 
     /// Draws lines of ASCII text.

@@ -30,6 +30,7 @@ enum Outcome<'a> {
         overruled: (),
         unfamiliar: bool,
         flags: Flags,
+        straightened: bool,
         measured_share: (),
         channels: Channels,
         #[serde(flatten)]
@@ -55,6 +56,7 @@ impl<'a> Entry<'a> {
                 overruled: (),
                 unfamiliar: false,
                 flags: Flags::default(),
+                straightened: false,
                 measured_share: (),
                 channels: Channels::default(),
                 scores: Box::default(),
@@ -94,19 +96,21 @@ pub fn caption(slice: &Slice) -> String {
     let flags: String = verdict.flags.iter().map(|flag| format!(", flagged {}", flag.name())).collect();
     let is_marked = verdict.unfamiliar && verdict.reason != Some(Reason::Unfamiliar);
     let unfamiliar = if is_marked { ", unfamiliar" } else { "" };
-    format!("{}{}{unfamiliar}{flags}", verdict.path.name(), reason.unwrap_or_default())
+    let straightened = if verdict.straightened { ", straightened" } else { "" };
+    format!("{}{}{unfamiliar}{flags}{straightened}", verdict.path.name(), reason.unwrap_or_default())
 }
 
 /// Which planes, counted from 1, took which path, and which are marked, such as `network 1-18; ifft 19,20; flagged 4`.
 /// If that takes more than `room` bytes, only their numbers are given.
 pub(super) fn overview(slices: &[Slice], room: usize) -> String {
     type Test = fn(&Result<crate::Verdict, crate::SliceError>) -> bool;
-    let kinds: [(&str, Test); 5] = [
+    let kinds: [(&str, Test); 6] = [
         ("network", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Network)),
         ("ifft", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.path == Path::Ifft)),
         ("lost", |verdict| verdict.is_err()),
         ("unfamiliar", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.unfamiliar)),
         ("flagged", |verdict| verdict.as_ref().is_ok_and(|verdict| !verdict.flags.is_empty())),
+        ("straightened", |verdict| verdict.as_ref().is_ok_and(|verdict| verdict.straightened)),
     ];
     let (mut lists, mut counts) = (Vec::new(), Vec::new());
     for (name, is_so) in kinds {

@@ -8,7 +8,7 @@ const UNFAMILIAR: &str = "the anatomy is unlike what the AI was tested on";
 /// One sentence on how a plane was made and what to beware of, such as "Standard reconstruction without AI, because
 /// the AI would not improve the image; movement may have left ghosts."
 pub fn sentence(slice: &Slice) -> String {
-    let Ok(Verdict { reason, overruled, unfamiliar, flags, .. }) = slice.verdict else {
+    let Ok(Verdict { reason, overruled, unfamiliar, straightened, flags, .. }) = slice.verdict else {
         return "No image, because the data of this plane are damaged.".into();
     };
     let mut clauses = vec![match (reason, overruled) {
@@ -16,6 +16,9 @@ pub fn sentence(slice: &Slice) -> String {
         (None, Some(reason)) => format!("AI reconstruction that was forced, although {}", cause(reason)),
         (None, None) => "AI reconstruction that passed the automatic checks".into(),
     }];
+    if straightened {
+        clauses.push("distortion by the magnet was corrected with a field map".into());
+    }
     if unfamiliar && reason.or(overruled) != Some(Reason::Unfamiliar) {
         clauses.push(UNFAMILIAR.into());
     }
@@ -59,5 +62,6 @@ const fn warning(flag: Flag) -> &'static str {
         Flag::UnlikeRepeats => "the averaged scans differ, which may blur the image",
         Flag::NoiseMismatch => "the noise is not at the level that the scanner stated",
         Flag::Overheard => "an antenna may have heard the patient, which changes the brightness",
+        Flag::Folded => "part of the distortion could not be undone, so anatomy may overlap or be missing",
     }
 }

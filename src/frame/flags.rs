@@ -26,11 +26,13 @@ pub enum Flag {
     NoiseMismatch,
     /// What the antennas took out of the coils follows the image, so a region may be too dark or too bright.
     Overheard,
+    /// By the field map, tissue has folded over other tissue or has no true place. It is piled up there, or missing.
+    Folded,
 }
 
 impl Flag {
     /// Every flag, in the order of [`Flags::bits`].
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Spike,
         Self::LostLines,
         Self::Interference,
@@ -41,6 +43,7 @@ impl Flag {
         Self::UnlikeRepeats,
         Self::NoiseMismatch,
         Self::Overheard,
+        Self::Folded,
     ];
 
     /// The name used in reports.
@@ -56,6 +59,7 @@ impl Flag {
             Self::UnlikeRepeats => "unlike_repeats",
             Self::NoiseMismatch => "noise_mismatch",
             Self::Overheard => "overheard",
+            Self::Folded => "folded",
         }
     }
 }

@@ -91,6 +91,16 @@ pub enum ReadoutAxis {
     Column,
 }
 
+impl ReadoutAxis {
+    /// Its place among planes, rows and columns.
+    pub(crate) const fn index(self) -> usize {
+        match self {
+            Self::Row => 1,
+            Self::Column => 2,
+        }
+    }
+}
+
 impl FromStr for ReadoutAxis {
     type Err = &'static str;
 

@@ -10,7 +10,7 @@ pub use thresholds::{AnatomyLimits, Calibration, FillerCalibration, Thresholds};
 pub use verdict::{Reason, Verdict};
 
 use crate::{
-    MaskMeasures, Path, Scores,
+    Flag, MaskMeasures, Path, Scores,
     scores::{ErrorModel, Yardstick},
 };
 
@@ -155,6 +155,7 @@ impl Gate {
             overruled,
             unfamiliar: scores.ood_score.zip(self.thresholds.ood_score).is_some_and(|(score, limit)| score > limit),
             flags: findings.flags,
+            straightened: false,
             measured_share: findings.measured_share,
             channels: findings.channels,
             scores,
@@ -166,4 +167,15 @@ impl Gate {
 /// The verdict of a plane that is interpolated between two: the nearer one's, unless only the other is referred.
 pub(crate) fn between(nearer: Verdict, other: Verdict) -> Verdict {
     if nearer.path == Path::Network && other.path == Path::Ifft { other } else { nearer }
+}
+
+/// The verdict of a plane after a field map has multiplied its anatomy by `stretch` on average. The gate judged the bent
+/// image, so a limit follows its score.
+pub(crate) fn straightened(mut verdict: Verdict, stretch: f64, is_folded: bool) -> Verdict {
+    let Verdict { scores, thresholds, .. } = &mut verdict;
+    let sizes = [&mut scores.predicted_error, &mut thresholds.predicted_error, &mut scores.noise_sd];
+    sizes.into_iter().flatten().for_each(|size| *size *= stretch);
+    scores.variance = scores.variance.map(|variance| variance * stretch * stretch);
+    verdict.flags.set(Flag::Folded, is_folded);
+    Verdict { straightened: true, ..verdict }
 }

@@ -117,6 +117,8 @@ pub struct Verdict {
     pub unfamiliar: bool,
     /// Faults of the acquisition, on either path.
     pub flags: Flags,
+    /// Whether a field map has corrected the image's shape and brightness, on either path.
+    pub straightened: bool,
     /// The share of the samples of k-space that were measured.
     pub measured_share: f32,
     /// Which channels were coils, and which antennas.

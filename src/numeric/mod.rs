@@ -8,4 +8,5 @@ pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub mod memory;
 pub(crate) mod phase;
+pub(crate) mod resample;
 pub(crate) mod wide;

@@ -8,7 +8,10 @@ use std::{
 use ndarray::{Array2, Axis};
 
 use super::{Framing, ScanError, Volume, limits};
-use crate::{ChannelSet, Complex32, Engine, Extras, Frame, FrameShape, Model, Settings, SliceError, Verdict};
+use crate::{
+    ChannelSet, Complex32, Engine, Extras, FieldMap, Frame, FrameShape, LoadError, Model, ReadoutAxis, Settings,
+    SliceError, Verdict,
+};
 
 /// What the caller chooses about a whole scan.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,7 +77,7 @@ impl Reconstructor {
         if self.engines.lock().unwrap_or_else(PoisonError::into_inner).iter().flatten().any(is_ready) {
             return Ok(());
         }
-        self.with_engine(&framing.shape(encoded, 1), |_| ())
+        self.with_engine(&framing.shape(encoded, 1), None, |_| ())
     }
 
     /// The planes of a volume.
@@ -92,6 +95,14 @@ impl Reconstructor {
         limits::samples(volume.kspace.shape())?;
         self.choose_channels(&mut volume)?;
         volume.clear_unmeasured()?;
+        if volume.is_readout_reversed {
+            volume.field_hertz.iter_mut().flatten().for_each(|hertz| *hertz = -*hertz);
+        }
+        let field_map = |hertz| {
+            let map = FieldMap::new(hertz, Volume::usable_dwell_time(volume.dwell_time_us)?);
+            Ok::<_, ScanError>(FieldMap { readout: volume.readout.unwrap_or(ReadoutAxis::Column), ..map })
+        };
+        let field_map = volume.field_hertz.as_deref().map(field_map).transpose()?;
         let (kspace, mask) =
             (volume.kspace.as_standard_layout(), volume.mask.as_ref().map(|mask| mask.as_standard_layout()));
         let noise = volume
@@ -110,7 +121,7 @@ impl Reconstructor {
             ..Frame::new(kspace.as_slice().expect("the layout is standard"))
         };
         let shape = volume.framing.shape([partitions, rows, columns], channels).fitted_to(frame.kspace);
-        self.with_engine(&shape, |engine| Ok((self.run(engine, &frame)?, inspect(engine))))?
+        self.with_engine(&shape, field_map.as_ref(), |engine| Ok((self.run(engine, &frame)?, inspect(engine))))?
     }
 
     /// Empties the channels that are not wanted, so that the others keep their numbers in the verdict.
@@ -156,7 +167,12 @@ impl Reconstructor {
         (0..planes).map(slice).collect()
     }
 
-    fn with_engine<T>(&self, shape: &FrameShape, work: impl FnOnce(&mut Engine) -> T) -> Result<T, ScanError> {
+    fn with_engine<T>(
+        &self,
+        shape: &FrameShape,
+        map: Option<&FieldMap<'_>>,
+        work: impl FnOnce(&mut Engine) -> T,
+    ) -> Result<T, ScanError> {
         let mut engines = self.engines.lock().unwrap_or_else(PoisonError::into_inner);
         let is_filled = self.model.has_filler() && shape.shortened.contains(&true);
         let place = &mut engines[if Engine::takes(&self.model, shape) { 1 + usize::from(is_filled) } else { 0 }];
@@ -166,9 +182,12 @@ impl Reconstructor {
             (0..3).all(|axis| !matters(axis) || loaded.shortened[axis] == shape.shortened[axis])
                 && FrameShape { shortened: shape.shortened, ..loaded.clone() } == *shape
         };
-        let engine = match place.take().filter(|engine| suits(engine.shape())) {
-            Some(engine) => engine,
-            None => Engine::load_for_frames(&self.model, shape, &self.settings)?,
+        let engine = match place.take().filter(|engine| suits(engine.shape()) && engine.is_sized_for(map)) {
+            Some(mut engine) => {
+                map.map_or(Ok(()), |map| engine.set_field_map(map)).map_err(LoadError::from)?;
+                engine
+            }
+            None => Engine::load_with_field_map(&self.model, shape, &self.settings, map)?,
         };
         Ok(work(place.insert(engine)))
     }

@@ -15,6 +15,13 @@ pub struct Volume {
     pub mask: Option<Array3<bool>>,
     /// As [`Frame::readout`](crate::Frame::readout).
     pub readout: Option<ReadoutAxis>,
+    /// The time from one sample of a readout to the next, in microseconds, if it is known.
+    pub dwell_time_us: Option<f32>,
+    /// The readout's gradient was negative and its samples have been reversed, so a field moves tissue the other way.
+    pub is_readout_reversed: bool,
+    /// As [`FieldMap::hertz`](crate::FieldMap::hertz). It needs the dwell time, and takes rows for readouts unless `readout`
+    /// says otherwise.
+    pub field_hertz: Option<Vec<f32>>,
     /// What is delivered.
     pub framing: Framing,
     /// Readouts of noise alone, as one repeat at this scan's dwell time has it. Shaped (readouts, coils, columns).
@@ -35,12 +42,25 @@ impl Volume {
             kspace,
             mask: None,
             readout: None,
+            dwell_time_us: None,
+            is_readout_reversed: false,
+            field_hertz: None,
             framing,
             noise: None,
             noise_factor,
             faults,
             is_unnamed_partition: false,
         }
+    }
+
+    /// The dwell time, for work that cannot do without it.
+    pub(crate) fn usable_dwell_time(dwell_time_us: Option<f32>) -> Result<f32, ScanError> {
+        let cause = match dwell_time_us {
+            Some(time) if time.is_normal() && time > 0.0 => return Ok(time),
+            Some(_) => "the dwell time must be finite and above zero",
+            None => "a field map needs the dwell time, and the scan does not state it: give --dwell-time",
+        };
+        Err(ScanError::Inconsistent(cause.into()))
     }
 
     /// Empties the samples outside the mask, so that an engine can be fitted to the others.

@@ -16,7 +16,7 @@ use std::{env, fs, io, sync::LazyLock};
 use automap_gate::{
     Complex32, Model, Settings,
     formats::{
-        FormatError, ScanFile,
+        Field, FormatError, ScanFile,
         mrd::{self, Acquisition, AcquisitionHeader, Message},
     },
     scan::{Reconstructor, ScanSettings},
@@ -33,6 +33,7 @@ static PARSER: LazyLock<fn(&[u8])> = LazyLock::new(|| match env::args().nth(1).a
     Some("--stream") => stream,
     Some("--mrd2") => pipes,
     Some("--npy" | "--npz" | "--mat" | "--hdf5") => file,
+    Some("--field") => field,
     Some("--xml") => xml,
     Some("--cfl") => cfl,
     Some("--scenario") => scenario,
@@ -92,6 +93,14 @@ fn cfl(bytes: &[u8]) {
 fn file(bytes: &[u8]) {
     replace_file("scan", bytes);
     open("scan");
+}
+
+fn field(bytes: &[u8]) {
+    replace_file("field", bytes);
+    let Ok(field) = Field::open("field".as_ref()) else { return };
+    replace_file("scan", include_bytes!("../fixtures/scans/marge.mat"));
+    let scan = ScanFile::open("scan".as_ref(), &[]).unwrap().with_field(field);
+    drop(scan.reconstruct(&RECONSTRUCTOR, || ()));
 }
 
 /// A scan that opens and is reconstructed has as many images as it announced.

@@ -110,6 +110,7 @@ def mrd2(
     is_along_magnet: bool = True,
     limits: tuple[int, ...] = (),
     noise_scan: Iterable[Array] = (),
+    dfov: Iterable[float] = (0, 0, 0),
     **parameters: float,
 ) -> bytes:
     """As MaRGE sends the same scan to a reconstruction. `limits` are the lengths of steps 0, 1 and 2."""
@@ -126,11 +127,12 @@ def mrd2(
     }
     encoding = mrd.EncodingType(encoded_space=space, recon_space=space, encoding_limits=mrd.EncodingLimitsType(**spans))
     axes = mrd.UserParameterStringType(name="axesOrientation", value=",".join(map(str, orientation)))
+    offsets = mrd.UserParameterStringType(name="dfov", value=",".join(map(str, dfov)))
     numbers = [mrd.UserParameterDoubleType(name=name, value=value) for name, value in parameters.items()]
     header = mrd.Header(
         subject_information=subject,
         encoding=[encoding],
-        user_parameters=mrd.UserParametersType(user_parameter_string=[axes], user_parameter_double=numbers),
+        user_parameters=mrd.UserParametersType(user_parameter_string=[axes, offsets], user_parameter_double=numbers),
     )
     items: list[Any] = [mrd.StreamItem.WaveformUint32(mrd.WaveformUint32(data=np.ones((2, 3), np.uint32)))]
     for samples in noise_scan:

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod c_interface;
+mod field_maps;
 mod files;
 mod folder;
 mod labels;

@@ -61,13 +61,14 @@ fn reconstruct(model: &Model, scans: &[Scan]) -> anyhow::Result<Vec<Case>> {
     let [plain, gated] = [Some(Path::Ifft), None].map(|force| {
         Reconstructor::new(model.clone(), Settings { force, ..Settings::default() }, ScanSettings::default())
     });
-    let case = |Scan { caption, kspace }: &Scan| {
+    let case = |Scan { caption, kspace, field_hertz }: &Scan| {
         let (planes, _, rows, columns) = kspace.dim();
-        let volume = Volume::new(kspace.clone(), Framing::whole([planes, rows, columns]));
-        let through = |reconstructor: &Reconstructor| {
-            reconstructor.slices(volume.clone())?.nth(planes / 2).expect("each partition gives a plane")
+        let through = |reconstructor: &Reconstructor, field_hertz| {
+            let mut volume = Volume::new(kspace.clone(), Framing::whole([planes, rows, columns]));
+            (volume.field_hertz, volume.dwell_time_us) = (field_hertz, Some(scans::DWELL_TIME_US));
+            reconstructor.slices(volume)?.nth(planes / 2).expect("each partition gives a plane")
         };
-        Ok(Case { caption, plain: through(&plain)?, delivered: through(&gated)? })
+        Ok(Case { caption, plain: through(&plain, None)?, delivered: through(&gated, field_hertz.clone())? })
     };
     scans.iter().map(case).collect()
 }

@@ -232,8 +232,10 @@ fn describe_origin(object: &mut InMemDicomObject, series: &Series<'_>) {
     let account = match series.content {
         Content::Uncertainty => wording::UNCERTAINTY,
         _ if report::image_type(series.slices)[3] == "NETWORK" => "A neural network made the planes listed as network.",
-        _ => "Made by the inverse Fourier transform alone.",
+        _ => "Made by the inverse Fourier transform, with no network.",
     };
+    let is_straightened = series.slices.iter().any(|slice| slice.verdict.is_ok_and(|verdict| verdict.straightened));
+    let account = account.to_owned() + if is_straightened { " Distortion was corrected with a field map." } else { "" };
     let (planes, model) = (report::overview(series.slices, OVERVIEW_BYTES), series.model);
     object.put_str(tags::DERIVATION_DESCRIPTION, VR::ST, format!("{account} Planes: {planes}. Model {model}."));
     let mut software = item(&[

@@ -107,8 +107,10 @@ impl<R: BufRead + Seek> MargeFile<R> {
         };
         let (field_of_view, offset) = (lengths("fov", 10.0).map(|length| length.max(0.0)), lengths("dfov", 1.0));
         let is_oblique = file.number("angle").is_some_and(|angle| angle != 0.0);
+        let gradient = file.number("rd_grad_amplitude").map_or(0.0, f64::abs);
         let axes = file.numbers("axesOrientation").and_then(|orientation| MargeGeometry::axes_from(&orientation));
-        let geometry = axes.map(|axes| MargeGeometry { axes, field_of_view, offset, is_readout_reversed, is_oblique });
+        let geometry =
+            axes.map(|axes| MargeGeometry { axes, field_of_view, offset, is_readout_reversed, gradient, is_oblique });
         Ok(Self { file, sequence_name, matrix, raw_columns, geometry, is_readout_reversed })
     }
 
@@ -146,6 +148,9 @@ impl<R: BufRead + Seek> MargeFile<R> {
             ..Framing::whole(matrix)
         })?;
         scan.arrangement.marge = self.geometry;
+        let (geometry, is_readout_reversed) = (self.geometry, self.is_readout_reversed);
+        let readout_ms = self.file.number("acqTime").filter(|&time| time > 0.0);
+        let dwell_time_us = readout_ms.map(|time| (1e3 * time / self.matrix[2] as f64) as f32);
         scan.volumes = Box::new(scan.volumes.map(move |volume| {
             let mut volume = volume?;
             let sets = volume.kspace.len_of(Axis(1));
@@ -153,6 +158,8 @@ impl<R: BufRead + Seek> MargeFile<R> {
                 volume.kspace = echoes::mean_in_phase(&volume.kspace)?;
             }
             (volume.noise, volume.readout) = (noise.clone(), Some(ReadoutAxis::Column));
+            (volume.dwell_time_us, volume.is_readout_reversed) = (dwell_time_us, is_readout_reversed);
+            geometry.inspect(|geometry| geometry.describe_readout(&mut volume));
             volume.noise_factor /= (sets as f32 * scans_in_each.unwrap_or(1.0) as f32).sqrt();
             Ok(volume)
         }));

@@ -2,7 +2,13 @@
 
 use std::str::FromStr;
 
-use crate::formats::arrangement::{Pose, cross};
+use crate::{
+    formats::arrangement::{Pose, cross},
+    scan::Volume,
+};
+
+/// Of protons in water.
+pub(in crate::formats) const HERTZ_PER_TESLA: f64 = 42.576_385e6;
 
 /// What MaRGE says of a scan's place. The image's indices rise along the magnet's axes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,11 +21,25 @@ pub(in crate::formats) struct MargeGeometry {
     pub offset: [f32; 3],
     /// The readout's gradient was negative, so its samples came from the other end of k-space.
     pub is_readout_reversed: bool,
+    /// The strength of that gradient, in tesla a metre; zero if unknown.
+    pub gradient: f64,
     /// The field of view was turned away from the magnet's axes.
     pub is_oblique: bool,
 }
 
 impl MargeGeometry {
+    /// A field map with a geometry lies in the magnet as a patient in this position does.
+    pub const POSITION_OF_MAPS: PatientPosition = PatientPosition("FFS");
+
+    /// Tells a volume what its gradient makes of a field. That stands over any stated dwell time, since MaRGE's own
+    /// correction goes by it.
+    pub fn describe_readout(&self, volume: &mut Volume) {
+        let metres = 1e-3 * f64::from(self.field_of_view[self.axes[2]]);
+        let dwell_time_us = (1e6 / (HERTZ_PER_TESLA * self.gradient * metres)) as f32;
+        volume.dwell_time_us = Some(dwell_time_us).filter(|time| time.is_normal()).or(volume.dwell_time_us);
+        volume.is_readout_reversed = self.is_readout_reversed;
+    }
+
     /// The axes from MaRGE's `axesOrientation`, which starts with the readout's, if it names each axis once.
     pub fn axes_from(orientation: &[f64]) -> Option<[usize; 3]> {
         let &[read, phase, partition] = orientation else { return None };

@@ -7,7 +7,7 @@ mod samples;
 mod stream;
 
 pub(super) use file::read;
-pub(super) use geometry::MargeGeometry;
 pub use geometry::PatientPosition;
+pub(super) use geometry::{HERTZ_PER_TESLA, MargeGeometry};
 pub use stream::VolumeAxes;
 pub(super) use stream::{MargeHeader, MargeStream};

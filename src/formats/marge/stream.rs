@@ -53,11 +53,13 @@ impl MargeHeader {
         };
         let number = |name| numbers("Double", name)?.first().copied();
         let metres = numbers("String", "dfov").and_then(|metres| <[f64; 3]>::try_from(metres).ok());
+        let gradient = number("readout_gradient_intensity").unwrap_or(0.0);
         let geometry = MargeGeometry {
             axes: MargeGeometry::axes_from(&numbers("String", "axesOrientation")?)?,
             field_of_view: [0.0; 3],
             offset: metres.unwrap_or_default().map(|metres| (1e3 * metres) as f32),
-            is_readout_reversed: number("readout_gradient_intensity").is_some_and(|gradient| gradient < 0.0),
+            is_readout_reversed: gradient < 0.0,
+            gradient: gradient.abs(),
             is_oblique: false,
         };
         Some(Self { geometry, matrix_axes: None, partial_fourier: number("parFourierFraction").filter(|&f| f < 1.0) })

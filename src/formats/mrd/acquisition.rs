@@ -74,6 +74,11 @@ pub(in crate::formats) enum Purpose {
 }
 
 impl AcquisitionHeader {
+    /// Whether it ran from right to left.
+    pub(in crate::formats) fn is_reversed(&self) -> bool {
+        self.flags & REVERSE != 0
+    }
+
     /// The number of samples that follow, on all channels together.
     pub(in crate::formats) fn samples(&self) -> Result<usize, FormatError> {
         if self.flags & COMPRESSED != 0 {
@@ -115,11 +120,6 @@ pub struct Acquisition {
 }
 
 impl Acquisition {
-    /// Whether it ran from right to left.
-    pub(in crate::formats) fn is_reversed(&self) -> bool {
-        self.header.flags & REVERSE != 0
-    }
-
     /// The indices, within a channel, of the samples that are not discarded.
     pub(in crate::formats) fn kept(&self) -> Result<Range<usize>, ScanError> {
         let AcquisitionHeader { active_channels, discard_pre, discard_post, .. } = self.header;
@@ -152,7 +152,7 @@ impl Acquisition {
         if kept.len() <= columns && kept.contains(&centre) {
             let (before, after) = (centre - kept.start, kept.end - 1 - centre);
             if fills_the_row || before.max(after) <= half {
-                return Ok((columns + half - if self.is_reversed() { after } else { before }) % columns);
+                return Ok((columns + half - if self.header.is_reversed() { after } else { before }) % columns);
             }
         }
         Err(ScanError::Inconsistent(format!(

@@ -5,8 +5,9 @@ use std::{io, mem, time::Duration};
 use super::{Header, Message, VolumeAxes, image::Planes};
 use crate::{
     formats::{
-        FormatError,
+        Field, FormatError,
         error::invalid,
+        field::StreamField,
         marge::MargeGeometry,
         readouts::{Assembled, Assembler},
         scale::GreyScale,
@@ -26,11 +27,19 @@ pub struct ServeOptions {
     pub timeout: Duration,
     /// The axes of the volume that goes back to MaRGE in MRD v2. `None` follows the matrix in its header.
     pub reply_axes: Option<VolumeAxes>,
+    /// The magnet's field, with which every scan is straightened.
+    pub field: Option<Field>,
 }
 
 impl Default for ServeOptions {
     fn default() -> Self {
-        Self { max_samples: MAX_SAMPLES, sixteen_bits: false, timeout: Duration::from_secs(120), reply_axes: None }
+        Self {
+            max_samples: MAX_SAMPLES,
+            sixteen_bits: false,
+            timeout: Duration::from_secs(120),
+            reply_axes: None,
+            field: None,
+        }
     }
 }
 
@@ -71,6 +80,8 @@ pub(super) struct Session<'a> {
     along_magnet: Option<MargeGeometry>,
     /// `None` before the header.
     assembler: Option<Assembler>,
+    /// `None` before the header too.
+    field: Option<StreamField>,
     /// Images that wait for their scale, and their pixels.
     unscaled: (Vec<Planes>, usize),
     images_sent: usize,
@@ -85,6 +96,7 @@ impl<'a> Session<'a> {
             sends_whole_volumes: false,
             along_magnet: None,
             assembler: None,
+            field: None,
             unscaled: (Vec::new(), 0),
             images_sent: 0,
             tally: Tally::default(),
@@ -138,9 +150,10 @@ impl<'a> Session<'a> {
             }
             (Message::Header(xml), None) => {
                 let header = Header::parse(&xml)?;
+                self.field = self.options.field.clone().map(|field| StreamField::new(field, &header));
                 header.encodings[0]
                     .iter()
-                    .filter(|_| header.marge.is_none())
+                    .filter(|_| header.marge.is_none() && self.field.is_none())
                     .try_for_each(|encoding| self.reconstructor.prepare(encoding.encoded.matrix, &encoding.framing))?;
                 self.assembler = Some(Assembler::new(&header, self.options.max_samples));
             }
@@ -162,6 +175,7 @@ impl<'a> Session<'a> {
         let Some(assembler) = self.assembler.take() else { return Ok(()) };
         let mut remainder = assembler.finish(broke_off)?;
         let mut warnings = mem::take(&mut remainder.warnings);
+        self.field.iter_mut().for_each(|field| field.marge = remainder.marge.map(|marge| marge.geometry));
         if let Some(marge) = remainder.marge.filter(|_| self.sends_whole_volumes) {
             match marge.reply_axes(self.options.reply_axes) {
                 Some(axes) => self.along_magnet = (axes == VolumeAxes::Magnet).then_some(marge.geometry),
@@ -172,7 +186,8 @@ impl<'a> Session<'a> {
         Ok(warnings.iter().try_for_each(|warning| say(send, "WARNING", warning))?)
     }
 
-    fn deliver(&mut self, assembled: Assembled, send: &mut Sink<'_>) -> Result<(), FormatError> {
+    fn deliver(&mut self, mut assembled: Assembled, send: &mut Sink<'_>) -> Result<(), FormatError> {
+        self.field.iter_mut().try_for_each(|field| field.attach(&mut assembled))?;
         let Assembled { counters, source, volume, warning } = assembled;
         warning.iter().try_for_each(|warning| say(send, "WARNING", warning))?;
         let (framing, reconstructor) = (volume.framing, self.reconstructor);

@@ -287,7 +287,11 @@ impl Assembler {
 impl Remainder {
     /// Each volume is made when it is asked for.
     pub fn into_volumes(self) -> impl Iterator<Item = Result<Assembled, ScanError>> {
-        self.groups.into_iter().map(move |(counters, mut group)| Assembled::of(counters, &mut group, &self.noise, true))
+        self.groups.into_iter().map(move |(counters, mut group)| {
+            let mut assembled = Assembled::of(counters, &mut group, &self.noise, true)?;
+            self.marge.inspect(|marge| marge.geometry.describe_readout(&mut assembled.volume));
+            Ok(assembled)
+        })
     }
 }
 

@@ -138,7 +138,7 @@ impl Group {
             for channel in samples.rows() {
                 let start = self.samples.len();
                 self.samples.extend_from_slice(channel.as_slice().expect("a channel is contiguous"));
-                if readout.is_reversed() {
+                if readout.header.is_reversed() {
                     self.samples[start..].reverse();
                 }
                 self.samples.resize(start + columns, Complex32::ZERO);
@@ -283,6 +283,8 @@ impl Group {
             .flat_map(|&[first, end]| (0..columns as u16).map(move |column| (first..end).contains(&column)));
         volume.mask = Some(limits::collect(ndarray::Dim(self.encoding.encoded.matrix), mask)?);
         volume.readout = Some(ReadoutAxis::Column);
+        volume.dwell_time_us = Some(self.source.sample_time_us).filter(|time| time.is_normal() && *time > 0.0);
+        volume.is_readout_reversed = self.source.is_reversed();
         let has_cut_readout = self.lengths[0] < self.lengths[1] / 2;
         volume.faults.set(Flag::LostLines, self.has_loss || has_cut_readout || self.encoding.ends_early(&self.came));
         Ok((volume, warning))

@@ -86,7 +86,7 @@ impl Course {
         let kept = readout.kept().ok().filter(|kept| kept.len() > 1 && dimensions > 0)?;
         let points = readout.trajectory.get(kept.start * dimensions..kept.end * dimensions)?;
         let point = |sample: usize| {
-            let sample = if readout.is_reversed() { kept.len() - 1 - sample } else { sample };
+            let sample = if readout.header.is_reversed() { kept.len() - 1 - sample } else { sample };
             [0, 1, 2].map(|axis| if axis < dimensions { points[sample * dimensions + axis] } else { 0.0 })
         };
         let (start, steps) = (point(0), kept.len() - 1);

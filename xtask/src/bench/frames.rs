@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Options, bart,
-    protocol::{Protocol, Rig},
+    protocol::{Protocol, Rig, STRAIGHTENED},
     timing::{Latency, Runs, TURNS},
 };
 
@@ -104,6 +104,10 @@ fn print(all: &[FrameTimes]) {
             _ if *threads > 1 => format!("{:.2} times as fast as one thread", volume.latency.median / median),
             _ => String::new(),
         };
+        let even = all.iter().find(|other| format!("{}, {STRAIGHTENED}", other.scan) == *scan);
+        let over_even =
+            |even: &FrameTimes| format!("{:.2} times the time with no field map", median / even.latency.median);
+        let remark = even.map_or(remark, over_even);
         let accepted = format!("{accepted_planes} of {planes}");
         let figures = format!("{threads:>7} {median:>10.2} {worst:>7.1} {megabytes:>12.1} {allocations:>12}");
         println!("{}", format!("  {scan:<36} {figures} {accepted:>9}  {remark}").trim_end());

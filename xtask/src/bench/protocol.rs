@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use automap_gate::{Complex32, Engine, Frame, FrameShape, Matrix, Model, Path, Settings, calibration::Mask};
+use automap_gate::{Complex32, Engine, FieldMap, Frame, FrameShape, Matrix, Model, Path, Settings, calibration::Mask};
 use ndarray::{Array3, Array4};
 
 use crate::receiver::{acquire_frame, add_antennas, shorten};
 
 /// As a share of the brightest tissue. Real scans at 0.055 T have 0.025 to 0.10.
 const USUAL_NOISE: f32 = 0.05;
+/// The last word in the name of a protocol that has a field map.
+pub const STRAIGHTENED: &str = "straightened";
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Protocol {
@@ -19,6 +21,7 @@ pub struct Protocol {
     pub antennas: usize,
     pub mask: Option<Mask>,
     pub noise_sd: f32,
+    pub has_field_map: bool,
 }
 
 /// A scan, an engine for it, and room for its images.
@@ -34,17 +37,19 @@ impl Protocol {
     pub const VOLUME: Self = Self { planes: 20, ..Self::slice(Matrix::new(120, 120)) };
     pub const SHORTENED: Self = Self { planes: 16, mask: Some(Mask::Points(0.5)), ..Self::VOLUME };
     /// From the smallest to the largest that users bring.
-    pub const RANGE: [Self; 6] = [
+    pub const RANGE: [Self; 8] = [
         Self::slice(Matrix::new(16, 16)),
         Self::slice(Matrix::new(640, 640)),
         Self::VOLUME,
         Self { channels: 4, ..Self::VOLUME },
         Self { channels: 8, ..Self::VOLUME },
         Self::SHORTENED,
+        Self { has_field_map: true, ..Self::slice(Self::VOLUME.matrix) },
+        Self { has_field_map: true, ..Self::VOLUME },
     ];
 
     pub const fn slice(matrix: Matrix) -> Self {
-        Self { matrix, planes: 1, channels: 1, antennas: 0, mask: None, noise_sd: USUAL_NOISE }
+        Self { matrix, planes: 1, channels: 1, antennas: 0, mask: None, noise_sd: USUAL_NOISE, has_field_map: false }
     }
 
     /// Shaped (partitions, channels, rows, columns).
@@ -77,7 +82,12 @@ impl Protocol {
         let kspace = self.kspace(0);
         let shape =
             FrameShape::new(self.planes, self.channels + self.antennas, self.matrix).fitted_to(samples(&kspace));
-        let engine = Engine::load_for_frames(model, &shape, settings)?;
+        // It shears and stretches the head by some pixels. The time does not depend on whether the scan was bent by it.
+        let hertz =
+            ndarray::indices(shape.delivered).into_iter().map(|(_, row, column)| 0.1 * (row * column) as f32 - 400.0);
+        let hertz: Vec<_> = hertz.collect();
+        let map = self.has_field_map.then(|| FieldMap::new(&hertz, 50.0));
+        let engine = Engine::load_with_field_map(model, &shape, settings, map.as_ref())?;
         Ok(Rig { engine, antennas: self.antennas, images: vec![0.0; shape.pixels()], kspace })
     }
 }
@@ -105,12 +115,13 @@ pub fn bytes<'a>(samples: impl IntoIterator<Item = &'a Complex32>) -> Vec<u8> {
 
 impl fmt::Display for Protocol {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { matrix, planes, channels, antennas, mask, noise_sd } = *self;
+        let Self { matrix, planes, channels, antennas, mask, noise_sd, has_field_map } = *self;
         let mut words = vec![if planes > 1 { format!("{matrix}x{planes}") } else { matrix.to_string() }];
         words.extend((channels > 1).then(|| format!("{channels} channels")));
         words.extend((antennas > 0).then(|| format!("{antennas} antennas")));
         words.extend(mask.map(|mask| format!("shortened to {mask}")));
         words.extend((noise_sd != USUAL_NOISE).then(|| format!("noise {noise_sd}")));
+        words.extend(has_field_map.then(|| STRAIGHTENED.to_owned()));
         formatter.pad(&words.join(", "))
     }
 }
