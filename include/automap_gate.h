@@ -94,7 +94,7 @@ typedef struct AutomapSettings {
   size_t size;
   // Loading refuses if it would take more heap than this at its peak: what it keeps, the model, and 4 MiB.
   size_t memory_budget;
-  // The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
+  // The fastest kernels that may be used: "scalar", "avx2", "avx-vnni", "avx512-vnni", "neon" or "neon-dot".
   const char *instruction_set;
   // Replaces the model's limit on the Lipschitz value.
   double threshold;

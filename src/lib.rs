@@ -46,8 +46,9 @@ pub use delivery::{FieldMap, FieldMapError};
 pub use engine::{Engine, LoadError, MAX_THREADS, Settings, SliceOptions};
 pub use frame::{
     ChannelSet, Channels, Extras, Flag, Flags, Frame, FrameShape, MAX_CHANNELS, Path, ReadoutAxis, SliceError,
+    Trajectory, TrajectoryError,
 };
-pub use gate::{AnatomyLimits, Calibration, FillerCalibration, Reason, Thresholds, Verdict};
+pub use gate::{AnatomyLimits, Calibration, FillerCalibration, Reason, ScanKind, Thresholds, Verdict};
 pub use kernels::InstructionSet;
 pub use model::{Model, ModelError};
 #[doc(hidden)]

@@ -11,6 +11,7 @@ use std::{alloc::System, collections::HashSet, hint::black_box};
 
 use automap_gate::{
     Complex32, Engine, Extras, FieldMap, Frame, FrameShape, LoadError, Matrix, Model, Path, Settings, SliceOptions,
+    Trajectory,
 };
 use cap::Cap;
 use ndarray::{ArrayView2, ArrayViewMut2};
@@ -110,7 +111,8 @@ fn slices_do_not_allocate(model: &Model, matrix: Matrix, settings: &Settings) ->
     paths
 }
 
-/// A volume, one with coils and an antenna, a shortened one, and one that is padded, oversampled and interpolated.
+/// A volume, one with coils and an antenna, a shortened one, and one that is padded, oversampled and interpolated. Then
+/// the coils with regular gaps, and along a trajectory.
 fn frames([default, dense]: [&Model; 2]) -> Vec<(&Model, FrameShape, Vec<Complex32>)> {
     let (matrix, planes) = (Matrix::new(32, 32), 6);
     let (whole, shape) =
@@ -122,13 +124,21 @@ fn frames([default, dense]: [&Model; 2]) -> Vec<(&Model, FrameShape, Vec<Complex
     let mut channel = |plane: &[Complex32], gain: f32| {
         Vec::from_iter(plane.iter().zip(&mut noise).map(|(sample, noise)| sample * gain + noise))
     };
-    let channels = whole
+    let channels: Vec<_> = whole
         .chunks(matrix.pixels())
         .flat_map(|plane| [1.0, -0.6, 0.0].map(|gain| channel(plane, gain)).concat())
         .collect();
     let mut resampled = shape.clone();
     (resampled.kept[2], resampled.delivered) = (20, [planes, 50, 20]);
+    let with_gaps = channels
+        .iter()
+        .enumerate()
+        .map(|(at, sample)| sample * f32::from(at / 32 % 2 == 0 || (11..22).contains(&(at / 32 % 32))));
+    let places = Vec::from_iter((0..1024).flat_map(|at| [(at / 32) as f32 - 15.7, (at % 32) as f32 - 15.9]));
+    let off_grid = FrameShape::along(Trajectory::new(&places, [32, 32, 2], [1, 32, 32]).unwrap(), 3);
     let frames = [
+        (default, FrameShape::new(planes, 3, matrix), with_gaps.collect()),
+        (default, off_grid, channels[9 * 1024..][..3 * 1024].to_vec()),
         (default, shape.clone(), whole.clone()),
         (dense, shape.clone(), whole.clone()),
         (default, FrameShape::new(planes, 3, matrix), channels),

@@ -88,6 +88,8 @@ def _parser() -> argparse.ArgumentParser:
         "--thickness", type=_count, nargs="+", default=[1, 2, 3], help="of a 3D scan's planes, in stored slices"
     )
     command.add_argument("--marge", action="store_true", help="write 3D scans as MaRGE's .mat files, for `calibrate`")
+    command.add_argument("--coils", type=_count, nargs="+", help="each subject is scanned with one of these numbers")
+    command.add_argument("--off-grid", action="store_true", help="draw a radial or spiral trajectory for each subject")
     return parser
 
 
@@ -133,6 +135,8 @@ def _run(options: argparse.Namespace) -> None:
         case "experiment":
             stacks, heads, limbs = (_stacks(options, each) for each in (options.files, options.brain, options.limb))
             experiment.run(rng, stacks, heads, limbs, options.steps, output)
+        case "simulate" if options.coils or options.off_grid:
+            scans.write_encoded(rng, _simulate(rng, options), output, options.coils or [1], off_grid=options.off_grid)
         case "simulate":
             scans.write(_simulate(rng, options), output, as_marge=options.marge)
 

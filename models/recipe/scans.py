@@ -11,6 +11,7 @@ from scipy.io import savemat
 
 from .acquisition import Scan, Shape, acquire_ideal, acquire_realistic, to_kspace
 from .anatomy import cut, cut_planes, turn
+from .encodings import encode
 
 
 def simulate(
@@ -37,6 +38,24 @@ def _acquire(rng: Generator, image: np.ndarray, shape: Shape, noise_sd: float, *
 def subject_name(index: int) -> str:
     """What a subject's file names start with."""
     return f"subject-{index:03}"
+
+
+def write_encoded(
+    rng: Generator, subjects: Sequence[list[Scan] | Scan], folder: Path, coils: Sequence[int], *, off_grid: bool
+) -> None:
+    """As `write`, through coils and along trajectories. The axes are slice, partition, coil, row and column."""
+    folder.mkdir(parents=True)
+    for index, (subject, count) in enumerate(
+        zip(subjects, rng.permutation(np.resize(coils, len(subjects))), strict=True)
+    ):
+        each = [subject] if isinstance(subject, Scan) else subject
+        images = np.array([scan.truth.reshape(-1, *scan.truth.shape[-2:]) for scan in each])
+        encoded = encode(rng, images, [scan.noise_sd for scan in each], int(count), off_grid=off_grid)
+        name = subject_name(index)
+        np.save(folder / f"{name}.npy", encoded.samples)
+        np.save(folder / f"{name}.truth.npy", encoded.truth.astype(np.float32))
+        if encoded.trajectory is not None:
+            np.save(folder / f"{name}.trajectory.npy", encoded.trajectory.astype(np.float32))
 
 
 def write(subjects: Sequence[list[Scan] | Scan], folder: Path, *, as_marge: bool = False) -> None:

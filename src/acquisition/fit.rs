@@ -8,10 +8,15 @@ use crate::{
 
 impl FrameShape {
     /// The same shape, with `measured` and `shortened` as this k-space has them. Call it on one scan of a protocol
-    /// before loading. It allocates. K-space of another size, or that is empty or not finite, changes nothing.
+    /// before loading. It allocates. K-space of another size, or that is empty or not finite, changes nothing,
+    /// and nor does any off the grid.
     pub fn fitted_to(mut self, kspace: &[Complex32]) -> Self {
         let peak = lanes::peak(kspace);
-        if self.broken_rule().is_some() || kspace.len() != self.samples() || !peak.is_normal() {
+        if self.broken_rule().is_some()
+            || self.trajectory.is_some()
+            || kspace.len() != self.samples()
+            || !peak.is_normal()
+        {
             return self;
         }
         let mut memory = Memory::reserving();

@@ -76,15 +76,19 @@ impl<'a> LineTable<'a> {
         2 * widest > all && !self.varies_by_plane()
     }
 
-    /// `None` if one coil's samples cannot tell what lies in the gaps: the echo is in one, or the pattern is regular,
-    /// which folds the image into sharp copies.
+    /// Whether the gaps fold the image into sharp copies, as a regular pattern does, and as missing planes do.
+    pub fn folds(&self, echo: Place) -> bool {
+        let mut missing_planes = self.planes.clone().filter(|&plane| self.sampling.profiles[0][plane] == 0.0);
+        missing_planes.clone().count() * LINES_PER_EMPTY_LINE > self.planes.len()
+            || missing_planes.any(|plane| plane.abs_diff(echo[0]) <= 1)
+            || self.is_regular(echo[self.axis])
+    }
+
+    /// `None` if the echo lies at a gap.
     pub fn measures(&self, echo: Place, is_planned: bool) -> Option<MaskMeasures> {
         let distance =
             |run: &Range<usize>| echo[self.axis].abs_diff(run.start).min(echo[self.axis].abs_diff(run.end - 1));
         let nearest = self.runs(echo).map(|run| distance(&run)).min().unwrap_or(usize::MAX);
-        let missing_planes = self.planes.clone().filter(|&plane| self.sampling.profiles[0][plane] == 0.0);
-        let has_planes = missing_planes.clone().all(|plane| plane.abs_diff(echo[0]) > 1)
-            && missing_planes.count() * LINES_PER_EMPTY_LINE <= self.planes.len();
         let mut measures = MaskMeasures::default();
         if is_planned {
             measures.centre = (nearest as f32 / self.span.len() as f32).min(1.0);
@@ -100,7 +104,7 @@ impl<'a> LineTable<'a> {
             measures.gap =
                 self.runs(echo).map(|run| run.len().saturating_sub(distance(&run))).max().unwrap_or(0) as f32;
         }
-        (nearest > 1 && has_planes && !self.is_regular(echo[self.axis])).then_some(measures)
+        (nearest > 1).then_some(measures)
     }
 
     /// Whether the measured lines repeat at some step, away from the centre.

@@ -2,8 +2,10 @@
 //!
 //! What the caller declares stands. The rest is found here, once, and no later step looks for it again.
 
+mod centre;
 pub(crate) mod channels;
 mod cut_echo;
+mod density;
 mod echo;
 mod fit;
 mod line_table;
@@ -12,7 +14,9 @@ mod pattern;
 mod sampling;
 mod units;
 
+pub(crate) use centre::Centre;
 use channels::ChannelSorter;
+pub(crate) use density::Density;
 pub(crate) use echo::{Place, find_echo};
 use noise::NoiseReadouts;
 #[cfg(feature = "formats")]
@@ -42,6 +46,8 @@ pub(crate) struct Acquisition {
     /// The sampling of a plane that a model for undersampled data was made for. It is empty for any other model.
     expected: Vec<bool>,
     sorter: Option<ChannelSorter>,
+    /// That of the trajectory, if there is one.
+    density: Option<Density>,
     readouts: NoiseReadouts,
     /// Whether every sample is zero. Nothing else is then known.
     pub is_empty: bool,
@@ -66,16 +72,17 @@ pub(crate) struct Acquisition {
 }
 
 impl Acquisition {
-    pub fn new(geometry: &Geometry, expected: &[bool], memory: &mut Memory) -> Self {
-        let Geometry { channels, encoded, work, .. } = *geometry;
+    pub fn new(geometry: &Geometry, expected: &[bool], density: Option<Density>, memory: &mut Memory) -> Self {
+        let Geometry { channels, layout, work, .. } = *geometry;
         Self {
             geometry: geometry.clone(),
             expected: memory.collect(expected.len(), |at| expected[at]),
-            sorter: (channels > 1).then(|| ChannelSorter::new(channels, encoded, memory)),
+            sorter: (channels > 1).then(|| ChannelSorter::new(channels, layout, memory)),
+            density,
             readouts: NoiseReadouts::new(geometry, memory),
             is_empty: true,
             unit: Unit::default(),
-            sampling: Sampling::new(encoded, memory),
+            sampling: Sampling::new(layout, memory),
             channels: Channels::default(),
             flags: Flags::default(),
             echoes: heapless::Vec::new(),
@@ -90,7 +97,7 @@ impl Acquisition {
 
     /// Takes `kspace` to working units, and finds which samples were measured.
     pub fn find_samples(&mut self, kspace: &mut [Complex32], frame: &Frame<'_>) -> Result<(), SliceError> {
-        let [_, rows, columns] = self.geometry.encoded;
+        let [_, rows, columns] = self.geometry.layout;
         if let Some(mask) = frame.mask {
             kspace.chunks_exact_mut(mask.len()).for_each(|channel| apply_mask(channel, mask));
         }
@@ -114,7 +121,9 @@ impl Acquisition {
         let named = frame.antennas;
         let names_a_stranger = named.is_some_and(|named| named.iter().any(|channel| channel >= self.geometry.channels));
         (self.channels, self.flags) = match &mut self.sorter {
-            Some(sorter) if !names_a_stranger => sorter.sort(kspace, &self.sampling, frame),
+            Some(sorter) if !names_a_stranger => {
+                sorter.sort(kspace, &self.sampling, self.geometry.trajectory.as_ref(), frame)
+            }
             _ => {
                 let coils = ChannelSet(named.is_none_or(|named| named.count() == 0).into());
                 (Channels { coils, ..Channels::default() }, Flags::default())
@@ -125,6 +134,13 @@ impl Acquisition {
 
     /// Finds the echoes, now that interference no longer hides them, and with them the pattern of the samples.
     pub fn find_pattern(&mut self, kspace: &[Complex32]) {
+        if let Some(Density { pattern, .. }) = self.density {
+            // The weights were found at load, and hold only if every readout came.
+            let has_lost_lines = self.sampling.profiles[1].contains(&0.0);
+            let coverage = if has_lost_lines { Coverage::Unknown } else { pattern.coverage };
+            self.pattern = Pattern { coverage, has_lost_lines, ..pattern };
+            return;
+        }
         let (&Geometry { encoded, ref block, .. }, mask) = (&self.geometry, &self.sampling.mask);
         let mut strongest = -1.0;
         self.echoes.clear();
@@ -151,11 +167,26 @@ impl Acquisition {
         }
     }
 
+    /// The part of k-space that can show the sensitivities, in the frame's calibration lines if it has any.
+    pub fn centre(&self, frame: &Frame<'_>) -> Option<Centre> {
+        match (self.density, frame.calibration) {
+            (Some(_), _) => Centre::off_grid(&self.pattern, &self.geometry),
+            (None, []) => Centre::of_lines(&self.sampling, self.pattern.gaps, self.echo),
+            (None, lines) => Centre::of_calibration(lines, &self.geometry, self.pattern.gaps),
+        }
+    }
+
+    /// The power of the noise in the image over that in a sample.
+    pub fn noise_share(&self) -> f32 {
+        self.density.map_or(self.pattern.share, |density| density.noise_share)
+    }
+
     /// The share of all of k-space that was measured, padding included.
     pub fn measured_share(&self) -> f32 {
         let Sampling { everywhere, mask, .. } = &self.sampling;
         let samples = if self.expected.is_empty() { everywhere.of } else { everywhere.filled };
-        if self.is_empty { 0.0 } else { samples as f32 / mask.len() as f32 }
+        let share = self.density.map_or(samples as f32 / mask.len() as f32, |density| density.pattern.share);
+        if self.is_empty { 0.0 } else { share }
     }
 
     /// Reads the frame's noise readouts, and finds the covariance of several coils from them or else from their `images`.
@@ -171,7 +202,7 @@ impl Acquisition {
             let spectra = if antenna_gain_db < NOTICEABLE_GAIN_DB { self.readouts.spectra.as_slice() } else { &[] };
             lanes::widest(
                 #[inline(always)]
-                || whitening.estimate(images, coils.0, spectra, self.geometry.kept[2]),
+                || whitening.estimate(images, coils.0, spectra, self.readouts.length()),
             );
         }
         Ok(())
@@ -186,7 +217,8 @@ impl Acquisition {
         frame: &Frame<'_>,
         worker: &mut Worker,
     ) {
-        let in_corners = Corners::share_under(&self.sampling, &self.geometry);
+        let on_grid = || Corners::share_under(&self.sampling, &self.geometry);
+        let in_corners = self.density.map_or_else(on_grid, |density| density.in_corners);
         let corners = match (self.expected.is_empty(), self.pattern.is_aliased) {
             (false, _) => Corners::Unused,
             (true, true) => Corners::Exactly(in_corners),
@@ -194,7 +226,7 @@ impl Acquisition {
         };
         self.is_striped = self.noise.measure(image, corners, frame.readout, &mut worker.leveller);
         let given = frame.noise_sd.map(|level| (f64::from(level) / self.unit.value()) as f32).or(self.readouts.level);
-        let in_image = given.map(|level| level * left_by_coils * self.pattern.share.sqrt());
+        let in_image = given.map(|level| level * left_by_coils * self.noise_share().sqrt());
         self.is_noise_mismatched = in_image.is_some_and(|level| self.noise.map.weigh_given(level, is_filled))
             && self.channels.antenna_gain_db < NOTICEABLE_GAIN_DB;
     }

@@ -33,6 +33,10 @@ pub(crate) enum Coverage {
     Partial,
     /// Lines or points left out at random.
     Sparse,
+    /// Lines are left out in step, or whole planes are. That folds the image into sharp copies, which only coils undo.
+    Regular,
+    /// The samples follow a trajectory.
+    OffGrid,
     /// An axis ends at the centre of k-space or before it, or is padded beyond the block.
     CutShort,
     /// Samples are missing in a way that no network here is known to handle.
@@ -92,6 +96,8 @@ pub(crate) struct Pattern {
     pub has_lost_lines: bool,
     /// Whether lines are missing between measured ones, which folds the image over itself.
     pub is_aliased: bool,
+    /// The axis of the plane along which a regular pattern folds it.
+    pub fold_axis: Option<usize>,
     /// The axes along which the measured samples vary, leaving aside a few empty lines at the edges.
     pub gaps: [bool; 3],
     /// For each axis with partial Fourier: the last measured index on the short side, counted from the centre.
@@ -169,7 +175,8 @@ impl Sampling {
         let is_planned = holes >= PLANNED_HOLES && !table.has_one_wide_gap(echo);
         pattern.is_aliased = holes > 0.0;
         pattern.has_lost_lines = broke_off || (holes > 0.0 && !is_planned);
-        let measures = if share < 1.0 { table.measures(echo, is_planned) } else { Some(pattern.measures) };
+        let folds = share < 1.0 && table.folds(echo);
+        let measures = if share < 1.0 && !folds { table.measures(echo, is_planned) } else { Some(pattern.measures) };
         pattern.measures = measures.map_or(pattern.measures, |measures| measures.hardest(pattern.measures));
 
         let other_axis = LineTable::new(self, 3 - table.axis);
@@ -184,11 +191,13 @@ impl Sampling {
             (is_ragged || measures.is_none(), Coverage::Unknown),
             (hides_its_noise, Coverage::Windowed),
             (is_cut_short, Coverage::CutShort),
+            (folds, Coverage::Regular),
             ((1.0 - share) * LINES_PER_EMPTY_LINE as f32 > 1.0, Coverage::Sparse),
             (pattern.cuts != [None; 3], Coverage::Partial),
             (share < 1.0, Coverage::NearlyComplete),
         ];
         pattern.coverage = kinds.into_iter().find_map(|(holds, kind)| holds.then_some(kind)).unwrap_or_default();
+        pattern.fold_axis = (pattern.coverage == Coverage::Regular).then_some(table.axis);
         pattern
     }
 

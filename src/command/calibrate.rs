@@ -21,7 +21,8 @@ const TABLE_SHARES: [f64; 9] = [0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75]
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Scans in any format of `recon`, one file a subject. NAME.truth.npy beside a scan holds its reference images
+    /// Scans in any format of `recon`, one file a subject. NAME.truth.npy beside a scan holds its reference images, and
+    /// NAME.trajectory.npy a trajectory for images of their size
     #[arg(required = true, value_name = "SCANS")]
     scans: Vec<PathBuf>,
     /// The calibrated copy of the model
@@ -30,7 +31,7 @@ pub struct Arguments {
     /// An imported model [default: the built-in one]
     #[arg(long, value_name = "FILE")]
     model: Option<PathBuf>,
-    /// Also tries each scan shortened in these ways, for the thresholds of shortened scans: lines, points, partial,
+    /// Also tries each scan shortened in these ways, for the thresholds of shortened scans: lines, points, regular, partial,
     /// partitions or ellipse, with the share that is kept, such as lines:0.5
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     masks: Vec<Mask>,
@@ -121,14 +122,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut survey = Survey::new(&model, &settings, arguments.scan.settings(), &arguments.masks)?;
 
     let subjects = subjects(&arguments.scans)?;
-    let inputs = subjects.iter().flat_map(|subject| subject.reference.iter().chain([&subject.scan]));
+    let inputs =
+        subjects.iter().flat_map(|subject| subject.reference.iter().chain(&subject.trajectory).chain([&subject.scan]));
     Outputs::new([&arguments.output], inputs.chain(&arguments.model))?;
     rule.check(subjects.iter().filter(|subject| subject.reference.is_some()).count())?;
 
     let mut left_out = BTreeMap::new();
     let bar = progress(0);
     for (number, subject) in subjects.iter().enumerate() {
-        let scan = arguments.reading.open(&subject.scan)?;
+        let scan = subject.open(&arguments.reading)?;
         // Files are read one at a time, so those to come are taken to be as long as this one.
         bar.set_length(bar.position() + (scan.arrangement.slices() * (subjects.len() - number)) as u64);
         let whys = subject.add_to(&mut survey, number, scan, &bar).map_err(|error| match error.downcast_ref() {
@@ -155,25 +157,40 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 struct Subject {
     scan: PathBuf,
     reference: Option<PathBuf>,
+    trajectory: Option<PathBuf>,
 }
 
-/// A pattern such as `*.npy` also names the references, which are no subjects.
+/// A pattern such as `*.npy` also names the files beside the scans, which are no subjects.
 fn subjects(files: &[PathBuf]) -> anyhow::Result<Vec<Subject>> {
-    let reference_of = |scan: &Path| {
+    let beside = |scan: &Path| {
         let is_upper_case = scan.extension().is_some_and(|extension| extension == "NPY");
-        scan.with_extension(if is_upper_case { "truth.NPY" } else { "truth.npy" })
+        ["truth", "trajectory"]
+            .map(|kind| scan.with_extension(format!("{kind}.{}", if is_upper_case { "NPY" } else { "npy" })))
     };
-    let references: BTreeSet<_> = files.iter().map(|file| reference_of(file)).collect();
+    let references: BTreeSet<_> = files.iter().flat_map(|file| beside(file)).collect();
     let mut seen = BTreeSet::new();
     let subject = |scan: &PathBuf| {
         let real_path = scan.canonicalize().with_context(|| format!("{scan:?}"))?;
         ensure!(seen.insert(real_path), "{scan:?} is given twice, and would count as two subjects");
-        Ok(Subject { scan: scan.clone(), reference: Some(reference_of(scan)).filter(|file| file.exists()) })
+        let [reference, trajectory] = beside(scan).map(|file| Some(file).filter(|file| file.exists()));
+        Ok(Subject { scan: scan.clone(), reference, trajectory })
     };
     files.iter().filter(|&file| !references.contains(file)).map(subject).collect()
 }
 
 impl Subject {
+    fn open(&self, reading: &InputOptions) -> anyhow::Result<ScanFile> {
+        let mut options = reading.read_options()?;
+        if let Some((trajectory, reference)) = self.trajectory.as_ref().zip(self.reference.as_ref()) {
+            let (images, axes) = (npy::read_real(reference)?, npy::read_real(trajectory)?.shape().last().copied());
+            let mut matrix = [1; 3];
+            let sides = images.shape().iter().rev().take(axes.unwrap_or(0));
+            matrix.iter_mut().rev().zip(sides).for_each(|(side, &found)| *side = found);
+            options.trajectory = Some(npy::read_trajectory(trajectory, matrix)?);
+        }
+        Ok(ScanFile::open_with(&self.scan, &options)?)
+    }
+
     /// Returns why each slice that was left out was.
     fn add_to(
         &self,
@@ -215,7 +232,13 @@ fn in_order_of_planes(images: &ArrayD<f32>, arrangement: &Arrangement) -> anyhow
 
 fn describe(outcome: &Outcome) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    for (kind, effect) in [("Fully sampled", &outcome.whole), ("Shortened", &outcome.shortened)] {
+    let kinds = [
+        ("Fully sampled", &outcome.whole),
+        ("Shortened", &outcome.shortened),
+        ("Shortened multi-coil", &outcome.shortened_coils),
+        ("Off-grid", &outcome.off_grid),
+    ];
+    for (kind, effect) in kinds {
         if let Some(effect) = effect {
             writeln!(text, "{kind} slices\n")?;
             describe_effect(effect, &mut text)?;

@@ -8,7 +8,7 @@ use automap_gate::{
     formats::{Outputs, npy},
     model::{ImportOptions, Layout, Scale},
 };
-use ndarray::{Array2, ArrayView3};
+use ndarray::{Array1, ArrayView3};
 
 /// Slices on which the cost of quantizing is measured, spread over the samples.
 const COST_SLICES: usize = 32;
@@ -30,7 +30,7 @@ pub struct Arguments {
     #[arg(long)]
     any_matrix: bool,
     /// The file holds a denoiser and a filler, as the default model's recipe exports them
-    #[arg(long, conflicts_with_all = ["matrix", "any_matrix", "mask", "imaginary"])]
+    #[arg(long, conflicts_with_all = ["matrix", "any_matrix", "mask", "trajectory", "imaginary"])]
     stages: bool,
 
     /// What k-space is divided by: none, noise, rms, peak or percentile:P
@@ -55,6 +55,9 @@ pub struct Arguments {
     /// The samples that the network reads (.npy, centred, not zero where read)
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     mask: Option<PathBuf>,
+    /// The network takes the samples of this trajectory (.npy, as for `recon`), readout after readout. So does --quantize
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    trajectory: Option<PathBuf>,
 
     /// Which of the graph's outputs is the image, counted from 0
     #[arg(long, value_name = "I", default_value_t = 0, help_heading = "Output")]
@@ -93,7 +96,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let others = [&arguments.quantize, &arguments.mask, &arguments.imaginary];
+    let others = [&arguments.quantize, &arguments.mask, &arguments.trajectory, &arguments.imaginary];
     Outputs::new([&arguments.output], others.into_iter().flatten().chain([&arguments.source]))?;
     let samples = arguments.quantize.as_ref().map(npy::read_kspace).transpose()?;
 
@@ -128,6 +131,8 @@ impl Arguments {
         }
         let mut options = ImportOptions::new(matrix);
         (options.output_index, options.any_matrix) = (self.output_index, self.any_matrix);
+        let read = |path| npy::read_trajectory(path, [1, matrix.rows, matrix.columns]);
+        options.trajectory = self.trajectory.as_ref().map(read).transpose()?;
         options.imaginary.clone_from(&self.imaginary);
         options.layout = Layout {
             interleaved,
@@ -152,19 +157,20 @@ impl Arguments {
 fn print_cost(float: &Model, int8: &Model, samples: ArrayView3<'_, Complex32>) -> anyhow::Result<()> {
     let (count, rows, columns) = samples.dim();
     let settings = Settings { force: Some(Path::Network), allow_allocation: true, ..Settings::default() };
-    let load = |model| Engine::load(model, Matrix::new(rows, columns), &settings);
-    let (mut engines, mut images) = ([load(float)?, load(int8)?], [(); 2].map(|()| Array2::zeros((rows, columns))));
+    let matrix = float.matrix().unwrap_or(Matrix::new(rows, columns));
+    let load = |model| Engine::load(model, matrix, &settings);
+    let (mut engines, mut images) = ([load(float)?, load(int8)?], [(); 2].map(|()| Array1::zeros(matrix.pixels())));
     let (mut scores, mut difference, mut in_noise, mut slices) = ([0.0; 2], 0.0, 0.0, 0.0);
     let chosen = samples.outer_iter().step_by(count.div_ceil(COST_SLICES));
     let progress = crate::progress(chosen.len());
     for slice in progress.wrap_iter(chosen) {
-        let mut noise_sd = None;
+        let (slice, mut noise_sd) = (Vec::from_iter(slice.iter().copied()), None);
         for ((engine, image), score) in engines.iter_mut().zip(&mut images).zip(&mut scores) {
-            let found = engine.reconstruct_view(slice, image.view_mut())?.scores;
+            let found = engine.reconstruct(&slice, image.as_slice_mut().expect("it is contiguous"))?.scores;
             (*score, noise_sd) = (*score + found.lipschitz.unwrap_or(0.0), found.noise_sd);
         }
         let Some(noise_sd) = noise_sd else { continue };
-        let rms = |image: &Array2<f32>| image.mapv(|pixel| f64::from(pixel).powi(2)).mean().unwrap_or(0.0).sqrt();
+        let rms = |image: &Array1<f32>| image.mapv(|pixel| f64::from(pixel).powi(2)).mean().unwrap_or(0.0).sqrt();
         let error = rms(&(&images[1] - &images[0]));
         (difference, in_noise, slices) =
             (difference + error / rms(&images[0]), in_noise + error / noise_sd, slices + 1.0);

@@ -39,7 +39,7 @@ pub struct EngineOptions {
     /// Threads that share the work
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: usize,
-    /// The fastest kernels to use: scalar, avx2, avx512-vnni, neon or neon-dot [default: the best available]
+    /// The fastest kernels to use: scalar, avx2, avx-vnni, avx512-vnni, neon or neon-dot [default: the best available]
     #[arg(long, value_name = "SET")]
     instruction_set: Option<InstructionSet>,
     /// Refuses to load an engine that needs more than this at its peak

@@ -74,6 +74,13 @@ pub struct InputOptions {
     /// The axis of a bare array that counts the samples of a readout [default: found from the data]
     #[arg(long, value_name = "row|column", help_heading = "Scan")]
     readout: Option<ReadoutAxis>,
+    /// A .npy of the places of a bare array's samples, shaped (readout, sample, axis). The axes are ([partition,] row,
+    /// column), in cycles over the field of view. In --axes, row then names the readouts and column their samples
+    #[arg(long, value_name = "FILE", requires = "matrix", help_heading = "Scan")]
+    trajectory: Option<PathBuf>,
+    /// The size of the image that the trajectory encodes
+    #[arg(long, value_name = "ROWSxCOLUMNS[xPLANES]", value_parser = sides, requires = "trajectory", help_heading = "Scan")]
+    matrix: Option<[usize; 3]>,
 }
 
 impl InputOptions {
@@ -83,11 +90,23 @@ impl InputOptions {
             (self.axes.clone(), self.dataset.clone(), self.field_of_view);
         let mask = self.mask.as_ref().map(npy::read_real).transpose()?;
         (options.mask, options.readout) = (mask.map(|mask| mask.mapv(|value| value != 0.0)), self.readout);
+        if let Some((path, matrix)) = self.trajectory.as_ref().zip(self.matrix) {
+            options.trajectory = Some(npy::read_trajectory(path, matrix)?);
+        }
         Ok(options)
     }
 
     pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
         ScanFile::open_with(path, &self.read_options()?)
+    }
+}
+
+/// Gives the planes first.
+fn sides(text: &str) -> Result<[usize; 3], &'static str> {
+    match text.split(['x', 'X']).map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok(&[rows, columns]) => Ok([1, rows, columns]),
+        Ok(&[rows, columns, planes]) => Ok([planes, rows, columns]),
+        _ => Err("expected ROWSxCOLUMNS or ROWSxCOLUMNSxPLANES, such as 120x120"),
     }
 }
 
@@ -120,7 +139,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             .into_iter()
             .chain(arguments.engine.model.clone())
             .chain(arguments.reading.mask.clone())
-            .chain(arguments.field.field_map.clone()),
+            .chain(arguments.field.field_map.clone())
+            .chain(arguments.reading.trajectory.clone()),
     )?;
 
     let bar = progress(arrangement.slices());

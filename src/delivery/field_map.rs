@@ -39,6 +39,9 @@ pub enum FieldMapError {
     /// The dwell time is missing or out of range.
     #[error("a field map needs a dwell time that is finite and above zero")]
     DwellTime,
+    /// The samples follow a trajectory, along which an uneven field blurs tissue and does not only move it.
+    #[error("a field map cannot straighten a scan whose samples follow a trajectory off the grid")]
+    OffGrid,
     /// It was to replace another, for which the engine reserved too little.
     #[error(
         "the engine was not loaded with a field map that has this readout and reaches as far into its oversampling"
@@ -55,6 +58,9 @@ impl<'a> FieldMap<'a> {
     /// The frames that the engine works on before it straightens them. Along the readout they are not interpolated, and
     /// keep as much of any oversampling as tissue may have moved into.
     pub(crate) fn bent_shape(&self, shape: &FrameShape) -> Result<FrameShape, FieldMapError> {
+        if shape.trajectory.is_some() {
+            return Err(FieldMapError::OffGrid);
+        }
         if self.hertz.len() != shape.pixels() {
             return Err(FieldMapError::Size { expected: shape.pixels(), found: self.hertz.len() });
         }

@@ -15,6 +15,8 @@ use crate::{
 
 /// A coil adds to the brightness only what exceeds this many times the variance of its estimated sensitivity.
 const CREDIBLE: f32 = 6.0;
+/// The image of the centre of k-space has about this share of the noise that would spoil a sensitivity.
+const NOISE_IN_CENTRE: f32 = 0.4;
 
 pub(super) struct Coils {
     matrix: Matrix,
@@ -39,7 +41,7 @@ pub(super) struct Coils {
     residual: CoilResidual,
     /// The adjoint of the coils' images, times `gain`. It is nearly real, and its noise is even.
     pub image: Vec<Complex32>,
-    gain: f32,
+    pub gain: f32,
     /// The magnitude of `image` times this is the root sum of squares that the coils would give without noise.
     pub shading: Vec<f32>,
     /// The deviation of the smooth error that the shading puts into an image, over that of the noise in `image`.
@@ -75,24 +77,47 @@ impl Coils {
 
     /// Finds the sensitivities of `coils` from their `images`, and applies the adjoint. Returns the deviation of the noise
     /// in the result over the root mean square of the coils' own.
-    pub fn combine(&mut self, images: &[Complex32], coils: ChannelSet, whitening: &Whitening) -> f32 {
-        let (pixels, voxels) = (self.matrix.pixels(), self.image.len());
-        (self.used, self.loaded) = (coils.count() * 2 * self.blocks.length, None);
+    ///
+    /// Folded images do not show them, so those come with `unfolded` ones, from the centre of k-space. These are
+    /// replaced by the sensitivities, in the order of the coils.
+    pub fn combine(
+        &mut self,
+        images: &[Complex32],
+        mut unfolded: Option<&mut [Complex32]>,
+        coils: ChannelSet,
+        whitening: &Whitening,
+    ) -> f32 {
+        let (pixels, voxels, used) = (self.matrix.pixels(), self.image.len(), coils.count() * 2 * self.blocks.length);
+        (self.used, self.loaded) = (used, None);
         widest(
             #[inline(always)]
             || {
                 for plane in 0..self.planes.len() {
-                    let images = coils.iter().map(|coil| &images[coil * voxels + plane * pixels..][..pixels]);
+                    let starts = coils.iter().map(|coil| coil * voxels + plane * pixels);
+                    let (clear, noise_factor) =
+                        unfolded.as_deref().map_or((images, 1.0), |clear| (clear, NOISE_IN_CENTRE));
+                    let [images, clear] =
+                        [images, clear].map(|all| starts.clone().map(move |start| &all[start..][..pixels]));
                     let weights = whitening.variances.iter().map(|variance| variance.max(f32::EPSILON).recip());
-                    self.planes[plane].0 = Slope::shared_by(images.clone().zip(weights), self.matrix.columns);
-                    self.load(plane, images, whitening);
-                    let used = self.used;
-                    self.sensitivities
-                        .estimate(&mut self.blocks, self.corners.each_ref().map(|fields| &fields[..used]));
+                    self.planes[plane].0 = Slope::shared_by(clear.clone().zip(weights), self.matrix.columns);
+                    self.load(plane, images.clone(), whitening);
+                    self.sensitivities.take(self.corners.each_ref().map(|fields| &fields[..used]));
+                    self.sensitivities.measure_noise(&mut self.blocks, used, noise_factor);
+                    if unfolded.is_some() {
+                        self.loaded = None;
+                        self.load(plane, clear, whitening);
+                        self.sensitivities.take(self.corners.each_ref().map(|fields| &fields[..used]));
+                        self.loaded = None;
+                        self.load(plane, images, whitening);
+                    }
+                    self.sensitivities.estimate(&mut self.blocks, used);
                     self.find_shading(used, whitening);
                     self.sensitivities.sharpen(&mut self.blocks, used);
                     self.planes[plane].1[..used].copy_from_slice(&self.sensitivities.directions[..used]);
                     self.adjoint(plane);
+                    if let Some(maps) = &mut unfolded {
+                        self.write_maps(plane, maps);
+                    }
                 }
                 let deviation = mean_shading(&self.image, &self.shading);
                 self.gain = deviation * whitening.mean_variance.sqrt();
@@ -105,18 +130,23 @@ impl Coils {
     }
 
     /// The most power that `estimate` leaves in a whitened coil, over that of its noise, where it is brighter than `air`.
+    /// If the scan has gaps, `predicted` holds the image that each coil would have given of it.
     #[inline(always)]
     pub fn residual<'a>(
         &mut self,
         plane: usize,
         images: impl Iterator<Item = &'a [Complex32]>,
         whitening: &Whitening,
-        estimate: &[Complex32],
+        (estimate, predicted): (&[Complex32], Option<&[Complex32]>),
         air: f32,
         noise: &NoiseMap,
     ) -> f32 {
         self.load(plane, images, whitening);
-        self.subtract_forward(plane, estimate);
+        self.loaded = None;
+        match predicted {
+            Some(predicted) => self.subtract(plane, predicted),
+            None => self.subtract_forward(plane, estimate),
+        }
         let (shading, level) = (&self.shading[plane * self.matrix.pixels()..], noise.level / self.gain);
         self.residual.find_tissue(&self.blocks, |row, column| {
             let at = row * self.matrix.columns + column;
@@ -127,7 +157,8 @@ impl Coils {
         for start in (0..self.used).step_by(field) {
             most = most.max(self.residual.ratio(self.corners.each_ref().map(|fields| &fields[start..][..field])));
         }
-        most
+        let corners = self.corners.each_ref().map(|fields| &fields[..self.used]);
+        predicted.map_or(most, |_| most.max(self.residual.in_worst_region(&mut self.blocks, corners)))
     }
 
     /// One plane of a channel, without the slope that the combined image lacks too.
@@ -217,11 +248,39 @@ impl Coils {
         }
     }
 
+    /// Writes one plane of each coil's sensitivity, with the slope that they share.
+    #[inline(always)]
+    fn write_maps(&mut self, plane: usize, maps: &mut [Complex32]) {
+        let (length, pixels, voxels) = (self.blocks.length, self.matrix.pixels(), self.image.len());
+        let starts = (0..self.used / (2 * length)).map(|coil| coil * voxels + plane * pixels);
+        for corner in CORNERS {
+            self.interpolate(plane, corner);
+            for (start, field) in starts.clone().zip(self.at_corner.chunks_exact(2 * length)) {
+                let sensitivity = |at: usize| Complex32::new(field[at], field[length + at]) * self.scales[at];
+                self.blocks.scatter(&mut maps[start..][..pixels], corner, sensitivity);
+            }
+        }
+        starts.for_each(|start| self.leveller.tilt(&mut maps[start..][..pixels], self.planes[plane].0));
+    }
+
+    /// Takes from each coil in `corners` one plane of its `predicted` image.
+    #[inline(always)]
+    fn subtract(&mut self, plane: usize, predicted: &[Complex32]) {
+        let (pixels, field) = (self.matrix.pixels(), self.sum.len());
+        self.sum.fill(0.0);
+        for (image, start) in predicted.chunks_exact(self.image.len()).zip((0..self.used).step_by(field)) {
+            self.leveller.level(&image[plane * pixels..][..pixels], self.planes[plane].0);
+            for (corner, fields) in CORNERS.into_iter().zip(&mut self.corners) {
+                self.blocks.gather(&self.leveller.plane, corner, &mut self.sum);
+                fields[start..].iter_mut().zip(&self.sum).for_each(|(seen, predicted)| *seen -= predicted / self.gain);
+            }
+        }
+    }
+
     /// Takes from each coil in `corners` what it would see of `estimate`.
     #[inline(always)]
     fn subtract_forward(&mut self, plane: usize, estimate: &[Complex32]) {
         let length = self.blocks.length;
-        self.loaded = None;
         for (index, corner) in CORNERS.into_iter().enumerate() {
             self.interpolate(plane, corner);
             self.sum.fill(0.0);

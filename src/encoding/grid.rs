@@ -1,8 +1,9 @@
-//! The part of the encoding that is the same for every channel: the Fourier transform, and the mask of what was measured.
+//! The part of the encoding that is the same for every channel, for samples on the grid: the Fourier transform, and the mask
+//! of what was measured.
 
 use crate::{
     ChannelSet, Complex32, SliceError,
-    acquisition::{Sampling, apply_mask},
+    acquisition::{Centre, Sampling, apply_mask},
     frame::{Geometry, crop, middle},
     numeric::{fourier::Direction, memory::Memory},
     workers::{Worker, Workers},
@@ -10,7 +11,7 @@ use crate::{
 
 pub(crate) struct Grid {
     geometry: Geometry,
-    /// On the working grid. It is empty in an engine whose network fills no gaps.
+    /// On the working grid. It is empty in an engine whose network fills no gaps, or whose samples are off the grid.
     mask: Vec<bool>,
     /// The axes along which the mask varies. On the others, the transform and its adjoint cancel.
     gaps: [bool; 3],
@@ -30,7 +31,7 @@ impl Grid {
     pub fn follow(&mut self, sampling: &Sampling, gaps: [bool; 3]) {
         let Geometry { work: [_, rows, columns], encoded, ref block, .. } = self.geometry;
         let index = |axis: usize, at: usize| if gaps[axis] { block[axis].start + at } else { encoded[axis] / 2 };
-        self.gaps = gaps;
+        self.gaps = if self.mask.is_empty() { [false; 3] } else { gaps };
         for (line, mask) in self.mask.chunks_exact_mut(columns).enumerate().filter(|_| gaps.contains(&true)) {
             let measured = &sampling.mask[(index(0, line / rows) * encoded[1] + index(1, line % rows)) * encoded[2]..];
             (0..).zip(mask).for_each(|(column, is_measured)| *is_measured = measured[index(2, column)]);
@@ -91,16 +92,40 @@ impl Grid {
         Ok(())
     }
 
-    /// Writes the adjoint of what `estimate` leaves of the samples, whose own adjoint is `plain`. Adding that to the
-    /// estimate puts the measured samples in place of its own.
-    pub fn missed_by(
+    /// Writes an image that has `value`s in the gaps, and nothing where samples were measured. Returns its mean power if
+    /// those have a size of one. Gaps in the outer half of k-space, or beyond a cut, fold little and are left empty.
+    pub fn fill_gaps(
         &self,
-        estimate: impl Iterator<Item = Complex32>,
-        plain: &[Complex32],
-        missed: &mut [Complex32],
+        sampling: &Sampling,
+        mut value: impl FnMut() -> Complex32,
+        image: &mut [Complex32],
         workers: &mut Workers,
-    ) -> Result<(), SliceError> {
-        missed.iter_mut().zip(plain).zip(estimate).for_each(|((missed, plain), estimate)| *missed = plain - estimate);
-        self.keep_measured(missed, workers)
+    ) -> f32 {
+        let Geometry { work, ref block, .. } = self.geometry;
+        let extents = [0, 1, 2].map(|axis| sampling.extent(axis));
+        let is_inner = |axis: usize, at: usize| {
+            let is_near = 4 * at.abs_diff(work[axis] / 2) <= work[axis];
+            !self.gaps[axis] || (is_near && extents[axis].contains(&(block[axis].start + at)))
+        };
+        let mut count = 0;
+        for (at, (sample, &is_measured)) in image.iter_mut().zip(&self.mask).enumerate() {
+            let place = [at / (work[1] * work[2]), at / work[2] % work[1], at % work[2]];
+            let is_gap = !is_measured && (0..3).all(|axis| is_inner(axis, place[axis]));
+            (*sample, count) = if is_gap { (value(), count + 1) } else { (Complex32::ZERO, count) };
+        }
+        for axis in (0..3).filter(|&axis| self.gaps[axis]) {
+            workers.first().fourier.along(axis, image, work, Direction::ToImage);
+        }
+        count as f32 / image.len() as f32
+    }
+
+    /// Takes all but the `centre` out of the samples of each channel.
+    pub fn keep_centre(&self, values: &mut [Complex32], centre: Centre) {
+        let sides = self.geometry.encoded;
+        let taper = |axis: usize, at: usize| centre.taper_along(axis, at as f32 - (sides[axis] / 2) as f32);
+        for (line, samples) in values.chunks_exact_mut(sides[2]).enumerate() {
+            let across = taper(0, line / sides[1] % sides[0]) * taper(1, line % sides[1]);
+            (0..).zip(samples).for_each(|(column, sample)| *sample *= across * taper(2, column));
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What an image leaves unexplained in one channel, over the power of that channel's noise.
 
+use super::sensitivity::WIDE;
 use crate::{
     Complex32,
     numeric::{
@@ -19,6 +20,8 @@ pub(super) struct CoilResidual {
     tissue: Vec<f32>,
     /// The noise's power in a pixel, summed over the blocks of tissue.
     noise: f32,
+    /// For each block: the power that is left in it, and that of its noise.
+    regions: Vec<f32>,
     /// Complex fields.
     mean: Vec<f32>,
     detail: Vec<f32>,
@@ -26,18 +29,20 @@ pub(super) struct CoilResidual {
 
 impl CoilResidual {
     pub fn new(blocks: &Blocks, memory: &mut Memory) -> Self {
-        let [tissue, mean, detail] = [1, 2, 2].map(|parts| memory.zeros(parts * blocks.length));
-        Self { tissue, noise: 0.0, mean, detail }
+        let [tissue, regions, mean, detail] = [1, 2, 2, 2].map(|parts| memory.zeros(parts * blocks.length));
+        Self { tissue, noise: 0.0, regions, mean, detail }
     }
 
     /// `noise_in_tissue` is told the first row and column of each block, and gives the power of the noise if it is tissue.
     #[inline(always)]
     pub fn find_tissue(&mut self, blocks: &Blocks, noise_in_tissue: impl Fn(usize, usize) -> Option<f32>) {
         self.noise = 0.0;
+        self.regions.fill(0.0);
         for (row, line) in self.tissue.chunks_exact_mut(blocks.stride).take(blocks.grid.rows).enumerate() {
             for (column, tissue) in line.iter_mut().take(blocks.grid.columns).enumerate() {
                 let noise = noise_in_tissue(2 * row, 2 * column);
                 (*tissue, self.noise) = (noise.is_some().into(), self.noise + noise.unwrap_or(0.0));
+                self.regions[blocks.length + row * blocks.stride + column] = noise.unwrap_or(0.0);
             }
         }
     }
@@ -53,6 +58,20 @@ impl CoilResidual {
         blocks::split(corners, &mut self.mean, &mut self.detail);
         let left = corners.into_iter().map(in_tissue).sum::<f32>() / 4.0;
         left / self.noise.max(4.0 * in_tissue(&self.detail)).max(f32::MIN_POSITIVE)
+    }
+
+    /// The same for all coils together, in the worst region. With gaps, a sensitivity that is wrong in one place leaves a
+    /// fold in another, which is too small to show in the mean.
+    #[inline(always)]
+    pub fn in_worst_region(&mut self, blocks: &mut Blocks, corners: [&[f32]; 4]) -> f32 {
+        let (left, parts) = (&mut self.regions[..blocks.length], (4 * corners[0].len() / (2 * blocks.length)) as f32);
+        corners.into_iter().for_each(|fields| blocks::add_squares(fields, left));
+        left.iter_mut().zip(&self.tissue).for_each(|(left, tissue)| *left *= tissue / parts);
+        blocks.blur(&mut self.regions, &WIDE);
+        let (left, noise) = self.regions.split_at(blocks.length);
+        // A region with little tissue would pass the limit by chance, so it is made up with noise.
+        let whole = lanes::largest(noise).max(f32::MIN_POSITIVE);
+        left.iter().zip(noise).map(|(left, noise)| 1.0 + (left - noise) / whole).fold(0.0, f32::max)
     }
 }
 

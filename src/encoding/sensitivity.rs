@@ -12,7 +12,8 @@ use crate::numeric::{
 };
 
 /// A Gaussian with a deviation of about five pixels.
-const WIDE: [f32; 13] = [0.009, 0.022, 0.045, 0.078, 0.117, 0.148, 0.162, 0.148, 0.117, 0.078, 0.045, 0.022, 0.009];
+pub(super) const WIDE: [f32; 13] =
+    [0.009, 0.022, 0.045, 0.078, 0.117, 0.148, 0.162, 0.148, 0.117, 0.078, 0.045, 0.022, 0.009];
 /// The filter of the last step, which is taken only where the signal is strong.
 const NARROW: [f32; 3] = [0.25, 0.5, 0.25];
 /// A step must exceed what noise would make it by this many standard deviations.
@@ -53,15 +54,25 @@ impl Sensitivities {
         }
     }
 
-    /// Makes a smooth first estimate. Each of `corners` holds a complex field for each coil.
+    /// Takes the images to estimate from. Each of `corners` holds a complex field for each coil.
     #[inline(always)]
-    pub fn estimate(&mut self, blocks: &mut Blocks, corners: [&[f32]; 4]) {
-        let (length, used) = (blocks.length, corners[0].len());
-        let coils = used / (2 * length);
+    pub fn take(&mut self, corners: [&[f32]; 4]) {
+        let used = corners[0].len();
         blocks::split(corners, &mut self.means[..used], &mut self.proposal[..used]);
-        sum_squares(&self.proposal[..used], &mut self.noise);
-        blocks.blur(&mut self.noise, &WIDE);
+    }
 
+    /// Finds the noise in the images that were taken last. Their smooth part has `factor` times that of their detail.
+    #[inline(always)]
+    pub fn measure_noise(&mut self, blocks: &mut Blocks, used: usize, factor: f32) {
+        sum_squares(&self.proposal[..used], &mut self.noise);
+        self.noise.iter_mut().for_each(|noise| *noise *= factor);
+        blocks.blur(&mut self.noise, &WIDE);
+    }
+
+    /// Makes a smooth first estimate.
+    #[inline(always)]
+    pub fn estimate(&mut self, blocks: &mut Blocks, used: usize) {
+        let coils = used / (2 * blocks.length);
         self.start_from_common_direction(used);
         self.proposal[..used].copy_from_slice(&self.means[..used]);
         blocks.blur(&mut self.proposal[..used], &WIDE);

@@ -2,10 +2,10 @@
 
 use super::{LoadError, Settings, buffers::Buffers, settings::is_noise_level};
 use crate::{
-    FieldMap, Frame, FrameShape, Model, ModelError, Path, Scores, SliceError, Verdict,
+    FieldMap, Frame, FrameShape, Model, ModelError, Path, ScanKind, Scores, SliceError, Verdict,
     acquisition::{Acquisition, Coverage},
     delivery::Delivery,
-    encoding::Encoding,
+    encoding::{Encoding, wraps_round},
     faults::Faults,
     frame::{Geometry, Stopwatch},
     gate::{self, Findings, Gate},
@@ -25,9 +25,10 @@ pub(super) struct FramePath {
     pub prober: Option<Prober>,
     has_filler: bool,
     has_own_mask: bool,
+    has_own_trajectory: bool,
     scorer: Scorer,
-    /// That of the usual network, and that of the filler.
-    gates: [Gate; 2],
+    /// One for each kind of scan.
+    gates: [Gate; ScanKind::ALL.len()],
     pub delivery: Delivery,
     pub workers: Workers,
     pub stopwatch: Stopwatch,
@@ -54,20 +55,22 @@ impl FramePath {
             lowered.map(|lowered| lowered.build(model, geometry, settings.probes.is_none(), memory)).transpose()?;
         let operations = network.as_ref().map_or(0, |network| network.operations().len());
         let (workers, planes) = (lowered.map_or(1, |lowered| lowered.workers), geometry.work[0]);
-        let mut encoding = Encoding::new(geometry, has_filler || has_own_mask, memory);
+        let mut encoding = Encoding::new(geometry, has_filler, has_own_mask, memory);
         if has_own_mask {
-            encoding.grid.repeat(own_mask);
+            encoding.round_trip.grid.repeat(own_mask);
         }
+        let has_own_trajectory = lowered.and(model.trajectory()).is_some();
         Ok(Self {
             geometry: geometry.clone(),
-            acquisition: Acquisition::new(geometry, own_mask, memory),
+            acquisition: Acquisition::new(geometry, own_mask, encoding.density(), memory),
             encoding,
             faults: Faults::new(geometry, workers, memory),
             prober: network.map(|network| Prober::new(network, model.is_complex(), has_own_mask, geometry, memory)),
             has_filler,
             has_own_mask,
+            has_own_trajectory,
             scorer: Scorer::new(lowered.and(calibration).map(|calibration| &calibration.familiar), planes, memory),
-            gates: [false, true].map(|is_filler| Gate::new(calibration, is_filler, settings.overrides_for(model))),
+            gates: ScanKind::ALL.map(|kind| Gate::new(calibration, kind, settings.overrides_for(model))),
             delivery: Delivery::new(geometry, field, workers, memory),
             workers: Workers::new(geometry, workers, Stages::prepare_thread, memory).map_err(ModelError::from)?,
             stopwatch: Stopwatch::new(operations, memory),
@@ -117,7 +120,7 @@ impl FramePath {
     }
 
     fn gate(&self) -> Gate {
-        self.gates[usize::from(self.findings.is_filled)]
+        self.gates[self.findings.kind as usize]
     }
 
     /// What one working unit of the network's image is worth in the delivered one.
@@ -127,34 +130,55 @@ impl FramePath {
 
     fn examine_samples(&mut self, frame: &Frame<'_>) -> Result<(), SliceError> {
         let Self { acquisition, encoding, faults, findings, .. } = self;
-        faults.examine_raw(&encoding.values);
+        if self.geometry.trajectory.is_none() {
+            faults.examine_raw(&encoding.values);
+        }
         acquisition.sort_channels(&mut encoding.values, frame)?;
         faults.flags |= acquisition.flags;
         self.stopwatch.lap("antennas");
         acquisition.find_pattern(&encoding.values);
-        faults.examine_samples(&encoding.values, acquisition);
+        match self.geometry.trajectory {
+            None => faults.examine_samples(&encoding.values, acquisition),
+            Some(_) => faults.flags.set(crate::Flag::LostLines, acquisition.pattern.has_lost_lines),
+        }
         self.stopwatch.lap("faults of the samples");
         (findings.pattern, findings.channels) = (acquisition.pattern, acquisition.channels);
+        if self.has_own_trajectory && findings.channels.coils.count() == 1 && !findings.pattern.has_lost_lines {
+            // The model was made and calibrated for just these samples, whatever they leave out.
+            (findings.pattern.coverage, findings.pattern.measures) = Default::default();
+        }
         findings.measured_share = acquisition.measured_share();
-        findings.is_filled = self.has_filler && encoding.can_fill(acquisition);
+        findings.kind = match (&self.geometry.trajectory, acquisition.channels.coils.count()) {
+            _ if !self.has_filler || !encoding.can_fill(acquisition) => ScanKind::Whole,
+            (Some(_), _) => ScanKind::OffGrid,
+            (None, 1) => ScanKind::Shortened,
+            (None, _) => ScanKind::ShortenedCoils,
+        };
         if !self.has_own_mask {
-            encoding
-                .grid
-                .follow(&acquisition.sampling, acquisition.pattern.gaps.map(|has_gaps| has_gaps && findings.is_filled));
+            let gaps = acquisition.pattern.gaps.map(|has_gaps| has_gaps && findings.is_filled());
+            encoding.round_trip.grid.follow(&acquisition.sampling, gaps);
         }
         Ok(())
     }
 
     fn examine_image(&mut self, frame: &Frame<'_>) -> Result<(), SliceError> {
         let Self { acquisition, encoding, findings, workers, stopwatch, .. } = self;
-        encoding.transform(acquisition.channels, workers)?;
+        let needs_centre = findings.is_filled() && acquisition.channels.coils.count() > 1;
+        let centre = needs_centre.then(|| acquisition.centre(frame)).flatten();
+        findings.lacks_sensitivities = needs_centre && centre.is_none();
+        encoding.transform(acquisition, centre, frame, workers)?;
         stopwatch.lap("inverse FFT");
-        acquisition.measure_channel_noise(&encoding.values, frame, workers.first())?;
+        acquisition.measure_channel_noise(encoding.images(), frame, workers.first())?;
         let left_by_coils = encoding.combine(acquisition);
         stopwatch.lap("coils");
-        acquisition.measure_noise(encoding.image(), left_by_coils, findings.is_filled, frame, workers.first());
-        findings.lost_echo = if findings.is_filled { acquisition.share_cut_off(encoding.image()) } else { 0.0 };
+        acquisition.measure_noise(encoding.image(), left_by_coils, findings.is_filled(), frame, workers.first());
+        findings.lost_echo = if findings.is_filled() { acquisition.share_cut_off(encoding.image()) } else { 0.0 };
         stopwatch.lap("noise");
+        if let Some(prober) = self.prober.as_mut().filter(|_| centre.and(acquisition.pattern.fold_axis).is_some()) {
+            let air = ANATOMY * acquisition.noise.brightness;
+            findings.folded = encoding.share_folded(acquisition, air, prober.room(), workers)?;
+            stopwatch.lap("folds");
+        }
         self.faults.examine_image(encoding.image(), acquisition, workers)?;
         stopwatch.lap("faults of the image");
         Ok(())
@@ -163,14 +187,25 @@ impl FramePath {
     fn score(&mut self, wants_spread: bool) -> Result<(), SliceError> {
         let (worth, yardstick, matrix) = (self.worth(), self.gate().yardstick(), self.geometry.matrix());
         let Self { acquisition, encoding, prober: Some(prober), workers, stopwatch, .. } = self else { return Ok(()) };
-        let input = Input { plain: encoding.image(), grid: &encoding.grid, acquisition };
+        let input = Input {
+            plain: encoding.image(),
+            samples: encoding.samples(),
+            round_trip: &encoding.round_trip,
+            acquisition,
+        };
         prober.run(input, encoding.shading(), wants_spread, workers, stopwatch)?;
-        let Prober { image, planes, passes, .. } = prober;
-        for (index, (image, plane)) in image.chunks_exact(matrix.pixels()).zip(&mut *planes).enumerate() {
-            plane.residual = encoding.residual(index, image, ANATOMY * passes.brightness, acquisition);
+        let Prober { image, planes, passes, is_complex, .. } = prober;
+        let air = ANATOMY * passes.brightness;
+        // A magnitude alone cannot be compared with the samples of a trajectory.
+        if *is_complex || !self.has_own_trajectory {
+            encoding
+                .residuals(image, air, acquisition, workers, |plane, residual| planes[plane].residual = residual)?;
+        }
+        if acquisition.pattern.fold_axis.is_some_and(|axis| wraps_round(image, self.geometry.work, axis, air)) {
+            self.findings.folded = 1.0;
         }
         stopwatch.lap("residual");
-        let gaps = match (self.findings.is_filled, self.has_own_mask) {
+        let gaps = match (self.findings.is_filled(), self.has_own_mask || self.has_own_trajectory) {
             (true, _) => Gaps::Filled(acquisition.pattern.share),
             (false, true) => Gaps::OwnMask,
             (false, false) => Gaps::None,

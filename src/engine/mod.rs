@@ -43,6 +43,7 @@ pub struct Engine {
 
 impl Engine {
     /// Checks the settings, and reserves everything that fully sampled slices of one channel and this size need.
+    /// With a model for a trajectory, a slice is the samples along that.
     ///
     /// A matrix that the model does not take is no error: each slice is then referred, with
     /// [`Reason::Matrix`](crate::Reason::Matrix).
@@ -54,10 +55,11 @@ impl Engine {
         if !matrix.is_within_limits() {
             return Err(LoadError::Matrix(matrix));
         }
-        Self::load_for_frames(model, &FrameShape::new(1, 1, matrix), settings)
+        let trajectory = model.trajectory().filter(|_| model.fits(matrix)).cloned();
+        Self::load_for_frames(model, &FrameShape { trajectory, ..FrameShape::new(1, 1, matrix) }, settings)
     }
 
-    /// [`Engine::load`] for frames of any shape: 3D, of several channels, oversampled, padded or shortened.
+    /// [`Engine::load`] for frames of any shape: 3D, of several channels, oversampled, padded, shortened or off the grid.
     ///
     /// # Errors
     /// As [`Engine::load`], and if the shape contradicts itself.
@@ -87,11 +89,12 @@ impl Engine {
         }
 
         Memory::ensure_room(LOADING_BYTES)?;
-        let geometry = Self::geometry(model, bent_shape.as_ref().unwrap_or(shape));
-        let (with_filler, options) = (shape.shortened.contains(&true), settings.network_options(model));
-        let lowered = model.fits(geometry.matrix()).then(|| Lowered::new(model, &geometry, with_filler, options));
+        let working_shape = bent_shape.as_ref().unwrap_or(shape);
+        let geometry = Self::geometry(model, working_shape);
+        let (with_filler, options) = (shape.has_gaps(), settings.network_options(model));
+        let lowered = Self::takes(model, working_shape).then(|| Lowered::new(model, &geometry, with_filler, options));
         let lowered = lowered.transpose()?;
-        let is_slice = shape.delivered[0] == 1 && shape.samples() == shape.encoded[1] * shape.encoded[2];
+        let is_slice = shape.encoded[0] == 1 && shape.channels == 1 && shape.trajectory.is_none();
         let build = |mut memory: Memory| -> Result<Self, LoadError> {
             let path = FramePath::new(model, &geometry, map.zip(Some(shape)), lowered.as_ref(), settings, &mut memory)?;
             let view_image = memory.zeros(if is_slice { shape.pixels() } else { 0 });
@@ -135,7 +138,12 @@ impl Engine {
 
     /// Whether an engine for these frames would have a network.
     pub(crate) fn takes(model: &Model, shape: &FrameShape) -> bool {
-        shape.broken_rule().is_none() && model.fits(Self::geometry(model, shape).matrix())
+        let suits_trajectory = match (model.trajectory(), &shape.trajectory) {
+            (Some(own), Some(given)) => own.is_like(given),
+            (None, Some(_)) => model.has_filler(),
+            (own, None) => own.is_none(),
+        };
+        shape.broken_rule().is_none() && suits_trajectory && model.fits(Self::geometry(model, shape).matrix())
     }
 
     /// The network works on the measured block, unless the model takes only the padded size or has a mask for it.
@@ -189,7 +197,7 @@ impl Engine {
             .and(fits("k-space", kspace.dim(), self.shape.encoded))
             .and(fits("image", image.dim(), self.shape.delivered));
         let fill = |encoding: &mut Encoding, _: &FrameShape| {
-            encoding.place(0).iter_mut().zip(kspace).for_each(|(own, &sample)| *own = sample);
+            encoding.values.iter_mut().zip(kspace).for_each(|(own, &sample)| *own = sample);
             Ok(())
         };
         let mut own_image = std::mem::take(&mut self.view_image);
@@ -321,14 +329,12 @@ fn sized(buffer: &'static str, found: usize, expected: usize) -> Result<(), Slic
 
 /// Checks the sizes of a frame, and copies its k-space.
 fn take(frame: &Frame<'_>, encoding: &mut Encoding, shape: &FrameShape) -> Result<(), SliceError> {
-    let [_, rows, columns] = shape.encoded;
+    let [.., columns] = shape.layout();
     sized("k-space", frame.kspace.len(), shape.samples())?;
+    let calibration = if frame.calibration.is_empty() || shape.trajectory.is_some() { 0 } else { shape.samples() };
+    sized("calibration", frame.calibration.len(), calibration)?;
     sized("noise", frame.noise.len(), frame.noise.len().next_multiple_of(shape.channels * columns))?;
     frame.mask.map_or(Ok(()), |mask| sized("mask", mask.len(), shape.samples() / shape.channels))?;
-    frame
-        .kspace
-        .chunks_exact(rows * columns)
-        .enumerate()
-        .for_each(|(index, plane)| encoding.place(index).copy_from_slice(plane));
+    encoding.take(frame.kspace);
     Ok(())
 }

@@ -94,7 +94,7 @@ pub struct AutomapSettings {
     pub size: usize,
     /// Loading refuses if it would take more heap than this at its peak: what it keeps, the model, and 4 MiB.
     pub memory_budget: usize,
-    /// The fastest kernels that may be used: "scalar", "avx2", "avx512-vnni", "neon" or "neon-dot".
+    /// The fastest kernels that may be used: "scalar", "avx2", "avx-vnni", "avx512-vnni", "neon" or "neon-dot".
     pub instruction_set: *const c_char,
     /// Replaces the model's limit on the Lipschitz value.
     pub threshold: f64,

@@ -6,7 +6,7 @@ use ndarray::{Array3, Array4, ArrayD, ArrayView3, ArrayView4, Axis, Ix5, IxDyn, 
 
 use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, error::invalid};
 use crate::{
-    Complex32,
+    Complex32, Trajectory,
     scan::{
         Framing, ScanError, Volume,
         limits::{self, MAX_COILS, MAX_SLICES},
@@ -28,7 +28,7 @@ pub(super) fn scan(
     let shape = array.shape().to_vec();
     limits::samples(&shape)?;
     let is_guessed = options.axes.is_empty();
-    let axes = name_axes(&shape, if is_guessed { usual_axes } else { &options.axes })?;
+    let mut axes = name_axes(&shape, if is_guessed { usual_axes } else { &options.axes })?;
     let order = AxisName::ALL.map(|name| {
         axes.iter().position(|&axis| axis == name).unwrap_or_else(|| {
             array.insert_axis_inplace(Axis(array.ndim()));
@@ -40,16 +40,22 @@ pub(super) fn scan(
         unreachable!("each name has one axis")
     };
     let volumes = repetitions * echoes * slices;
-    limits::grid([partitions, rows, columns])?;
+    let trajectory = options.trajectory.clone();
+    let grid = trajectory.as_ref().map_or([partitions, rows, columns], Trajectory::matrix);
+    limits::grid(grid)?;
+    if grid[0] > 1 && !axes.contains(&AxisName::Partition) {
+        axes.insert(axes.iter().position(|&axis| axis == AxisName::Row).unwrap_or(0), AxisName::Partition);
+    }
     limits::check("coils", coils, MAX_COILS)?;
-    limits::check("slices", volumes * partitions, MAX_SLICES)?;
+    limits::check("slices", volumes * grid[0], MAX_SLICES)?;
 
-    let side = rows.min(columns);
+    let side = grid[1].min(grid[2]);
     if side == 1 || (is_guessed && side < NARROW_SIDE && shape.iter().any(|&length| length >= 2 * NARROW_SIDE)) {
         let names = axes.iter().map(AxisName::to_string).collect::<Vec<_>>().join(",");
         log::warn!("read as {names}, this array gives images of {rows}x{columns}: if that is wrong, pass --axes");
     }
     let has_unnamed_partitions = is_guessed
+        && trajectory.is_none()
         && partitions == 1
         && slices > 2
         && (0..coils).any(|coil| ThirdAxis::of(array.slice(s![0, 0, .., 0, 0, coil, .., ..])) == ThirdAxis::Partitions);
@@ -60,17 +66,17 @@ pub(super) fn scan(
         );
     }
 
-    let mut framing = framing([partitions, rows, columns]);
+    let mut framing = framing(grid);
     if let Some(extent) = options.field_of_view {
         let [_, rows, columns] = framing.delivered.map(|length| length as f32);
-        let thickness = extent.depth.map_or(framing.spacing[0], |depth| depth / (slices * partitions) as f32);
+        let thickness = extent.depth.map_or(framing.spacing[0], |depth| depth / (slices * grid[0]) as f32);
         framing.spacing = [thickness, extent.height / rows, extent.width / columns];
     }
     let (mask, readout) = (mask_for([partitions, rows, columns], options)?, options.readout);
     let volume = move |index: usize| {
         let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
         let mut volume = volume_at(&mut array, indices, framing)?;
-        (volume.mask, volume.readout) = (mask.clone(), readout);
+        (volume.mask, volume.readout, volume.trajectory) = (mask.clone(), readout, trajectory.clone());
         volume.is_unnamed_partition = has_unnamed_partitions;
         // The engine can use the array's memory for the last volume, which of a 3D scan is often the only one.
         if index + 1 == volumes {

@@ -17,7 +17,7 @@ use super::{
     hdf5, marge, mrd, npy, npz,
 };
 use crate::{
-    Complex32, ReadoutAxis,
+    Complex32, ReadoutAxis, Trajectory,
     scan::{
         Framing, Reconstructor, ScanError, Slice, Volume,
         limits::{self, MAX_SAMPLES},
@@ -38,6 +38,8 @@ pub struct ReadOptions {
     pub mask: Option<ArrayD<bool>>,
     /// The axis of a bare array's readout.
     pub readout: Option<ReadoutAxis>,
+    /// Where the samples of a bare array lie, if not on the grid. Its rows are then the readouts.
+    pub trajectory: Option<Trajectory>,
     /// How the patient lay in a MaRGE scan, which does not say so itself. Without it, the images have no directions.
     pub patient_position: Option<PatientPosition>,
 }
@@ -45,11 +47,16 @@ pub struct ReadOptions {
 impl ReadOptions {
     /// Readouts come with a header, which these options must not contradict.
     pub(super) fn check_unused(&self) -> Result<(), FormatError> {
-        if self.axes.is_empty() && self.field_of_view.is_none() && self.mask.is_none() && self.readout.is_none() {
+        if self.axes.is_empty()
+            && self.field_of_view.is_none()
+            && self.mask.is_none()
+            && self.readout.is_none()
+            && self.trajectory.is_none()
+        {
             return Ok(());
         }
         Err(invalid(
-            "--mask, --readout, --axes and --field-of-view are for bare arrays, and this file holds readouts with a header",
+            "--mask, --readout, --trajectory, --axes and --field-of-view are for bare arrays, and this file holds readouts with a header",
         ))
     }
 }

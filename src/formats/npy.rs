@@ -48,6 +48,18 @@ pub fn read_real(path: impl AsRef<Path>) -> Result<ArrayD<f32>, FileError> {
     })
 }
 
+/// Reads places shaped (readout, sample, axis), for an image of these planes, rows and columns.
+pub fn read_trajectory(path: impl AsRef<Path>, matrix: [usize; 3]) -> Result<crate::Trajectory, FileError> {
+    let places = read_real(&path)?;
+    in_file(path.as_ref(), || {
+        let misfit =
+            |_| invalid(format!("a trajectory is shaped (readout, sample, axis), and not {:?}", places.shape()));
+        let (shape, places) =
+            (places.shape().try_into().map_err(misfit)?, places.as_slice().expect("the layout is standard"));
+        crate::Trajectory::new(places, shape, matrix).map_err(|cause| invalid(cause.to_string()))
+    })
+}
+
 /// Writes an array of `f32` or [`Complex32`].
 pub fn write<T: AutoSerialize + bytemuck::Pod, D: Dimension>(
     writer: &mut dyn Write,

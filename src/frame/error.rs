@@ -9,7 +9,7 @@ pub enum SliceError {
     /// A buffer does not have the size that the engine was loaded for.
     #[error("the {buffer} buffer has {found} elements, but needs {expected}")]
     BufferSize {
-        /// Which: `k-space`, `noise`, `mask`, `image`, or one of the extras.
+        /// Which: `k-space`, `calibration`, `noise`, `mask`, `image`, or one of the extras.
         buffer: &'static str,
         /// The length that it needs.
         expected: usize,

@@ -2,12 +2,15 @@
 
 use std::ops::Range;
 
-use super::FrameShape;
+use super::{FrameShape, Trajectory};
 use crate::{Complex32, Matrix, numeric::fourier::Sides};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Geometry {
     pub channels: usize,
+    /// How the samples of a channel lie in a frame. On the grid, these are the `encoded` sides.
+    pub layout: Sides,
+    pub trajectory: Option<Trajectory>,
     pub encoded: Sides,
     /// The part of k-space that is transformed.
     pub block: [Range<usize>; 3],
@@ -22,11 +25,21 @@ impl Geometry {
     /// With `keeps_padding` the network is given the zeros around the measured block too.
     pub fn new(shape: &FrameShape, keeps_padding: bool) -> Self {
         let FrameShape { channels, encoded, kept, delivered, .. } = *shape;
-        let is_padded = |axis: usize| shape.measured[axis].len() < encoded[axis];
-        let block = if keeps_padding { encoded.map(|length| 0..length) } else { shape.measured.clone() };
-        let work =
-            [0, 1, 2].map(|axis| if is_padded(axis) || shape.shortened[axis] { block[axis].len() } else { kept[axis] });
-        Self { channels, encoded, block, work, kept, delivered }
+        let (layout, trajectory) = (shape.layout(), shape.trajectory.clone());
+        let is_whole =
+            |axis: usize| shape.measured[axis].len() == encoded[axis] && !shape.shortened[axis] && trajectory.is_none();
+        let block = if keeps_padding || trajectory.is_some() {
+            encoded.map(|length| 0..length)
+        } else {
+            shape.measured.clone()
+        };
+        let work = [0, 1, 2].map(|axis| if is_whole(axis) { kept[axis] } else { block[axis].len() });
+        Self { channels, layout, trajectory, encoded, block, work, kept, delivered }
+    }
+
+    /// Those of one channel.
+    pub fn samples(&self) -> usize {
+        self.layout.iter().product()
     }
 
     pub fn block_sides(&self) -> Sides {

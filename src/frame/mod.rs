@@ -6,6 +6,7 @@ mod flags;
 mod geometry;
 mod path;
 mod stopwatch;
+mod trajectory;
 
 use std::{ops::Range, str::FromStr};
 
@@ -15,6 +16,7 @@ pub use flags::{Flag, Flags};
 pub(crate) use geometry::{Geometry, crop, middle, pad};
 pub use path::Path;
 pub(crate) use stopwatch::Stopwatch;
+pub use trajectory::{Trajectory, TrajectoryError};
 
 use crate::{Complex32, Matrix};
 
@@ -36,6 +38,8 @@ pub struct FrameShape {
     pub kept: [usize; 3],
     /// The size to which those are interpolated. Planes are never interpolated, so their number is the kept one.
     pub delivered: [usize; 3],
+    /// Where the samples lie, if not on the grid. `encoded` is then its matrix, and `measured` and `shortened` are not read.
+    pub trajectory: Option<Trajectory>,
 }
 
 impl FrameShape {
@@ -43,12 +47,28 @@ impl FrameShape {
     pub fn new(planes: usize, channels: usize, matrix: Matrix) -> Self {
         let encoded = [planes, matrix.rows, matrix.columns];
         let measured = encoded.map(|length| 0..length);
-        Self { channels, encoded, measured, shortened: [false; 3], kept: encoded, delivered: encoded }
+        Self { channels, encoded, measured, shortened: [false; 3], kept: encoded, delivered: encoded, trajectory: None }
+    }
+
+    /// Frames whose samples follow a trajectory, by channel, readout and sample.
+    pub fn along(trajectory: Trajectory, channels: usize) -> Self {
+        let [planes, rows, columns] = trajectory.matrix();
+        Self { trajectory: Some(trajectory), ..Self::new(planes, channels, Matrix::new(rows, columns)) }
+    }
+
+    /// How the samples of one channel lie in a frame. Off the grid they are one plane, with a row for each readout.
+    pub(crate) fn layout(&self) -> [usize; 3] {
+        self.trajectory.as_ref().map_or(self.encoded, |trajectory| [1, trajectory.readouts(), trajectory.samples()])
+    }
+
+    /// Whether the engine needs the network that fills samples in.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.shortened.contains(&true) || self.trajectory.is_some()
     }
 
     /// The complex samples of a frame.
     pub fn samples(&self) -> usize {
-        self.encoded.iter().fold(self.channels, |product, &side| product.saturating_mul(side))
+        self.layout().iter().fold(self.channels, |product, &side| product.saturating_mul(side))
     }
 
     /// The pixels of all its delivered planes.
@@ -64,6 +84,10 @@ impl FrameShape {
         let rules = [
             ((1..=MAX_CHANNELS).contains(&self.channels), "it must have from 1 to 128 channels"),
             (everywhere(&|axis| (1..=Matrix::MAX_SIDE).contains(&encoded[axis])), "each side must be from 1 to 2048"),
+            (
+                self.trajectory.as_ref().is_none_or(|trajectory| trajectory.matrix() == *encoded),
+                "k-space must have the size of the trajectory's matrix",
+            ),
             (
                 everywhere(&|axis| !measured[axis].is_empty() && measured[axis].end <= encoded[axis]),
                 "the measured block must lie inside k-space",
@@ -117,11 +141,15 @@ impl FromStr for ReadoutAxis {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Frame<'a> {
-    /// Centred k-space by plane, channel, row and column. A sample that was not measured is zero.
+    /// Centred k-space by plane, channel, row and column. A sample that was not measured is zero. Off the grid it
+    /// goes by channel, readout and sample, and here and below a readout counts as a row.
     pub kspace: &'a [Complex32],
     /// Which samples were measured, by plane, row and column. The others are ignored, whatever they hold. A zero counts
     /// as measured, unless its whole row or column is empty. `None` takes the lines that hold something.
     pub mask: Option<&'a [bool]>,
+    /// Lines about the centre that were measured apart, to show the coils' sensitivities. They lie as in `kspace`, among
+    /// zeros. Without them, a scan of several coils with gaps must have a measured centre of its own.
+    pub calibration: &'a [Complex32],
     /// The axis of the readout. `None` takes the one along which the noise varies more.
     pub readout: Option<ReadoutAxis>,
     /// Readouts of noise alone by readout, channel and column, with the deviation that the noise has in `kspace`.
@@ -148,6 +176,7 @@ impl<'a> Frame<'a> {
         Self {
             kspace,
             mask: None,
+            calibration: &[],
             readout: None,
             noise,
             noise_sd: None,

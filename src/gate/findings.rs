@@ -6,6 +6,38 @@ use crate::{
     acquisition::{Coverage, Pattern},
 };
 
+/// Where the coils miss this share of the power in the gaps, a small lesion still keeps three quarters of its contrast.
+const FOLDED: f32 = 0.55;
+
+/// Each kind of scan has thresholds of its own. All but the first go to the filler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum ScanKind {
+    /// A fully sampled scan, or any scan that a model without a filler takes.
+    #[default]
+    Whole,
+    /// One coil with gaps.
+    Shortened,
+    /// Several coils with gaps.
+    ShortenedCoils,
+    /// Samples that follow a trajectory.
+    OffGrid,
+}
+
+impl ScanKind {
+    pub(crate) const ALL: [Self; 4] = [Self::Whole, Self::Shortened, Self::ShortenedCoils, Self::OffGrid];
+
+    /// What scans of this kind are called.
+    pub const fn description(self) -> &'static str {
+        match self {
+            Self::Whole => "fully sampled scans",
+            Self::Shortened => "shortened scans",
+            Self::ShortenedCoils => "shortened scans of several coils",
+            Self::OffGrid => "scans off the grid",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Findings {
     pub is_empty: bool,
@@ -13,8 +45,11 @@ pub(crate) struct Findings {
     /// Whether the model takes the frame's matrix.
     pub has_network: bool,
     pub pattern: Pattern,
-    /// Whether the filler is the network for this frame.
-    pub is_filled: bool,
+    pub kind: ScanKind,
+    /// Whether the filler needs the coils' sensitivities, and nothing shows them.
+    pub lacks_sensitivities: bool,
+    /// The share of what a regular pattern hides that the coils cannot recover, in the worst region.
+    pub folded: f32,
     /// The share of the regions whose echo lies at the cut of partial Fourier.
     pub lost_echo: f32,
     pub flags: Flags,
@@ -24,13 +59,20 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
+    /// Whether the filler is the network for this frame.
+    pub fn is_filled(&self) -> bool {
+        self.kind != ScanKind::Whole
+    }
+
     /// Why the frame is referred whatever the model's limits are, if it is.
     pub fn objection(&self) -> Option<Reason> {
         let sampling = match self.pattern.coverage {
             Coverage::Complete | Coverage::NearlyComplete => None,
-            Coverage::Partial | Coverage::Sparse if self.is_filled => None,
+            Coverage::Partial | Coverage::Sparse | Coverage::OffGrid if self.is_filled() => None,
+            Coverage::Regular if self.kind == ScanKind::ShortenedCoils => None,
+            Coverage::OffGrid => Some(Reason::Uncalibrated),
             Coverage::Partial | Coverage::CutShort => Some(Reason::ZeroPadded),
-            Coverage::Sparse | Coverage::Unknown => Some(Reason::Undersampled),
+            Coverage::Sparse | Coverage::Regular | Coverage::Unknown => Some(Reason::Undersampled),
             Coverage::Windowed => Some(Reason::Windowed),
             Coverage::OutsideMask => Some(Reason::OutsideMask),
             Coverage::OutsideBlock => Some(Reason::OutsideBlock),
@@ -39,6 +81,8 @@ impl Findings {
             (self.is_empty, Reason::Empty),
             (!self.has_network, Reason::Matrix),
             (self.is_unnamed_partition, Reason::UnnamedAxes),
+            (self.lacks_sensitivities, Reason::NoSensitivities),
+            (self.folded > FOLDED, Reason::Folded),
         ];
         others.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).chain(sampling).min()
     }

@@ -5,6 +5,7 @@ mod thresholds;
 mod verdict;
 
 pub(crate) use findings::Findings;
+pub use findings::ScanKind;
 pub(crate) use thresholds::LEAST_RESIDUAL_LIMIT;
 pub use thresholds::{AnatomyLimits, Calibration, FillerCalibration, Thresholds};
 pub use verdict::{Reason, Verdict};
@@ -38,9 +39,9 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    /// The gate of a model's filler, or of its other network.
-    pub fn new(calibration: Option<&Calibration>, is_filler: bool, overrides: Overrides) -> Self {
-        let filler = calibration.and_then(|calibration| calibration.filler.as_ref());
+    pub fn new(calibration: Option<&Calibration>, kind: ScanKind, overrides: Overrides) -> Self {
+        let (filler, is_filler) =
+            (calibration.and_then(|calibration| calibration.filler_for(kind)), kind != ScanKind::Whole);
         let found = match is_filler {
             true => filler.map(|filler| (filler.thresholds, filler.error_model)),
             false => calibration.map(|calibration| (calibration.thresholds, calibration.error_model)),
@@ -65,7 +66,7 @@ impl Gate {
     /// A gate with only these limits on the scores.
     pub fn of_thresholds(thresholds: Thresholds, refer_unfamiliar: bool) -> Self {
         let overrides = Overrides { probe_size: 0.0, threshold: None, refer_unfamiliar };
-        Self { thresholds, refers_unfamiliar: refer_unfamiliar, ..Self::new(None, false, overrides) }
+        Self { thresholds, refers_unfamiliar: refer_unfamiliar, ..Self::new(None, ScanKind::Whole, overrides) }
     }
 
     pub fn yardstick(&self) -> Yardstick {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::ScanKind;
 use crate::{
     MaskMeasures,
     scores::{self, ErrorModel, Familiar},
@@ -107,6 +108,10 @@ pub struct Calibration {
     pub delivers_unfamiliar: bool,
     /// The limits for shortened scans, if the model has a filler and that has been calibrated.
     pub filler: Option<FillerCalibration>,
+    /// The same for shortened scans of several coils.
+    pub filler_with_coils: Option<FillerCalibration>,
+    /// The same for scans off the grid.
+    pub filler_off_grid: Option<FillerCalibration>,
     /// The other limits that depend on anatomy.
     #[serde(default)]
     pub anatomy: AnatomyLimits,
@@ -117,7 +122,7 @@ pub struct Calibration {
     pub(crate) familiar: Familiar,
 }
 
-/// The part of a [`Calibration`] that is for shortened scans.
+/// The part of a [`Calibration`] that is for one kind of scan that the filler takes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FillerCalibration {
@@ -166,6 +171,16 @@ fn first_version() -> u32 {
 }
 
 impl Calibration {
+    /// The filler's limits for a kind of scan, if it has been calibrated for that.
+    pub fn filler_for(&self, kind: ScanKind) -> Option<&FillerCalibration> {
+        match kind {
+            ScanKind::Whole => None,
+            ScanKind::Shortened => self.filler.as_ref(),
+            ScanKind::ShortenedCoils => self.filler_with_coils.as_ref(),
+            ScanKind::OffGrid => self.filler_off_grid.as_ref(),
+        }
+    }
+
     /// The same calibration for today's scores, or the version of its own if that is a later one.
     pub(crate) fn migrated(mut self) -> Result<Self, u32> {
         if self.scores_version == 1 {
@@ -195,11 +210,13 @@ impl fmt::Display for Calibration {
         )?;
         let unfamiliar = if self.delivers_unfamiliar { "delivered and marked" } else { "referred" };
         write!(formatter, "{}unfamiliar anatomy is {unfamiliar}\n{}", self.thresholds, self.method.escape_debug())?;
-        self.filler.as_ref().map_or(Ok(()), |filler| {
-            let MaskMeasures { partial, lines, points, .. } = filler.known_masks;
-            write!(formatter, "\n\nfor shortened scans:\n{}", filler.thresholds)?;
-            writeln!(formatter, "masks down to partial:{partial:.2}, lines:{lines:.2} and points:{points:.2}")?;
-            write!(formatter, "{}", filler.method.escape_debug())
-        })
+        ScanKind::ALL.into_iter().filter_map(|kind| Some((kind, self.filler_for(kind)?))).try_for_each(
+            |(kind, filler)| {
+                let MaskMeasures { partial, lines, points, .. } = filler.known_masks;
+                write!(formatter, "\n\nfor {}:\n{}", kind.description(), filler.thresholds)?;
+                writeln!(formatter, "masks down to partial:{partial:.2}, lines:{lines:.2} and points:{points:.2}")?;
+                write!(formatter, "{}", filler.method.escape_debug())
+            },
+        )
     }
 }

@@ -12,7 +12,7 @@ pub enum Reason {
     Forced,
     /// Every sample is zero, and so is the image.
     Empty,
-    /// The model does not take this matrix.
+    /// The model does not take this matrix, or this trajectory.
     Matrix,
     /// A score or the network's image is NaN or infinite.
     NotFinite,
@@ -22,6 +22,8 @@ pub enum Reason {
     UnnamedAxes,
     /// There are samples in a part of k-space that the engine was loaded to take for padding.
     OutsideBlock,
+    /// A scan of several coils has gaps, and neither a measured centre nor calibration lines show their sensitivities.
+    NoSensitivities,
     /// Samples are missing in a way that this engine is not known to handle.
     Undersampled,
     /// A window has emptied too much of k-space, or has hidden the noise of a shortened scan.
@@ -32,6 +34,9 @@ pub enum Reason {
     OutsideMask,
     /// Partial Fourier cut off the echo of a whole region, which is dark on both paths.
     EchoCut,
+    /// A regular pattern folds the image, and the coils are too few or too alike to undo that, or the anatomy is
+    /// wider than the field of view.
+    Folded,
     /// `lipschitz` is over its threshold.
     Lipschitz,
     /// The inverse FFT is as good an image: `error_ratio` is over its threshold, or the scan has hardly any noise.
@@ -49,7 +54,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 19] = [
+    pub(crate) const ALL: [Self; 21] = [
         Self::Forced,
         Self::Empty,
         Self::Matrix,
@@ -57,11 +62,13 @@ impl Reason {
         Self::Uncalibrated,
         Self::UnnamedAxes,
         Self::OutsideBlock,
+        Self::NoSensitivities,
         Self::Undersampled,
         Self::Windowed,
         Self::ZeroPadded,
         Self::OutsideMask,
         Self::EchoCut,
+        Self::Folded,
         Self::Lipschitz,
         Self::NoBenefit,
         Self::Disagreement,
@@ -81,6 +88,8 @@ impl Reason {
             Self::Uncalibrated => "uncalibrated",
             Self::UnnamedAxes => "unnamed_axes",
             Self::OutsideBlock => "outside_block",
+            Self::NoSensitivities => "no_sensitivities",
+            Self::Folded => "folded",
             Self::Undersampled => "undersampled",
             Self::Windowed => "windowed",
             Self::ZeroPadded => "zero_padded",

@@ -1,18 +1,15 @@
-//! Innermost loops for AVX-512 with VNNI. Every product takes 32 bits of input to 16 lanes of sums.
+//! AVX-512 with VNNI, where one register holds the sums of a panel.
 #![allow(unsafe_code)]
 
-use std::{
-    arch::{asm, x86_64::*},
-    marker::PhantomData,
-};
+use std::arch::{asm, x86_64::*};
 
 use fearless_simd::Level;
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
-    avx2::prefetch_bytes,
     multiply::{Inner, blocked},
     paired,
+    vnni::{Input, Lanes, Product},
 };
 
 pub(super) fn kernels() -> Option<Kernels> {
@@ -28,9 +25,9 @@ pub(super) fn kernels() -> Option<Kernels> {
 
 /// # Safety
 /// The processor has the features of [`run`].
-unsafe fn kernel<A: Input, W>() -> Kernel<A, W, A::Sum> {
+unsafe fn kernel<A: Input<__m512i>, W>() -> Kernel<A, W, A::Sum> {
     // SAFETY: passed on from the caller.
-    unsafe { Kernel::new::<Product<A, W>>(run::<Product<A, W>>) }
+    unsafe { Kernel::new::<Product<A, W, __m512i>>(run::<Product<A, W, __m512i>>) }
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
@@ -39,15 +36,47 @@ pub(super) unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weig
     unsafe { blocked::<I>(rows, weights, sums) }
 }
 
-pub(super) trait Input {
-    type Sum;
+impl Lanes for __m512i {
+    const ROWS: usize = 8;
+    const SUMS: usize = 24;
 
-    /// # Safety
-    /// The processor has the features of [`run`].
-    unsafe fn multiply_add(sums: __m512i, inputs: __m512i, weights: __m512i) -> __m512i;
+    #[inline(always)]
+    unsafe fn load(weights: *const u8) -> Self {
+        // SAFETY: passed on from the caller, as in each function here.
+        unsafe { _mm512_loadu_si512(weights.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_widened(weights: *const u8) -> Self {
+        // SAFETY: as above.
+        unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(weights.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn splat(group: i32) -> Self {
+        // SAFETY: as above.
+        unsafe { _mm512_set1_epi32(group) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_words(self, inputs: Self, weights: Self) -> Self {
+        // SAFETY: as above.
+        unsafe { dpwssd(self, inputs, weights) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_bytes(self, inputs: Self, weights: Self) -> Self {
+        // SAFETY: as above.
+        unsafe { _mm512_dpbusd_epi32(self, inputs, weights) }
+    }
+
+    #[inline(always)]
+    fn panels_for(_: usize) -> usize {
+        4
+    }
 }
 
-impl Input for f32 {
+impl Input<__m512i> for f32 {
     type Sum = f32;
 
     #[inline(always)]
@@ -57,16 +86,6 @@ impl Input for f32 {
             let (inputs, weights) = (_mm512_castsi512_ps(inputs), _mm512_castsi512_ps(weights));
             _mm512_castps_si512(_mm512_fmadd_ps(inputs, weights, _mm512_castsi512_ps(sums)))
         }
-    }
-}
-
-impl Input for i16 {
-    type Sum = i32;
-
-    #[inline(always)]
-    unsafe fn multiply_add(sums: __m512i, inputs: __m512i, weights: __m512i) -> __m512i {
-        // SAFETY: the caller vouches for VNNI.
-        unsafe { dpwssd(sums, inputs, weights) }
     }
 }
 
@@ -85,59 +104,4 @@ pub(super) fn dpwssd(mut sums: __m512i, inputs: __m512i, weights: __m512i) -> __
         );
     }
     sums
-}
-
-impl Input for u8 {
-    type Sum = i32;
-
-    #[inline(always)]
-    unsafe fn multiply_add(sums: __m512i, inputs: __m512i, weights: __m512i) -> __m512i {
-        // SAFETY: the caller vouches for VNNI.
-        unsafe { _mm512_dpbusd_epi32(sums, inputs, weights) }
-    }
-}
-
-/// `W` is as wide as `A`, or `i8` beside `i16`.
-pub(super) struct Product<A, W>(PhantomData<(A, W)>);
-
-impl<A: Input, W> Inner for Product<A, W> {
-    type Input = A;
-    type Weight = W;
-    type Sum = A::Sum;
-    type Sums = __m512i;
-    const GROUP: usize = 4 / size_of::<A>();
-    const STEP: usize = Self::GROUP;
-    const ROWS: usize = 8;
-    const PANELS: usize = 4;
-    const SUMS: usize = 24;
-
-    #[inline(always)]
-    unsafe fn step<const R: usize, const P: usize>(
-        sums: &mut [[__m512i; P]; R],
-        inputs: [*const A; R],
-        weights: [*const W; P],
-    ) {
-        // SAFETY: reads 16 groups of weights a panel and one group of inputs a row.
-        unsafe {
-            let mut panels = [_mm512_setzero_si512(); P];
-            for (panel, weights) in panels.iter_mut().zip(weights) {
-                *panel = if size_of::<W>() < size_of::<A>() {
-                    _mm512_cvtepi8_epi16(_mm256_loadu_si256(weights.cast()))
-                } else {
-                    _mm512_loadu_si512(weights.cast())
-                };
-            }
-            for (sums, input) in sums.iter_mut().zip(inputs) {
-                let group = _mm512_set1_epi32(input.cast::<i32>().read_unaligned());
-                for (sums, panel) in sums.iter_mut().zip(panels) {
-                    *sums = A::multiply_add(*sums, group, panel);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn prefetch(next: *const W) {
-        prefetch_bytes(next);
-    }
 }

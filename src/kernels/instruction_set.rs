@@ -15,6 +15,8 @@ pub enum InstructionSet {
     Scalar,
     /// x86-64 with AVX2 and FMA.
     Avx2,
+    /// x86-64 with VNNI at 256 bits: Intel since Alder Lake, the N100 included.
+    AvxVnni,
     /// x86-64 with AVX-512 and VNNI: Cascade Lake, Zen 4 and later.
     Avx512Vnni,
     /// Any AArch64 processor.
@@ -24,7 +26,7 @@ pub enum InstructionSet {
 }
 
 impl InstructionSet {
-    const ALL: [Self; 5] = [Self::Scalar, Self::Avx2, Self::Avx512Vnni, Self::Neon, Self::NeonDot];
+    const ALL: [Self; 6] = [Self::Scalar, Self::Avx2, Self::AvxVnni, Self::Avx512Vnni, Self::Neon, Self::NeonDot];
 
     /// The sets that this processor runs, slowest first.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -34,7 +36,7 @@ impl InstructionSet {
     /// The fastest set of this processor that is no faster than `cap`, or `None` if `cap` is of another architecture.
     pub(crate) fn fastest(cap: Option<Self>) -> Option<Self> {
         let foreign = match cap {
-            Some(Self::Avx2 | Self::Avx512Vnni) => !cfg!(target_arch = "x86_64"),
+            Some(Self::Avx2 | Self::AvxVnni | Self::Avx512Vnni) => !cfg!(target_arch = "x86_64"),
             Some(Self::Neon | Self::NeonDot) => !cfg!(target_arch = "aarch64"),
             Some(Self::Scalar) | None => false,
         };
@@ -46,6 +48,7 @@ impl InstructionSet {
         match self {
             Self::Scalar => "scalar",
             Self::Avx2 => "avx2",
+            Self::AvxVnni => "avx-vnni",
             Self::Avx512Vnni => "avx512-vnni",
             Self::Neon => "neon",
             Self::NeonDot => "neon-dot",
@@ -94,6 +97,8 @@ impl Kernels {
             InstructionSet::Scalar => Some(scalar::kernels()),
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2 => super::avx2::kernels(),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::AvxVnni => super::avx_vnni::kernels(),
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512Vnni => super::avx512::kernels(),
             #[cfg(target_arch = "aarch64")]

@@ -31,6 +31,8 @@ mod aligned;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod avx_vnni;
 mod convolution;
 mod dense;
 mod direct;
@@ -48,6 +50,8 @@ mod pointwise;
 mod scalar;
 mod threads;
 mod values;
+#[cfg(target_arch = "x86_64")]
+mod vnni;
 mod winograd;
 
 pub use aligned::Aligned;

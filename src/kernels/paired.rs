@@ -10,8 +10,9 @@ use std::{arch::x86_64::*, array};
 
 use super::{
     PANEL, Rows,
-    avx512::{Product, dpwssd, run},
+    avx512::{dpwssd, run},
     multiply::{Inner, Shortcut, blocked_from},
+    vnni::Product,
 };
 
 /// The rows whose terms fit on the stack. A product of more rows is multiplied plainly. So is a single panel, for which
@@ -99,7 +100,7 @@ unsafe fn multiply(rows: &Rows<'_, i16>, weights: &[i16], terms: &[i32], sums: &
     let is_even = rows.run_length.is_multiple_of(Paired::STEP);
     if !is_even || rows.count > MOST_ROWS || !(2..=Paired::PANELS).contains(&column_terms.len()) {
         // SAFETY: passed on from the caller.
-        return unsafe { run::<Product<i16, i16>>(rows, weights, sums) };
+        return unsafe { run::<Product<i16, i16, __m512i>>(rows, weights, sums) };
     }
     let mut row_terms = [0; MOST_ROWS];
     for (first, terms) in (0..rows.count).step_by(4).zip(row_terms.as_chunks_mut::<4>().0) {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Model, ModelError, OperationSummary, Scale,
+    Model, ModelError, OperationSummary, Sampler, Scale,
     error::Result,
     lower::lower,
     phantom::{Phantom, known_pixels},
@@ -46,7 +46,7 @@ impl NetworkOptions {
 
 /// One slice, in working units: a value times `unit` is in the caller's units.
 pub(crate) struct BatchInput<'a> {
-    /// Centred, and zero outside the model's mask. It is not read if the network [takes the image](Batch::takes_image).
+    /// Centred and zero outside the model's mask, or along its trajectory. It is not read if the network [takes the image](Batch::takes_image).
     pub kspace: &'a [Complex32],
     /// The inverse FFT of `kspace`.
     pub plain: &'a [Complex32],
@@ -75,7 +75,7 @@ impl Blueprint {
     pub fn new(model: &Model, matrix: Matrix, options: NetworkOptions) -> Result<Self> {
         let (kernels, entry) = (options.kernels()?, model.manifest.entry(matrix));
         let program = lower(&model.onnx, &model.manifest.outputs, entry)?;
-        let ends = Ends::of(&program, matrix, entry.map(|entry| entry.matrix));
+        let ends = Ends::of(&program, model.input_size(matrix), matrix, entry.map(|entry| entry.matrix));
         let ports = Ports::new(&model.manifest.layout, &ends)?;
         let passes =
             Passes { count: (options.probes + 1) * ports.runs, clean: ports.runs, perturbation: options.probe_size };
@@ -115,7 +115,7 @@ impl Blueprint {
             factors: [layout.input_factor, layout.output_factor],
             input_length: self.ports.runs * self.ends.input_length,
             images: memory.zeros((probes + 1) * self.ends.matrix.pixels()),
-            pixels: self.ends.matrix.pixels(),
+            samples: self.ends.input.pixels(),
             plan: self.draft.build(&self.model.onnx, memory)?,
             ports: self.ports.kept_in(memory),
             times: [Duration::ZERO; 2],
@@ -133,7 +133,8 @@ pub(crate) struct Batch {
     /// The floats that the passes of one image take as their input.
     input_length: usize,
     images: Vec<Complex32>,
-    pixels: usize,
+    /// Those of one pass, which are as many as the pixels unless they follow a trajectory.
+    samples: usize,
     /// Before and after the plan.
     times: [Duration; 2],
 }
@@ -148,9 +149,9 @@ impl Batch {
     /// multiply them once and for all.
     pub fn fix_probes(&mut self, probes: &[Complex32]) -> Result<()> {
         let mut memory = Memory::reserving();
-        let mut arranged = memory.zeros(probes.len() / self.pixels * self.input_length);
+        let mut arranged = memory.zeros(probes.len() / self.samples * self.input_length);
         memory.finish()?;
-        for (probe, target) in probes.chunks(self.pixels).zip(arranged.chunks_mut(self.input_length)) {
+        for (probe, target) in probes.chunks(self.samples).zip(arranged.chunks_mut(self.input_length)) {
             self.ports.arrange(probe, 1.0, target);
         }
         Ok(self.plan.fix_offsets(&arranged).map_err(std::io::Error::other)?)
@@ -192,7 +193,7 @@ impl Batch {
                     // Quantizing would hide an overflow.
                     is_finite = clean.iter().fold(true, |all, value| all & value.is_finite());
                     for (index, pass) in perturbed.chunks_mut(clean.len()).enumerate() {
-                        match input.probes.get(index * pixels..(index + 1) * pixels) {
+                        match input.probes.get(index * self.samples..(index + 1) * self.samples) {
                             Some(probe) => self.ports.arrange(probe, amplitude, pass),
                             None => pass.fill(0.0),
                         }
@@ -224,8 +225,8 @@ impl Batch {
             Scale::None => return input.unit.recip(),
             Scale::Noise => return input.noise_sd.into(),
             Scale::Rms => {
-                let parts = bytemuck::cast_slice(input.plain);
-                (lanes::dot(parts, parts) / input.plain.len() as f32).sqrt()
+                let parts = bytemuck::cast_slice(if self.ports.takes_image { input.plain } else { input.kspace });
+                (lanes::dot(parts, parts) / self.samples as f32).sqrt()
             }
             Scale::Percentile(percentile) => {
                 // The images are not needed until the network has run.
@@ -243,15 +244,16 @@ impl Batch {
     }
 
     /// The pixels of each pass that the manifest keeps, for the known input.
-    pub(crate) fn known_outputs(&mut self, model: &Model) -> Vec<Vec<[f32; 2]>> {
-        let phantom = Phantom::noisy(model.manifest.known_matrix(), model.mask());
+    pub(crate) fn known_outputs(&mut self, model: &Model) -> Result<Vec<Vec<[f32; 2]>>> {
+        let matrix = model.manifest.known_matrix();
+        let phantom = Phantom::noisy(matrix, Sampler::of(model, matrix)?);
         let images = self.images_of(&phantom.input(model.manifest.known.unit));
-        images.chunks(phantom.image.len()).map(|image| known_pixels(image).collect()).collect()
+        Ok(images.chunks(phantom.image.len()).map(|image| known_pixels(image).collect()).collect())
     }
 
     /// The perturbed passes may use other kernels than the clean one, so all must give the known output.
     fn replay(&mut self, model: &Model) -> Result<()> {
-        if self.known_outputs(model).iter().all(|output| agrees_with_known(output, &model.manifest.known.output)) {
+        if self.known_outputs(model)?.iter().all(|output| agrees_with_known(output, &model.manifest.known.output)) {
             Ok(())
         } else {
             Err(ModelError::SelfTest(self.instruction_set))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Layout;
-use crate::Matrix;
+use crate::{Matrix, Trajectory};
 
 /// What import must be told about a network.
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ pub struct ImportOptions {
     pub matrix: Matrix,
     /// How the network wants its k-space, and how its output becomes the image.
     pub layout: Layout,
+    /// The trajectory whose samples the network takes, readout after readout, in place of those of the grid.
+    pub trajectory: Option<Trajectory>,
     /// Which of the graph's outputs is the image.
     pub output_index: usize,
     /// A second network with the same layout, which makes the imaginary part.
@@ -25,6 +27,13 @@ pub struct ImportOptions {
 impl ImportOptions {
     /// The default layout, and the first output.
     pub fn new(matrix: Matrix) -> Self {
-        Self { matrix, layout: Layout::default(), output_index: 0, imaginary: None, any_matrix: false }
+        Self {
+            matrix,
+            layout: Layout::default(),
+            trajectory: None,
+            output_index: 0,
+            imaginary: None,
+            any_matrix: false,
+        }
     }
 }

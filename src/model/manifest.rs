@@ -10,7 +10,7 @@ use super::{
     error::{Result, malformed},
     lower::EntryPoint,
 };
-use crate::{Calibration, Matrix};
+use crate::{Calibration, Matrix, Trajectory};
 
 pub(crate) const VERSION: u64 = 3;
 
@@ -24,6 +24,7 @@ pub(crate) struct Manifest {
     /// it. For stages: the output of each.
     pub outputs: Vec<String>,
     pub layout: Layout,
+    pub trajectory: Option<Trajectory>,
     pub complex: bool,
     pub reconstructs: bool,
     pub known: Known,
@@ -92,7 +93,7 @@ impl Manifest {
         let Versioned { version } = serde_json::from_str(text).map_err(unreadable)?;
         let manifest = match version {
             ..=1 => serde_json::from_str(text).and_then(from_format_1),
-            // Format 3 only added limits to the calibration, which migrates by itself.
+            // Format 3 only added the trajectory, and limits to the calibration, which migrates by itself.
             2..=VERSION => serde_json::from_str(text),
             _ => return Err(ModelError::Newer(version)),
         };
@@ -122,6 +123,16 @@ impl Manifest {
             return Err(malformed("its manifest names too few or too many outputs"));
         }
         self.layout.check(self.matrix, self.sides().is_some(), networks)?;
+        let is_dense = self.sides().is_none() && self.layout.mask.is_none() && !self.layout.uncentred;
+        let fits =
+            |trajectory: &Trajectory| is_dense && trajectory.matrix() == [1, self.matrix.rows, self.matrix.columns];
+        if !self.trajectory.as_ref().is_none_or(fits) {
+            return Err(ModelError::Mismatch(
+                "a trajectory must be one for a slice of the model's matrix, and goes with none of `Layout::mask`, \
+                 `Layout::uncentred` and `ImportOptions::any_matrix`"
+                    .into(),
+            ));
+        }
         Ok(self)
     }
 

@@ -16,6 +16,7 @@ pub(crate) mod phantom;
 pub(crate) mod plan;
 pub(crate) mod ports;
 pub(crate) mod program;
+mod sampler;
 mod stages;
 
 use std::{
@@ -32,9 +33,10 @@ pub use layout::{Layout, Scale};
 use manifest::{Manifest, Structure};
 use onnx::Onnx;
 pub use operation::OperationSummary;
+pub(crate) use sampler::Sampler;
 pub(crate) use stages::{StageBlueprint, Stages};
 
-use crate::{Calibration, Matrix, numeric::memory::Memory};
+use crate::{Calibration, Matrix, Trajectory, numeric::memory::Memory};
 
 /// An imported model, opened and checked. Cloning is cheap.
 #[derive(Clone)]
@@ -144,6 +146,16 @@ impl Model {
         self.layout().mask.as_deref()
     }
 
+    /// The trajectory that the model was made for. It then takes no other samples.
+    pub fn trajectory(&self) -> Option<&Trajectory> {
+        self.manifest.trajectory.as_ref()
+    }
+
+    /// The rows and columns of the samples of an image of this size.
+    pub(crate) fn input_size(&self, matrix: Matrix) -> Matrix {
+        self.trajectory().map_or(matrix, |trajectory| Matrix::new(trajectory.readouts(), trajectory.samples()))
+    }
+
     /// Whether the network gives a complex image. Otherwise its image is real, and stands for the magnitude.
     pub fn is_complex(&self) -> bool {
         self.manifest.complex
@@ -203,6 +215,7 @@ impl fmt::Display for Model {
         } else {
             writeln!(formatter, "layout      {}", layout.set_fields().join(" "))?;
         }
+        self.trajectory().map_or(Ok(()), |trajectory| writeln!(formatter, "trajectory  {trajectory:?}"))?;
         writeln!(formatter, "output      {}, from {outputs:?}", if *complex { "complex" } else { "real" })?;
         if let Some(name) = self.onnx.data_name() {
             writeln!(formatter, "weights     in {name}")?;

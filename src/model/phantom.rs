@@ -5,8 +5,8 @@
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::BatchInput;
-use crate::{Complex32, Matrix, acquisition::apply_mask, numeric::fourier::Fourier};
+use super::{BatchInput, Sampler};
+use crate::{Complex32, Matrix};
 
 /// Centre, half-axes and added brightness, with the image running from -1 to 1; rows first.
 const ELLIPSES: [([f32; 2], [f32; 2], f32); 7] = [
@@ -31,18 +31,18 @@ impl Phantom {
     pub const NOISE: f32 = 0.25;
 
     /// Real and free of noise, so that a network for the real part, or the magnitude, should return it.
-    pub fn clean(matrix: Matrix, mask: Option<&[bool]>) -> Self {
-        Self::new(matrix, mask, 0.03, || 0.0)
+    pub fn clean(matrix: Matrix, sampler: Sampler<'_>) -> Self {
+        Self::new(matrix, sampler, 0.03, || 0.0)
     }
 
     /// So noisy that a denoiser's layers make a large part of its output.
-    pub fn noisy(matrix: Matrix, mask: Option<&[bool]>) -> Self {
+    pub fn noisy(matrix: Matrix, sampler: Sampler<'_>) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         let mut uniform = move || (random.next_u64() >> 40) as f32 / (1 << 24) as f32 - 0.5;
-        Self::new(matrix, mask, Self::NOISE, || uniform() * Self::NOISE * 12.0_f32.sqrt())
+        Self::new(matrix, sampler, Self::NOISE, || uniform() * Self::NOISE * 12.0_f32.sqrt())
     }
 
-    fn new(matrix: Matrix, mask: Option<&[bool]>, noise_sd: f32, mut noise: impl FnMut() -> f32) -> Self {
+    fn new(matrix: Matrix, mut sampler: Sampler<'_>, noise_sd: f32, mut noise: impl FnMut() -> f32) -> Self {
         let pixel = |at: usize| {
             let centred = |index: usize, side: usize| (2 * index + 1) as f32 / side as f32 - 1.0;
             let place = [centred(at / matrix.columns, matrix.rows), centred(at % matrix.columns, matrix.columns)];
@@ -53,10 +53,8 @@ impl Phantom {
             Complex32::new(inside.map(|(.., brightness)| brightness).sum::<f32>() + noise(), noise())
         };
         let image: Vec<_> = (0..matrix.pixels()).map(pixel).collect();
-        let (mut fourier, mut kspace, mut plain) = (Fourier::new(matrix), image.clone(), image.clone());
-        fourier.forward(&image, &mut kspace);
-        apply_mask(&mut kspace, mask.unwrap_or_default());
-        fourier.inverse(&kspace, &mut plain);
+        let (kspace, mut plain) = (sampler.samples_of(&image), image.clone());
+        sampler.image_of(&kspace, &mut plain);
         Self { image, kspace, plain, noise_sd }
     }
 

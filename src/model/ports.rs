@@ -9,6 +9,8 @@ use crate::{Complex32, Matrix, numeric::memory::Memory};
 
 /// The shapes of a program's two ends.
 pub(crate) struct Ends {
+    /// The rows and columns of its samples, which off the grid are readouts and the samples of each.
+    pub input: Matrix,
     pub matrix: Matrix,
     /// For a model for any matrix: the size of the image that its program takes and gives.
     pub extended: Option<Matrix>,
@@ -18,9 +20,9 @@ pub(crate) struct Ends {
 }
 
 impl Ends {
-    pub fn of(program: &Program, matrix: Matrix, extended: Option<Matrix>) -> Self {
+    pub fn of(program: &Program, input: Matrix, matrix: Matrix, extended: Option<Matrix>) -> Self {
         let outputs = program.outputs.iter().map(|output| (output.clone(), program.lengths[output.value])).collect();
-        Self { matrix, extended, input_length: program.lengths[0], outputs }
+        Self { input, matrix, extended, input_length: program.lengths[0], outputs }
     }
 }
 
@@ -48,22 +50,22 @@ struct Part {
 
 impl Ports {
     pub fn new(layout: &Layout, ends: &Ends) -> Result<Self> {
-        let Ends { matrix, extended, input_length, .. } = *ends;
+        let Ends { input, matrix, extended, input_length, .. } = *ends;
         let mut samples = match extended {
             Some(Matrix { rows, columns }) => (0..rows * columns)
                 .map(|at| (at / columns % matrix.rows * matrix.columns + at % columns % matrix.columns) as u32)
                 .collect(),
-            None => layout.samples(matrix, input_length == 2 * matrix.pixels()),
+            None => layout.samples(input, input_length == 2 * input.pixels()),
         };
         if input_length != 2 * samples.len() {
             return Err(ModelError::Mismatch(format!(
                 "the network takes {input_length} numbers, but {} samples of a {matrix} matrix make {}: \
-                 check `ImportOptions::matrix`, and `Layout::mask` if it was trained on fewer samples",
+                 check `ImportOptions::matrix`, and `Layout::mask` or `ImportOptions::trajectory` if it was trained on other samples",
                 samples.len(),
                 2 * samples.len()
             )));
         }
-        if samples.iter().copied().eq(0..matrix.pixels() as u32) {
+        if samples.iter().copied().eq(0..input.pixels() as u32) {
             samples.clear();
         }
         samples.shrink_to_fit();

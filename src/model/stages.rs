@@ -151,7 +151,7 @@ impl Stages {
     /// The known input has no neighbours, so that it suits the stages with and without them.
     fn known_outputs(&mut self) -> Result<Vec<[f32; 2]>> {
         let size = Matrix::new(Self::SIDES[0], Self::SIDES[0]);
-        let (phantom, mut known) = (Phantom::noisy(size, None), Vec::new());
+        let (phantom, mut known) = (Phantom::noisy(size, super::Sampler::whole(size)), Vec::new());
         let fill = |input: &mut [f32]| {
             input.fill(0.0);
             for (channels, pixel) in input.chunks_exact_mut(input.len() / size.pixels()).zip(&phantom.image) {

@@ -5,8 +5,8 @@ use super::{Input, Network, Perturbed, Probing};
 use crate::{
     Complex32, InstructionSet, Matrix, Model, ModelError, SliceError,
     frame::Stopwatch,
-    model::{Batch, BatchInput, Blueprint, OperationSummary},
-    numeric::{complex::energy, fourier::Fourier, memory::Memory},
+    model::{Batch, BatchInput, Blueprint, OperationSummary, Sampler},
+    numeric::{complex::energy, memory::Memory},
     scores::{Probes, Region},
     workers::Workers,
 };
@@ -33,16 +33,25 @@ impl Automap {
         memory: &mut Memory,
     ) -> Result<Self, ModelError> {
         let (pixels, mask) = (matrix.pixels(), model.mask().unwrap_or_default());
-        let Probes(mut probe_images) =
-            Probes::in_a_row(probes * pixels, |at| mask.get(at % pixels) != Some(&false), memory);
-        let mut batch = blueprint.build(memory)?;
-        let probe_kspace = memory.collect(if batch.takes_image() { 0 } else { probes * pixels }, |at| probe_images[at]);
-        if memory.is_real() {
-            let mut fourier = Fourier::new(matrix);
-            probe_images.chunks_exact_mut(pixels).for_each(|probe| fourier.inverse_in_place(probe));
+        let (samples, mut batch) = (model.input_size(matrix).pixels(), blueprint.build(memory)?);
+        let is_read = |at: usize| mask.get(at % pixels) != Some(&false);
+        let mut probe_images = memory.zeros(probes * pixels);
+        // A network that takes the image needs the probes' samples only now.
+        let mut passing = if memory.is_real() { Memory::reserving() } else { Memory::counting() };
+        let Probes(mut probe_kspace) =
+            Probes::in_a_row(probes * samples, is_read, if batch.takes_image() { &mut passing } else { &mut *memory });
+        if memory.is_real() && passing.is_real() {
+            let mut sampler = Sampler::of(model, matrix)?;
+            for (probe, image) in probe_kspace.chunks_exact(samples).zip(probe_images.chunks_exact_mut(pixels)) {
+                sampler.image_of(probe, image);
+            }
             batch.fix_probes(if batch.takes_image() { &probe_images } else { &probe_kspace })?;
         }
-        let samples = pixels - mask.iter().filter(|&&read| !read).count();
+        passing.finish()?;
+        if batch.takes_image() {
+            probe_kspace = Vec::new();
+        }
+        let samples = samples - mask.iter().filter(|&&read| !read).count();
         let amplitude_per_norm = probe_size / ((2 * samples) as f32).sqrt();
         Ok(Self { batch, probes, amplitude_per_norm, amplitude: 0.0, probe_images, probe_kspace })
     }
@@ -61,12 +70,13 @@ impl Network for Automap {
         stopwatch: &mut Stopwatch,
     ) -> Result<(), SliceError> {
         // The image is not needed until the network has run, so it can hold the k-space.
-        if !self.batch.takes_image() {
+        if !self.batch.takes_image() && input.samples.is_empty() {
             workers.first().fourier.forward(input.plain, image);
         }
-        self.amplitude = self.amplitude_per_norm * energy(input.plain).sqrt();
+        let is_on_grid = input.samples.is_empty();
+        self.amplitude = self.amplitude_per_norm * energy(if is_on_grid { input.plain } else { input.samples }).sqrt();
         let batch_input = BatchInput {
-            kspace: image,
+            kspace: if is_on_grid { image } else { input.samples },
             plain: input.plain,
             noise_sd: input.acquisition.noise.map.level,
             probes: if self.batch.takes_image() { &self.probe_images } else { &self.probe_kspace },
@@ -79,13 +89,14 @@ impl Network for Automap {
         Ok(())
     }
 
-    fn probing(&self, _: &Input<'_>, _: f32) -> Probing {
+    fn probing(&self, input: &Input<'_>, _: f32) -> Probing {
         let Self { probes, amplitude, .. } = *self;
+        let share = if input.samples.is_empty() { 1.0 } else { input.acquisition.noise_share() };
         Probing {
             for_scores: probes,
             for_spread: probes,
             deviation: amplitude,
-            deviation_in_image: amplitude,
+            deviation_in_image: amplitude * share.sqrt(),
             is_like_noise: false,
         }
     }

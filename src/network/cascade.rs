@@ -12,7 +12,7 @@ use crate::{
     frame::{Geometry, Stopwatch},
     model::{OperationSummary, StageBlueprint, Stages},
     numeric::{lanes::widest, memory::Memory, phase::Slope},
-    scores::{Probes, Region},
+    scores::{MAX_PROBES, Probes, Region},
     workers::{PerWorker, Workers},
 };
 
@@ -105,7 +105,7 @@ impl Network for Cascade {
             );
         })?;
         self.pass.run(input.plain, input, &|_| Region::whole(matrix), image, workers)?;
-        if self.planes_at_once() == 1 && !input.grid.has_gaps() {
+        if self.planes_at_once() == 1 && !input.round_trip.has_gaps() {
             self.pass.stages.of(workers.first()).denoiser_times().for_each(|(name, time)| stopwatch.part(name, time));
         }
         Ok(())
@@ -134,18 +134,13 @@ impl Network for Cascade {
         workers: &mut Workers,
     ) -> Result<Perturbed<'_>, SliceError> {
         let (Feed { noise, unit, .. }, planes) = (Feed::of(input), self.planes_at_once());
-        workers.each(
-            self.probe.chunks_exact_mut(self.pass.matrix.pixels()).enumerate(),
-            |worker, (index, plane)| {
-                noise.shape(
-                    self.pool.plane(probe * planes + index),
-                    self.probe_size * unit,
-                    &mut worker.leveller,
-                    plane,
-                );
-            },
-        )?;
-        input.grid.keep_measured(&mut self.probe, workers)?;
+        let (pool, level, pixels) = (&self.pool, self.probe_size * unit, self.pass.matrix.pixels());
+        input.round_trip.noise(&mut self.probe, workers, |coil, white, workers| {
+            workers.each(white.chunks_exact_mut(pixels).enumerate(), |worker, (index, plane)| {
+                let number = (coil * MAX_PROBES + probe) * planes + index;
+                noise.shape(pool.plane(number), level, &mut worker.leveller, plane);
+            })
+        })?;
         self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe += plain);
         self.pass.run(&self.probe, input, region_of, &mut self.perturbed, workers)?;
         self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe -= plain);
@@ -184,7 +179,7 @@ impl Pass {
     ) -> Result<(), SliceError> {
         let Self { matrix, ref stages, ref slopes, .. } = *self;
         let feed = Feed::of(input);
-        if !input.grid.has_gaps() {
+        if !input.round_trip.has_gaps() {
             let sweep = Sweep { stage: Stages::DENOISER, matrix, feed, image, missed: None };
             return sweep.run(slopes, &mut self.phase, region_of, estimate, stages, workers);
         }
@@ -192,9 +187,13 @@ impl Pass {
         self.missed.fill(Complex32::ZERO);
         for stage in Stages::FIRST_FILLER..Stages::FIRST_FILLER + self.filler_stages {
             if stage > Stages::FIRST_FILLER {
-                input.grid.missed_by(estimate.iter().copied(), image, &mut self.missed, workers)?;
-                let parts = self.filled.iter_mut().zip(&self.missed).zip(&*estimate);
-                parts.for_each(|((filled, missed), estimate)| *filled = estimate + missed);
+                self.filled.copy_from_slice(estimate);
+                for _ in 0..input.round_trip.steps() {
+                    input.round_trip.missed_by(self.filled.iter().copied(), image, &mut self.missed, workers)?;
+                    self.filled.iter_mut().zip(&self.missed).for_each(|(filled, missed)| *filled += missed);
+                }
+                let parts = self.missed.iter_mut().zip(&self.filled).zip(&*estimate);
+                parts.for_each(|((missed, filled), estimate)| *missed = filled - estimate);
             }
             let sweep = Sweep { stage, matrix, feed, image: &self.filled, missed: Some(&self.missed) };
             sweep.run(slopes, &mut self.phase, |_| Region::whole(matrix), estimate, stages, workers)?;

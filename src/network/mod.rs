@@ -14,7 +14,7 @@ pub(crate) use probing::Prober;
 use crate::{
     Complex32, InstructionSet, Model, ModelError, SliceError,
     acquisition::Acquisition,
-    encoding::Grid,
+    encoding::RoundTrip,
     frame::{Geometry, Stopwatch},
     model::{Blueprint, NetworkOptions, OperationSummary, StageBlueprint},
     numeric::memory::Memory,
@@ -27,8 +27,10 @@ use crate::{
 pub(crate) struct Input<'a> {
     /// The adjoint of their samples.
     pub plain: &'a [Complex32],
+    /// Off the grid: the samples of the first coil. On it they are the transform of `plain`, and this is empty.
+    pub samples: &'a [Complex32],
     /// It has gaps only if the network is to fill them.
-    pub grid: &'a Grid,
+    pub round_trip: &'a RoundTrip,
     pub acquisition: &'a Acquisition,
 }
 

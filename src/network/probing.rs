@@ -53,6 +53,11 @@ impl Prober {
         }
     }
 
+    /// Two images that are free until [`Prober::run`].
+    pub fn room(&mut self) -> [&mut [Complex32]; 2] {
+        [&mut self.image, &mut self.scratch]
+    }
+
     /// The square of the deviation that noise leaves in a pixel of the network's image, over the noise there.
     pub fn spread(&self, plane: usize, pixel: usize) -> f32 {
         cast_slice(&self.scratch)[2 * plane * self.matrix.pixels() + pixel]
@@ -73,7 +78,7 @@ impl Prober {
             let mut plain = input.plain;
             if !under_mask.is_empty() {
                 under_mask.copy_from_slice(plain);
-                input.grid.keep_measured(&mut under_mask, workers)?;
+                input.round_trip.keep_measured(&mut under_mask, workers)?;
                 plain = &under_mask;
             }
             let (step, pixels) = (self.network.planes_at_once(), self.matrix.pixels());
@@ -134,7 +139,7 @@ impl Prober {
             PlaneImages { matrix, plain, measured: plain, clean, is_complex, shading, noise: &noise.map, air }
         };
         let mut measured = input.plain;
-        if input.grid.has_gaps() {
+        if input.round_trip.has_gaps() {
             let estimate = || {
                 input
                     .plain
@@ -142,7 +147,7 @@ impl Prober {
                     .zip(&*clean)
                     .map(|(&plain, &pixel)| if is_complex { pixel } else { in_phase(pixel.re.abs(), plain) })
             };
-            input.grid.missed_by(estimate(), input.plain, scratch, workers)?;
+            input.round_trip.missed_by(estimate(), input.plain, scratch, workers)?;
             scratch.iter_mut().zip(estimate()).for_each(|(missed, estimate)| *missed += estimate);
             measured = scratch;
         }

@@ -29,7 +29,7 @@ impl<'a> Feed<'a> {
     pub fn of(input: &Input<'a>) -> Self {
         let (noise, pattern) = (&input.acquisition.noise, input.acquisition.pattern);
         let (share, aliasing) =
-            if input.grid.has_gaps() { (pattern.share, ALIASING * noise.brightness) } else { (1.0, 0.0) };
+            if input.round_trip.has_gaps() { (pattern.share, ALIASING * noise.brightness) } else { (1.0, 0.0) };
         let noise_sd = noise.map.level / share.sqrt();
         Self { noise: &noise.map, noise_sd, unit: noise_sd.hypot(aliasing) }
     }

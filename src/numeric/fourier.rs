@@ -69,21 +69,16 @@ impl LineFourier {
                         map(&own[rest..], line, after);
                     }
                 }
-                let place = |index: usize| if index < half { index + rest } else { index - half };
                 for slab in values.chunks_exact_mut(length * stride).filter(|_| stride > 1) {
+                    let (early, late) = slab.split_at_mut(half * stride);
                     for first in (0..stride).step_by(BAND) {
-                        let band = &mut self.band[..BAND.min(stride - first) * length];
-                        for (own, line) in band.chunks_exact_mut(length).zip(first..) {
-                            for (index, value) in slab[line..].iter().step_by(stride).enumerate() {
-                                own[place(index)] = before(*value);
-                            }
-                        }
+                        let lines = BAND.min(stride - first);
+                        let band = &mut self.band[..lines * length];
+                        transpose(&late[first..], stride, [rest, lines], band, length, before);
+                        transpose(&early[first..], stride, [half, lines], &mut band[rest..], length, before);
                         self.plan.process_with_scratch(band, &mut self.scratch);
-                        for (own, line) in band.chunks_exact(length).zip(first..) {
-                            for (index, value) in slab[line..].iter_mut().step_by(stride).enumerate() {
-                                *value = after(own[place(index)]);
-                            }
-                        }
+                        transpose(band, length, [lines, rest], &mut late[first..], stride, after);
+                        transpose(&band[rest..], length, [lines, half], &mut early[first..], stride, after);
                     }
                 }
             },
@@ -94,6 +89,35 @@ impl LineFourier {
 #[inline(always)]
 fn map(source: &[Complex32], target: &mut [Complex32], change: impl Fn(Complex32) -> Complex32) {
     target.iter_mut().zip(source).for_each(|(target, &source)| *target = change(source));
+}
+
+/// Writes some rows and columns of `source` as the columns and rows of `target`. Each comes with the distance between its
+/// rows. Squares of four go together, so that whole vectors are written.
+#[inline(always)]
+fn transpose(
+    source: &[Complex32],
+    source_stride: usize,
+    [rows, columns]: [usize; 2],
+    target: &mut [Complex32],
+    target_stride: usize,
+    change: impl Fn(Complex32) -> Complex32 + Copy,
+) {
+    const SIDE: usize = 4;
+    let [whole_rows, whole_columns] = [rows, columns].map(|side| side - side % SIDE);
+    for row in (0..whole_rows).step_by(SIDE) {
+        let line = |down: usize| source[(row + down) * source_stride..][..whole_columns].as_chunks::<SIDE>().0;
+        for (run, (((a, b), c), d)) in line(0).iter().zip(line(1)).zip(line(2)).zip(line(3)).enumerate() {
+            for across in 0..SIDE {
+                let turned = [change(a[across]), change(b[across]), change(c[across]), change(d[across])];
+                target[(run * SIDE + across) * target_stride + row..][..SIDE].copy_from_slice(&turned);
+            }
+        }
+    }
+    for row in if whole_columns == columns { whole_rows } else { 0 }..rows {
+        for column in if row < whole_rows { whole_columns } else { 0 }..columns {
+            target[column * target_stride + row] = change(source[row * source_stride + column]);
+        }
+    }
 }
 
 /// The centred unitary transform of a slice, planned for one matrix. It does not allocate after [`Fourier::new`].

@@ -7,6 +7,7 @@ pub(crate) mod fourier;
 pub(crate) mod lanes;
 pub(crate) mod matrix;
 pub mod memory;
+pub(crate) mod nufft;
 pub(crate) mod phase;
 pub(crate) mod resample;
 pub(crate) mod wide;

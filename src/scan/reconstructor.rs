@@ -9,8 +9,8 @@ use ndarray::{Array2, Axis};
 
 use super::{Framing, ScanError, Volume, limits};
 use crate::{
-    ChannelSet, Complex32, Engine, Extras, FieldMap, Frame, FrameShape, LoadError, Model, ReadoutAxis, Settings,
-    SliceError, Verdict,
+    ChannelSet, Complex32, Engine, Extras, FieldMap, FieldMapError, Frame, FrameShape, LoadError, Model, ReadoutAxis,
+    Settings, SliceError, Trajectory, Verdict,
 };
 
 /// What the caller chooses about a whole scan.
@@ -95,6 +95,9 @@ impl Reconstructor {
         limits::samples(volume.kspace.shape())?;
         self.choose_channels(&mut volume)?;
         volume.clear_unmeasured()?;
+        if volume.field_hertz.is_some() && volume.trajectory.is_some() {
+            return Err(LoadError::from(FieldMapError::OffGrid).into());
+        }
         if volume.is_readout_reversed {
             volume.field_hertz.iter_mut().flatten().for_each(|hertz| *hertz = -*hertz);
         }
@@ -109,7 +112,9 @@ impl Reconstructor {
             .noise
             .as_ref()
             .map(|noise| noise.iter().map(|sample| sample * volume.noise_factor).collect::<Vec<_>>());
+        let calibration = volume.calibration.as_ref().map(|lines| lines.as_standard_layout());
         let frame = Frame {
+            calibration: calibration.as_ref().and_then(|lines| lines.as_slice()).unwrap_or_default(),
             mask: mask.as_ref().and_then(|mask| mask.as_slice()),
             readout: volume.readout,
             noise: noise.as_deref().unwrap_or_default(),
@@ -120,7 +125,16 @@ impl Reconstructor {
             is_unnamed_partition: volume.is_unnamed_partition,
             ..Frame::new(kspace.as_slice().expect("the layout is standard"))
         };
-        let shape = volume.framing.shape([partitions, rows, columns], channels).fitted_to(frame.kspace);
+        let encoded = volume.trajectory.as_ref().map_or([partitions, rows, columns], Trajectory::matrix);
+        let shape = FrameShape { trajectory: volume.trajectory.clone(), ..volume.framing.shape(encoded, channels) };
+        if shape.layout() != [partitions, rows, columns] {
+            let [_, readouts, samples] = shape.layout();
+            return Err(ScanError::Inconsistent(format!(
+                "the trajectory has {readouts} readouts of {samples} samples, but the scan {} of {columns}",
+                partitions * rows
+            )));
+        }
+        let shape = shape.fitted_to(frame.kspace);
         self.with_engine(&shape, field_map.as_ref(), |engine| Ok((self.run(engine, &frame)?, inspect(engine))))?
     }
 
@@ -174,7 +188,7 @@ impl Reconstructor {
         work: impl FnOnce(&mut Engine) -> T,
     ) -> Result<T, ScanError> {
         let mut engines = self.engines.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_filled = self.model.has_filler() && shape.shortened.contains(&true);
+        let is_filled = self.model.has_filler() && shape.has_gaps();
         let place = &mut engines[if Engine::takes(&self.model, shape) { 1 + usize::from(is_filled) } else { 0 }];
         // Only on an oversampled axis does it matter which way a scan is shortened.
         let suits = |loaded: &FrameShape| {

@@ -3,14 +3,18 @@
 use ndarray::{Array3, Array4, Axis};
 
 use super::{Framing, ScanError};
-use crate::{Complex32, Flags, ReadoutAxis};
+use crate::{Complex32, Flags, ReadoutAxis, Trajectory};
 
 /// The centred k-space of one 2D slice or 3D slab. Samples that were never acquired are zero.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Volume {
-    /// Shaped (partitions, coils, rows, columns).
+    /// Shaped (partitions, coils, rows, columns), or off the grid (1, coils, readouts, samples).
     pub kspace: Array4<Complex32>,
+    /// Where the samples lie, if not on the grid. The framing is then one of its matrix.
+    pub trajectory: Option<Trajectory>,
+    /// As [`Frame::calibration`](crate::Frame::calibration), shaped like `kspace`.
+    pub calibration: Option<Array4<Complex32>>,
     /// As [`Frame::mask`](crate::Frame::mask), shaped (partitions, rows, columns).
     pub mask: Option<Array3<bool>>,
     /// As [`Frame::readout`](crate::Frame::readout).
@@ -40,6 +44,8 @@ impl Volume {
         let (noise_factor, faults) = (1.0, Flags::default());
         Self {
             kspace,
+            trajectory: None,
+            calibration: None,
             mask: None,
             readout: None,
             dwell_time_us: None,

@@ -68,7 +68,7 @@ pub(crate) enum Gaps {
     None,
     /// By the filler, from this share of the samples.
     Filled(f32),
-    /// By a model that was made for one mask. It has no fit for the error in what that leaves out.
+    /// By a model that was made for one mask or trajectory. It has no fit for the error in what that leaves out.
     OwnMask,
 }
 

@@ -11,6 +11,8 @@ mod imported;
 mod interface;
 mod masked;
 mod noise;
+mod off_grid;
+mod parallel;
 mod phantom;
 mod properties;
 mod shortened;

@@ -212,20 +212,6 @@ fn a_cut_that_takes_the_echo_of_a_region_is_referred() {
 }
 
 #[test]
-fn a_shortened_scan_of_several_coils_is_referred() {
-    let coil = scan(1, |_, row| row < 32);
-    let kspace: Vec<_> = coil
-        .iter()
-        .copied()
-        .chain(coil.iter().zip(phantom::noise(5)).map(|(sample, noise)| sample * (Complex32::I + 0.1 * noise)))
-        .collect();
-    assert_eq!(
-        run_frame(FrameShape::new(1, 2, MATRIX), &Settings::default(), &Frame::new(&kspace)).1[0].reason,
-        Some(Reason::ZeroPadded)
-    );
-}
-
-#[test]
 fn only_an_engine_for_shortened_scans_pays_for_the_filler_and_it_takes_whole_ones_too() {
     let (mut shape, kspace) = (FrameShape::new(1, 1, MATRIX), scan(1, |_, _| true));
     shape.shortened[1] = true;

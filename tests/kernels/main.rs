@@ -37,8 +37,8 @@ fn the_processors_own_sets_are_found() {
     assert_eq!(InstructionSet::available().any(|found| found == set), present);
 
     // The test harness hides what `eprintln!` writes in a test that passes.
-    use InstructionSet::{Avx2, Avx512Vnni, Neon, NeonDot};
-    for set in [Avx2, Avx512Vnni, Neon, NeonDot].into_iter().filter(|&set| Kernels::new(set).is_none()) {
+    use InstructionSet::{Avx2, Avx512Vnni, AvxVnni, Neon, NeonDot};
+    for set in [Avx2, AvxVnni, Avx512Vnni, Neon, NeonDot].into_iter().filter(|&set| Kernels::new(set).is_none()) {
         writeln!(stderr(), "SKIPPED: the {set} kernels, which this processor cannot run").unwrap();
     }
 }

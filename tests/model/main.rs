@@ -8,6 +8,7 @@ mod integrity;
 #[path = "../engine/phantom.rs"]
 mod phantom;
 mod stock_tract;
+mod trajectory;
 
 use std::path::{Path, PathBuf};
 

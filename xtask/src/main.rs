@@ -4,6 +4,7 @@ mod bench;
 mod cross;
 mod cross_bench;
 mod demo_scan;
+mod designs;
 mod dist;
 mod evaluate;
 mod faults;

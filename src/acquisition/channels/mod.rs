@@ -4,6 +4,7 @@
 
 mod cancel;
 mod carrier;
+mod off_grid;
 mod overheard;
 mod readouts;
 mod roles;
@@ -20,7 +21,7 @@ use tones::{TAPS, outer_rows};
 
 use super::{Place, Sampling};
 use crate::{
-    ChannelSet, Channels, Complex32, Flag, Flags, Frame,
+    ChannelSet, Channels, Complex32, Flag, Flags, Frame, ReadoutAxis, Trajectory,
     numeric::{complex::energy, fourier::Sides, memory::Memory},
 };
 
@@ -50,12 +51,20 @@ impl ChannelSorter {
 
     /// Takes interference out of the coils, and flags what that may have cost. The antennas' own samples stay as they are,
     /// and so do those that were not measured.
-    pub fn sort(&mut self, kspace: &mut [Complex32], sampling: &Sampling, frame: &Frame<'_>) -> (Channels, Flags) {
+    pub fn sort(
+        &mut self,
+        kspace: &mut [Complex32],
+        sampling: &Sampling,
+        trajectory: Option<&Trajectory>,
+        frame: &Frame<'_>,
+    ) -> (Channels, Flags) {
         let holds_something = |&channel: &usize| {
             samples_of(kspace, channel, sampling).iter().any(|sample| sample.norm_sqr() >= f32::MIN_POSITIVE)
         };
         let live: ChannelSet = (0..kspace.len() / sampling.mask.len()).filter(holds_something).collect();
         let named = frame.antennas.map(|named| ChannelSet(named.0 & live.0));
+        let named = named.or_else(|| trajectory.map(|trajectory| off_grid::antennas(kspace, live, trajectory)));
+        let readout = trajectory.and(Some(ReadoutAxis::Column)).or(frame.readout);
         let unnamed = ChannelSet(live.0 & !named.unwrap_or_default().0);
         let mut flags = Flags::default();
         if unnamed.count() == 0 {
@@ -68,10 +77,11 @@ impl ChannelSorter {
         if antennas.count() > 0 {
             let filter = self.roles.tone_filter(samples_of(kspace, best.channel, sampling), sampling);
             self.overheard.remember(kspace, coils, best.echo, filter, sampling);
-            channels.antenna_gain_db = self.canceller.cancel(kspace, channels, &best, sampling, frame.readout);
+            channels.antenna_gain_db = self.canceller.cancel(kspace, channels, &best, sampling, readout);
             flags.set(Flag::Overheard, self.overheard.has_lost_signal(kspace, coils, best.echo, filter, sampling));
         }
-        if coils.count() > 1 {
+        // Off the grid every readout holds strong signal, which could pass for a carrier.
+        if coils.count() > 1 && trajectory.is_none() {
             let removed = (0..TAPS).take_while(|_| self.remove_carrier(kspace, coils, best.echo, sampling)).count();
             flags.set(Flag::Interference, removed > 0);
         }

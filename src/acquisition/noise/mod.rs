@@ -119,9 +119,13 @@ pub(crate) enum Corners {
 impl Corners {
     /// The share of white noise's level that the corners hold under this sampling.
     pub fn share_under(sampling: &Sampling, geometry: &Geometry) -> f32 {
-        let power_passed = |place: f32| (2.0 * (FRAC_PI_2 * place).sin()).powi(8) / 70.0;
-        sampling.mean_weight(&geometry.block, power_passed).sqrt()
+        sampling.mean_weight(&geometry.block, power_in_corners).sqrt()
     }
+}
+
+/// What the high-pass filter does to the power at this share of the way from the centre of an axis to its edge.
+pub(super) fn power_in_corners(place: f32) -> f32 {
+    (2.0 * (FRAC_PI_2 * place).sin()).powi(8) / 70.0
 }
 
 pub(crate) struct NoiseMeter {

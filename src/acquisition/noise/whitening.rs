@@ -201,12 +201,17 @@ impl Whitening {
         }
     }
 
+    /// How much of each whitened coil there is in this one, in units of the coils' mean deviation.
+    pub fn mixture(&self, coil: usize) -> impl Iterator<Item = Complex32> {
+        (0..=coil).map(move |column| self.factor.narrow([coil, column]))
+    }
+
     /// What whitened complex fields amount to in one coil, in units of the coils' mean deviation.
     #[inline(always)]
     pub fn restore(&self, fields: &[f32], coil: usize, target: &mut [f32]) {
         target.fill(0.0);
-        for (column, field) in fields.chunks_exact(target.len()).take(coil + 1).enumerate() {
-            add_multiple(target, self.factor.narrow([coil, column]), field);
+        for (field, share) in fields.chunks_exact(target.len()).zip(self.mixture(coil)) {
+            add_multiple(target, share, field);
         }
     }
 }

@@ -5,7 +5,7 @@ mod scans;
 use std::path::PathBuf;
 
 use automap_gate::{
-    Model, Path, Settings, Verdict,
+    Model, Path, Settings, Trajectory, Verdict,
     formats::{Outputs, Picture, report},
     scan::{Framing, Reconstructor, ScanSettings, Slice, Volume},
 };
@@ -61,10 +61,12 @@ fn reconstruct(model: &Model, scans: &[Scan]) -> anyhow::Result<Vec<Case>> {
     let [plain, gated] = [Some(Path::Ifft), None].map(|force| {
         Reconstructor::new(model.clone(), Settings { force, ..Settings::default() }, ScanSettings::default())
     });
-    let case = |Scan { caption, kspace, field_hertz }: &Scan| {
+    let case = |Scan { caption, kspace, field_hertz, trajectory }: &Scan| {
         let (planes, _, rows, columns) = kspace.dim();
         let through = |reconstructor: &Reconstructor, field_hertz| {
-            let mut volume = Volume::new(kspace.clone(), Framing::whole([planes, rows, columns]));
+            let matrix = trajectory.as_ref().map_or([planes, rows, columns], Trajectory::matrix);
+            let mut volume = Volume::new(kspace.clone(), Framing::whole(matrix));
+            volume.trajectory.clone_from(trajectory);
             (volume.field_hertz, volume.dwell_time_us) = (field_hertz, Some(scans::DWELL_TIME_US));
             reconstructor.slices(volume)?.nth(planes / 2).expect("each partition gives a plane")
         };
@@ -115,6 +117,7 @@ fn scores(slice: &Slice) -> String {
         ("predicted error", scores.predicted_error, limits.predicted_error),
         ("error ratio", scores.error_ratio, limits.error_ratio),
         ("disagreement", scores.disagreement, limits.disagreement),
+        ("residual", scores.residual, limits.residual),
         ("noisiness", scores.noisiness, limits.noisiness),
         ("ood score", scores.ood_score, limits.ood_score),
     ];

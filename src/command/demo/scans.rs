@@ -1,9 +1,12 @@
 //! The scans that the demonstration shows. They come from `cargo xtask demo-scan`, and the file NOTICE applies to them.
 
-use std::f32::consts::TAU;
+use std::f32::consts::{PI, TAU};
 
-use automap_gate::{Complex32, Fourier, Matrix, Model, calibration::Mask};
+use automap_gate::{Complex32, Fourier, Matrix, Model, Trajectory, calibration::Mask};
 use ndarray::{Array3, Array4, Axis, s};
+use rand_core::SeedableRng;
+use rand_distr::{Distribution, StandardNormal};
+use rand_xoshiro::Xoshiro256PlusPlus;
 
 pub const DWELL_TIME_US: f32 = 50.0;
 
@@ -18,11 +21,12 @@ pub struct Scan {
     /// Shaped (partitions, channels, rows, columns).
     pub kspace: Array4<Complex32>,
     pub field_hertz: Option<Vec<f32>>,
+    pub trajectory: Option<Trajectory>,
 }
 
 impl Scan {
     fn new(caption: &'static str, kspace: Array4<Complex32>) -> Self {
-        Self { caption, kspace, field_hertz: None }
+        Self { caption, kspace, field_hertz: None, trajectory: None }
     }
 }
 
@@ -42,6 +46,8 @@ pub fn sections() -> anyhow::Result<[Section; 3]> {
         Scan::new("Two coils and an antenna", read(include_bytes!("head-channels.npy"))?.insert_axis(Axis(0))),
         Scan::new("Half the scan time", shortened(&slices[0].kspace, 0.5)),
         Scan::new("A tenth of the scan time", shortened(&slices[0].kspace, 0.1)),
+        radial("48 radial spokes", &slices[3].kspace, 0.0)?,
+        radial("The same with late gradients", &slices[3].kspace, 0.5)?,
         Scan::new("An uneven magnet", bent.clone()),
         Scan { field_hertz: Some(hertz), ..Scan::new("The same with its field map", bent) },
     ];
@@ -49,7 +55,7 @@ pub fn sections() -> anyhow::Result<[Section; 3]> {
     Ok([
         Section { title: "The default model on slices", model: default.clone(), scans: slices },
         Section {
-            title: "The default model on 3D, multi-channel, shortened and bent scans",
+            title: "The default model on 3D, multi-channel, shortened, radial and bent scans",
             model: default,
             scans: frames,
         },
@@ -95,4 +101,26 @@ fn bent(slice: &Array4<Complex32>) -> (Array4<Complex32>, Vec<f32>) {
         lines.assign(&ndarray::aview1(&samples));
     }
     (bent, (0..rows * columns).map(|pixel| hertz(pixel / columns)).collect())
+}
+
+/// A slice without noise, scanned again along spokes that start `late` samples further on than the engine is told.
+fn radial(caption: &'static str, slice: &Array4<Complex32>, late: f32) -> anyhow::Result<Scan> {
+    const SPOKES: usize = 48;
+    const NOISE: f32 = 0.06;
+    let side = slice.len_of(Axis(3));
+    let spokes = |late: f32| {
+        let place = |(spoke, sample): (usize, usize)| {
+            let place =
+                Complex32::from_polar((sample as f32 + late - side as f32) / 2.0, PI * spoke as f32 / SPOKES as f32);
+            [place.im, place.re]
+        };
+        let places = Vec::from_iter(ndarray::indices((SPOKES, 2 * side)).into_iter().flat_map(place));
+        Trajectory::new(&places, [SPOKES, 2 * side, 2], [1, side, side])
+    };
+    let (mut image, mut random) = (vec![Complex32::ZERO; side * side], Xoshiro256PlusPlus::seed_from_u64(0));
+    Fourier::new(Matrix::new(side, side)).inverse(&Vec::from_iter(slice.iter().copied()), &mut image);
+    let mut normal = || StandardNormal.sample(&mut random);
+    let samples = Array4::from_shape_vec((1, 1, SPOKES, 2 * side), spokes(late)?.samples_of(&image))?;
+    let kspace = samples.mapv(|sample| sample + Complex32::new(normal(), normal()) * NOISE);
+    Ok(Scan { trajectory: Some(spokes(0.0)?), ..Scan::new(caption, kspace) })
 }

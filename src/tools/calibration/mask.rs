@@ -6,7 +6,7 @@ use ndarray::Array2;
 use rand_core::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-/// Inside this share of the way from the centre, a random pattern measures every line.
+/// Inside this share of the way from the centre, a pattern measures every line.
 const CENTRE: f32 = 0.12;
 /// At this share of the way, its density has fallen to half.
 const HALF_DENSITY: f32 = 0.3;
@@ -21,6 +21,8 @@ pub enum Mask {
     Lines(f32),
     /// Random lines of (partition, row), denser in the middle. In a slice they are [`Mask::Lines`].
     Points(f32),
+    /// Rows in step, such as every third for a share of 0.33, and all in the middle. It takes several coils.
+    Regular(f32),
     /// Partial Fourier along the rows.
     Partial(f32),
     /// Partial Fourier along the partitions. A slice has none, and is cut along the rows.
@@ -31,9 +33,10 @@ pub enum Mask {
 
 type WithShare = fn(f32) -> Mask;
 
-const NAMED: [(&str, WithShare); 5] = [
+const NAMED: [(&str, WithShare); 6] = [
     ("lines", Mask::Lines),
     ("points", Mask::Points),
+    ("regular", Mask::Regular),
     ("partial", Mask::Partial),
     ("partitions", Mask::Partitions),
     ("ellipse", Mask::Ellipse),
@@ -43,6 +46,7 @@ impl Mask {
     fn share(self) -> f32 {
         let (Self::Lines(share)
         | Self::Points(share)
+        | Self::Regular(share)
         | Self::Partial(share)
         | Self::Partitions(share)
         | Self::Ellipse(share)) = self;
@@ -69,6 +73,9 @@ impl Mask {
                 let longest = crate::numeric::lanes::quantile(&mut waits.iter().copied().collect::<Vec<_>>(), share);
                 waits.mapv(|wait| wait <= longest)
             }
+            Self::Regular(share) => Array2::from_shape_fn((partitions, rows), |(_, row)| {
+                row.abs_diff(rows / 2) % share.recip().round() as usize == 0 || place(row, rows).abs() < CENTRE
+            }),
             _ => Array2::from_shape_fn((partitions, rows), |(partition, row)| {
                 let cuts_rows = partitions == 1 || matches!(self, Self::Partial(_));
                 let is_in_corner =
@@ -89,7 +96,7 @@ impl FromStr for Mask {
             share.parse().ok().filter(|&share| share > 0.0 && share <= 1.0).map(mask)
         };
         parse().ok_or(
-            "expected lines, points, partial, partitions or ellipse, and the share that is kept, such as lines:0.5",
+            "expected lines, points, regular, partial, partitions or ellipse, and the share that is kept, such as lines:0.5",
         )
     }
 }

@@ -24,11 +24,11 @@ use reach::Reach;
 pub use referral::{Referral, relative_error};
 pub use rule::{References, Rule};
 use support::Aim;
-use survey::{Case, Kind};
+use survey::Case;
 pub use survey::{LeftOut, Survey};
 
 use crate::{
-    AnatomyLimits, Calibration, FillerCalibration, Reason, Thresholds,
+    AnatomyLimits, Calibration, FillerCalibration, Reason, ScanKind, Thresholds,
     scores::{self, ErrorModel, Familiar},
 };
 
@@ -43,8 +43,13 @@ pub struct Outcome {
     pub calibration: Calibration,
     /// The fully sampled slices. `None` if all were shortened, and the model's thresholds for such slices were kept.
     pub whole: Option<Effect>,
-    /// The shortened and the masked slices. `None` if there were none, and the model's thresholds for them were kept.
+    /// The shortened and the masked slices of one coil. `None` if they were too few, and the model's thresholds for them
+    /// were kept.
     pub shortened: Option<Effect>,
+    /// The same for several coils.
+    pub shortened_coils: Option<Effect>,
+    /// The same for slices off the grid.
+    pub off_grid: Option<Effect>,
 }
 
 /// What new thresholds do to the slices of one network.
@@ -76,7 +81,7 @@ impl Survey {
                 allowed: "referred",
             });
         }
-        let scanned: Vec<_> = self.cases.iter().filter(|case| case.kind != Kind::Masked).collect();
+        let scanned: Vec<_> = self.cases.iter().filter(|case| !case.is_masked).collect();
         enough(scanned.len(), "slices")?;
         if 2 * scanned.iter().filter(|case| case.is_unlike_reference).count()
             > scanned.iter().filter(|case| case.error.is_some()).count()
@@ -92,20 +97,36 @@ impl Survey {
         let old_ood_limit = inherited.and_then(|old| old.thresholds.ood_score);
         let ood_limit = ood_aim.limit(ood_scores.iter().copied(), subjects, old_ood_limit);
         // A masked scan shows the anatomy of its whole one, which is judged already.
-        let masked = self.cases.iter().filter(|case| case.kind == Kind::Masked).map(|case| (case, 0.0));
-        let (mut whole, mut shortened): (Vec<_>, Vec<_>) =
-            scanned.into_iter().zip(ood_scores).chain(masked).partition(|(case, _)| case.kind == Kind::Whole);
+        let masked = self.cases.iter().filter(|case| case.is_masked).map(|case| (case, 0.0));
+        let cases: Vec<_> = scanned.into_iter().zip(ood_scores).chain(masked).collect();
 
         let (probes, probe_size) = self.settings.probes_for(self.model());
         let reusable = old.filter(|old| old.probe_size == probe_size);
-        let old_filler = reusable.and_then(|old| old.filler.as_ref());
-        let mut reach = Reach::of(old);
-        whole.retain(|(case, _)| reach.covers(case));
-        let filler_model = old_filler.map_or(ErrorModel::FILLED, |old| old.error_model);
-        reach.admit(&mut shortened, &filler_model);
-        let prominences = whole.iter().chain(&shortened).map(|(case, _)| case.prominence);
-        let stands_out = Aim::BEYOND_CHANCE.limit(prominences, subjects, inherited.map(|old| old.anatomy.stands_out));
-        let stands_out = stands_out.unwrap_or(0.0).max(reach.anatomy.stands_out);
+        let old_filler = |kind| reusable.and_then(|old| old.filler_for(kind));
+        let filler_model = |kind| old_filler(kind).map_or(ErrorModel::FILLED, |old| old.error_model);
+        let by_kind = ScanKind::ALL.map(|kind| {
+            let mut cases: Vec<_> = cases.iter().copied().filter(|(case, _)| case.findings.kind == kind).collect();
+            let mut reach = Reach::of(old, kind);
+            reach.admit(&mut cases, &filler_model(kind));
+            (kind, cases, reach)
+        });
+        let [(_, whole, reach), filled @ ..] = &by_kind;
+        let prominences = by_kind.iter().flat_map(|(_, cases, _)| cases).map(|(case, _)| case.prominence);
+        // A plane that stands out is only judged alone, so this limit needs no margin.
+        let stands_out = Aim::referring(None, Aim::BEYOND_CHANCE.share).limit(
+            prominences,
+            subjects,
+            inherited.map(|old| old.anatomy.stands_out),
+        );
+        let anatomy = AnatomyLimits {
+            stands_out: stands_out.unwrap_or(0.0).max(reach.anatomy.stands_out),
+            lost_echo: by_kind.iter().map(|(_, _, reach)| reach.anatomy.lost_echo).fold(0.0, f32::max),
+            ..reach.anatomy
+        };
+        let most_filled = filled.iter().map(|(_, cases, _)| cases.len()).max().unwrap_or(0);
+        if !self.masks.is_empty() {
+            enough(most_filled, "slices")?;
+        }
         let kept = |thresholds, error_model, method: &str| Limits {
             thresholds: Thresholds { ood_score: ood_limit, ..thresholds },
             error_model,
@@ -121,48 +142,54 @@ impl Survey {
         let fits_only_masks = rule.references == References::Fit && !has_references && !self.masks.is_empty();
         let whole_rule =
             Rule { references: if fits_only_masks { References::Unused } else { rule.references }, ..*rule };
-        let usual = match reusable.filter(|_| whole.len() < LEAST_SLICES && shortened.len() >= LEAST_SLICES) {
+        let usual = match reusable.filter(|_| whole.len() < LEAST_SLICES && most_filled >= LEAST_SLICES) {
             Some(old) => kept(old.thresholds, old.error_model, &old.method),
             None => {
                 let error_model = reusable.map_or(ErrorModel::STEIN, |old| old.error_model);
                 let start = start(inherited.map(|old| (old.thresholds, &old.method)), error_model);
-                start.moved_by(&whole, &whole_rule, delivers_unfamiliar)?
+                start.moved_by(whole, &whole_rule, delivers_unfamiliar)?
             }
         };
-        let mut filler = if shortened.len() < LEAST_SLICES && self.masks.is_empty() {
-            old_filler.map(|old| kept(old.thresholds, old.error_model, &old.method))
-        } else {
-            let old = inherited.and_then(|old| old.filler.as_ref()).map(|old| (old.thresholds, &old.method));
-            Some(start(old, filler_model).moved_by(&shortened, rule, delivers_unfamiliar)?)
-        };
-        if let Some(filler) = filler.as_mut().filter(|_| !self.masks.is_empty()) {
-            filler.method +=
-                &format!(" The masks were {}.", self.masks.iter().map(Mask::to_string).collect::<Vec<_>>().join(", "));
+        let (mut fillers, mut effects) = (Vec::new(), vec![usual.effect]);
+        for &(kind, ref cases, Reach { masks: known_masks, .. }) in filled {
+            let mut limits = old_filler(kind).map(|old| kept(old.thresholds, old.error_model, &old.method));
+            if cases.len() >= LEAST_SLICES {
+                let old = inherited.and_then(|old| old.filler_for(kind)).map(|old| (old.thresholds, &old.method));
+                let moved = limits.insert(start(old, filler_model(kind)).moved_by(cases, rule, delivers_unfamiliar)?);
+                if cases.iter().any(|(case, _)| case.is_masked) {
+                    let masks: Vec<_> = self.masks.iter().map(Mask::to_string).collect();
+                    moved.method += &format!(" The masks were {}.", masks.join(", "));
+                }
+            }
+            effects.push(limits.as_mut().and_then(|limits| limits.effect.take()));
+            fillers.push(limits.map(|Limits { thresholds, method, error_model, .. }| FillerCalibration {
+                thresholds,
+                method,
+                known_masks,
+                error_model,
+            }));
         }
-
-        let (mut whole, mut shortened) = (usual.effect, filler.as_mut().and_then(|filler| filler.effect.take()));
-        if let Some(effect) = whole.as_mut().or(shortened.as_mut()) {
+        if let Some(effect) = effects.iter_mut().flatten().next() {
             effect.shortfalls.extend(ood_aim.shortfall("ood_score", subjects, old_ood_limit));
         }
+        let [filler, filler_with_coils, filler_off_grid] = [0, 1, 2].map(|kind| fillers[kind].take());
+        let [whole, shortened, shortened_coils, off_grid] = [0, 1, 2, 3].map(|kind| effects[kind].take());
         let calibration = Calibration {
             probes,
             probe_size,
             thresholds: usual.thresholds,
             method: usual.method,
             delivers_unfamiliar,
-            filler: filler.map(|Limits { thresholds, method, error_model, .. }| FillerCalibration {
-                thresholds,
-                method,
-                known_masks: reach.masks,
-                error_model,
-            }),
-            anatomy: AnatomyLimits { stands_out, ..reach.anatomy },
+            filler,
+            filler_with_coils,
+            filler_off_grid,
+            anatomy,
             scores_version: scores::VERSION,
             error_model: usual.error_model,
             familiar,
         };
         old.inspect(|old| announce_looser(old, &calibration));
-        Ok(Outcome { calibration, whole, shortened })
+        Ok(Outcome { calibration, whole, shortened, shortened_coils, off_grid })
     }
 
     /// The anatomy to remember, and the `ood_score` of each case with its own subject unknown.
@@ -180,12 +207,19 @@ impl Survey {
 
 /// Whoever calibrates a model again expects it to refer what it referred before.
 fn announce_looser(old: &Calibration, new: &Calibration) {
-    let fillers = old.filler.as_ref().zip(new.filler.as_ref());
-    let fillers = fillers.map(|(old, new)| (old.thresholds, new.thresholds, " for shortened scans"));
-    let anatomy = [("how far a plane may stand out", Some(old.anatomy.stands_out), Some(new.anatomy.stands_out), "")];
-    let scores = [(old.thresholds, new.thresholds, "")].into_iter().chain(fillers).flat_map(|(old, new, scans)| {
-        old.named().into_iter().zip(new.named()).map(move |((name, old), (_, new))| (name, old, new, scans))
+    let fillers = ScanKind::ALL.into_iter().filter_map(|kind| {
+        Some((
+            old.filler_for(kind)?.thresholds,
+            new.filler_for(kind)?.thresholds,
+            format!(" for {}", kind.description()),
+        ))
     });
+    let anatomy =
+        [("how far a plane may stand out", Some(old.anatomy.stands_out), Some(new.anatomy.stands_out), String::new())];
+    let scores =
+        [(old.thresholds, new.thresholds, String::new())].into_iter().chain(fillers).flat_map(|(old, new, scans)| {
+            old.named().into_iter().zip(new.named()).map(move |((name, old), (_, new))| (name, old, new, scans.clone()))
+        });
     for (name, old, new, scans) in scores.chain(anatomy) {
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| new > old) {
             log::warn!("the limit on {name}{scans} is looser than the model's: {new:.4} in place of {old:.4}");

@@ -2,7 +2,7 @@
 //! is still predicted.
 
 use super::{LEAST_SLICES, survey::Case};
-use crate::{AnatomyLimits, Calibration, FillerCalibration, MaskMeasures, scores::ErrorModel};
+use crate::{AnatomyLimits, Calibration, FillerCalibration, MaskMeasures, ScanKind, scores::ErrorModel};
 
 /// An error is predicted if it is under this many times the prediction.
 const WORST_MISS: f64 = 2.0;
@@ -13,15 +13,15 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    pub fn of(calibration: Option<&Calibration>) -> Self {
-        let filler = calibration.and_then(|calibration| calibration.filler.as_ref());
+    pub fn of(calibration: Option<&Calibration>, kind: ScanKind) -> Self {
+        let filler = calibration.and_then(|calibration| calibration.filler_for(kind));
         Self {
             masks: filler.map_or_else(FillerCalibration::trained_masks, |filler| filler.known_masks),
             anatomy: calibration.map(|calibration| calibration.anatomy).unwrap_or_default(),
         }
     }
 
-    pub fn covers(&self, case: &Case) -> bool {
+    fn covers(&self, case: &Case) -> bool {
         self.masks.covers(case.findings.pattern.measures) && case.findings.lost_echo <= self.anatomy.lost_echo
     }
 

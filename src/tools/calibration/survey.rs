@@ -24,21 +24,13 @@ pub(super) struct Case {
     pub shape: [f32; FEATURES],
     /// As [`relative_error`](super::relative_error), if it is known.
     pub error: Option<f64>,
-    pub kind: Kind,
+    /// It is a whole scan under one of the survey's masks.
+    pub is_masked: bool,
     pub findings: Findings,
     /// Its Lipschitz value over its volume's.
     pub prominence: f64,
     /// The error is more than noise and a poor network would explain, or a mirror image of the reference fits better.
     pub is_unlike_reference: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Whole,
-    /// The scanner left samples out.
-    Shortened,
-    /// A whole scan under one of the survey's masks.
-    Masked,
 }
 
 /// Why a slice plays no part in a calibration.
@@ -126,7 +118,7 @@ impl Survey {
 
         let first_case = self.cases.len();
         let (slices, mut left_out) = self.score(subject, volume.clone(), reference, None)?;
-        if self.cases[first_case..].iter().any(|case| case.kind == Kind::Whole) {
+        if self.cases[first_case..].iter().any(|case| !case.findings.is_filled()) {
             for (mask, seed) in self.masks.clone().into_iter().zip(first_case as u64..) {
                 let mut shortened = volume.clone();
                 for ((partition, row), _) in
@@ -194,20 +186,17 @@ impl Survey {
             let is_unlike_reference = whole.is_none()
                 && (error.zip(scores.noisiness).is_some_and(|(error, noise)| error > noise + WORST_MODEL_ERROR)
                     || reference.is_some_and(|truth| nonsense::is_mirrored(slice.image.view(), truth, plane)));
-            let kind = match (findings.is_filled, whole) {
-                (false, None) => Kind::Whole,
-                (true, None) => Kind::Shortened,
-                (true, Some(_)) => Kind::Masked,
+            if whole.is_some() && !findings.is_filled() {
                 // The mask left too little out of this scan to need the filler.
-                (false, Some(_)) => continue,
-            };
+                continue;
+            }
             self.cases.push(Case {
                 subject,
                 scores,
                 response,
                 shape,
                 error,
-                kind,
+                is_masked: whole.is_some(),
                 findings,
                 prominence,
                 is_unlike_reference,

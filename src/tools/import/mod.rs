@@ -10,7 +10,7 @@ use std::{ops::RangeInclusive, path::Path, sync::Arc};
 use crate::{
     Matrix,
     model::{
-        Blueprint, ImportOptions, Model, ModelError, NetworkOptions, StageBlueprint, Stages,
+        Blueprint, ImportOptions, Model, ModelError, NetworkOptions, Sampler, StageBlueprint, Stages,
         batch::relative_error,
         error::Result,
         lower::lower,
@@ -83,6 +83,7 @@ impl Model {
             structure,
             outputs,
             layout: options.layout.clone(),
+            trajectory: options.trajectory.clone(),
             complex: false,
             reconstructs: false,
             known: Known::default(),
@@ -119,7 +120,7 @@ impl Model {
         let structure = Structure::AnyMatrix(AnyMatrix::by_convention(ANY_SIDES, multiple));
         let model = self.with_manifest(|manifest| manifest.structure = structure);
 
-        let phantom = Phantom::noisy(matrix, None);
+        let phantom = Phantom::noisy(matrix, Sampler::whole(matrix));
         let image = |model| -> Result<Vec<f32>> {
             let mut network = Blueprint::new(model, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
             Ok(bytemuck::cast_slice(network.images_of(&phantom.input(1.0))).to_vec())
@@ -137,7 +138,7 @@ impl Model {
         let output = if self.has_stages() {
             StageBlueprint::new(self, matrix, true, true, options)?.known_outputs()?
         } else {
-            Blueprint::new(self, matrix, options)?.build_untested()?.known_outputs(self).remove(0)
+            Blueprint::new(self, matrix, options)?.build_untested()?.known_outputs(self)?.remove(0)
         };
         if !output.as_flattened().iter().all(|value| value.is_finite()) {
             return Err(ModelError::Mismatch("the network's image of a phantom is not finite".into()));

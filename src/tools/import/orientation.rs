@@ -3,7 +3,7 @@
 use crate::{
     Complex32, Matrix,
     model::{
-        Blueprint, Layout, Model, ModelError, NetworkOptions, Scale,
+        Blueprint, Layout, Model, ModelError, NetworkOptions, Sampler, Scale,
         error::Result,
         lower::lower,
         phantom::Phantom,
@@ -34,10 +34,10 @@ struct Candidate {
 
 pub(super) fn examine(model: &Model) -> Result<Finding> {
     let (matrix, given) = (model.manifest.matrix, model.layout());
-    let ends = Ends::of(&lower(&model.onnx, &model.manifest.outputs, None)?, matrix, None);
+    let ends = Ends::of(&lower(&model.onnx, &model.manifest.outputs, None)?, model.input_size(matrix), matrix, None);
     let mut network = Blueprint::new(model, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
     let is_complex = network.ports.is_complex;
-    let phantom = Phantom::clean(matrix, model.mask());
+    let phantom = Phantom::clean(matrix, Sampler::of(model, matrix)?);
     let mut matcher = Matcher::new(matrix, &phantom.image);
     // The best of many shifts and layouts looks alike by chance, the more so the fewer pixels there are.
     let least = (5.5 / (matrix.pixels() as f32).sqrt()).clamp(0.5, 0.8);

@@ -10,14 +10,14 @@ use crate::{
     Complex32, Matrix,
     acquisition::{Corners, NoiseMeter, apply_mask},
     model::{
-        BatchInput, Blueprint, Model, ModelError, NetworkOptions,
+        BatchInput, Blueprint, Model, ModelError, NetworkOptions, Sampler,
         error::Result,
         lower::lower,
         manifest::Manifest,
         onnx::{Constant, Onnx, integer_attribute, new_node, tensor_of},
         program::{Linear, LinearShape, Program, Work},
     },
-    numeric::{fourier::Fourier, lanes, memory::Memory, phase::Leveller},
+    numeric::{lanes, memory::Memory, phase::Leveller},
 };
 
 /// A convolution's input with no more channels is an image, whose range 8 bits cannot hold. Like k-space and the
@@ -33,15 +33,17 @@ struct Seen {
 }
 
 impl Model {
-    /// Turns a float model into int8, with the ranges that these slices of centred k-space reach. Thresholds are
-    /// dropped, since they hold only for the arithmetic that they were found on.
+    /// Turns a float model into int8, with the ranges that these slices of centred k-space reach. For a trajectory they
+    /// go by readout and sample. Thresholds are dropped, since they hold only for the arithmetic that they were found on.
     ///
     /// # Errors
     /// If the model is already quantized, or the samples do not fit it or are not finite.
     pub fn quantize(&self, samples: ArrayView3<'_, Complex32>) -> Result<Self> {
-        let matrix = Matrix::new(samples.dim().1, samples.dim().2);
+        let size = Matrix::new(samples.dim().1, samples.dim().2);
+        let matrix = self.trajectory().and(self.matrix()).unwrap_or(size);
         let require = |holds: bool, flaw: String| if holds { Ok(()) } else { Err(ModelError::Mismatch(flaw)) };
-        require(self.fits(matrix), format!("the samples are {matrix}, which the model does not take"))?;
+        let fits = self.fits(matrix) && self.input_size(matrix) == size;
+        require(fits, format!("the samples are {size}, which the model does not take"))?;
         require(samples.iter().all(|sample| sample.is_finite()), "a sample is NaN or infinite".into())?;
         require(samples.iter().any(|&sample| sample != Complex32::ZERO), "the samples are all zero".into())?;
         let opset = self.onnx.opset();
@@ -58,7 +60,7 @@ impl Model {
         } else {
             let program = lower(&self.onnx, &self.manifest.outputs, self.manifest.entry(matrix))?;
             let layers = layers_of(&program);
-            for (layer, seen) in layers.iter().zip(self.watch_convolutions(samples, &layers)?) {
+            for (layer, seen) in layers.iter().zip(self.watch_convolutions(samples, matrix, &layers)?) {
                 let Some(layer) = layer else { continue };
                 quantize_weights(&mut onnx, layer, seen.as_ref().and_then(|seen| seen.windows.as_ref()))?;
                 if let Some(Seen { range, .. }) = seen.filter(|_| takes_bytes(layer)) {
@@ -89,14 +91,18 @@ impl Model {
     fn watch_convolutions(
         &self,
         samples: ArrayView3<'_, Complex32>,
+        matrix: Matrix,
         layers: &[Option<&Linear>],
     ) -> Result<Vec<Option<Seen>>> {
-        let matrix = Matrix::new(samples.dim().1, samples.dim().2);
         let mut network = Blueprint::new(self, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
-        let (mut fourier, mut memory) = (Fourier::new(matrix), Memory::reserving());
+        let (mut sampler, mut memory) = (Sampler::of(self, matrix)?, Memory::reserving());
         let (mut meter, mut leveller) = (NoiseMeter::new(1, matrix, &mut memory), Leveller::new(matrix, &mut memory));
         memory.finish()?;
-        let corners = if self.mask().is_some() { Corners::Unused } else { Corners::MaybeFiltered(1.0) };
+        let corners = match &sampler {
+            Sampler::OffGrid(off_grid) => Corners::Exactly(off_grid.density.in_corners),
+            Sampler::Grid(_, []) => Corners::MaybeFiltered(1.0),
+            Sampler::Grid(..) => Corners::Unused,
+        };
         let nothing_yet = |layer: &Option<&Linear>| match layer.as_ref()?.shape {
             LinearShape::Convolution(shape) => Some(Seen { range: [0.0; 2], windows: Windows::new(shape) }),
             LinearShape::Dense(_) => None,
@@ -110,8 +116,8 @@ impl Model {
             }
             kspace.iter_mut().for_each(|sample| *sample /= peak);
             apply_mask(&mut kspace, self.mask().unwrap_or_default());
-            let mut plain = kspace.clone();
-            fourier.inverse_in_place(&mut plain);
+            let mut plain = vec![Complex32::ZERO; matrix.pixels()];
+            sampler.image_of(&kspace, &mut plain);
             meter.measure(&plain, corners, None, &mut leveller);
             let noise_sd = meter.map.level;
             let input = BatchInput {

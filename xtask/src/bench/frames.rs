@@ -1,7 +1,6 @@
 //! The default model on whole frames, from the smallest to the largest, with their memory and allocations.
 
 use automap_gate::{Model, Settings};
-use ndarray::Axis;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -63,8 +62,8 @@ pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
                 trial.channels_ms.extend(sorting.map(|(_, time)| time.as_secs_f64() * 1e3));
             }
             if with_bart && trial.protocol.mask.is_some() {
-                let (kspace, weight) = (trial.rig.kspace.index_axis(Axis(1), 0), 0.5 * trial.protocol.noise_sd);
-                trial.bart_ms.push(bart::pics(kspace, weight.into())?.milliseconds);
+                let (kspace, weight) = (trial.rig.kspace.view(), 0.5 * trial.protocol.noise_sd);
+                trial.bart_ms.push(bart::pics(kspace, None, weight.into())?.milliseconds);
             }
         }
     }

@@ -3,6 +3,7 @@
 mod averages;
 pub mod bart;
 mod cases;
+mod encodings;
 mod frames;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/model/graph.rs"]
@@ -33,6 +34,8 @@ enum Part {
     Frames,
     /// Aligning and averaging repeats
     Averages,
+    /// The default model on several coils with gaps, and on trajectories
+    Encodings,
 }
 
 #[derive(Clone, clap::Args)]
@@ -52,7 +55,7 @@ pub struct Options {
     /// Threads that share the work on a slice, here and in the peers
     #[arg(long, value_name = "N", default_value_t = 1)]
     threads: usize,
-    /// The fastest kernels to use: scalar, avx2, avx512-vnni, neon or neon-dot [default: the best available]
+    /// The fastest kernels to use: scalar, avx2, avx-vnni, avx512-vnni, neon or neon-dot [default: the best available]
     #[arg(long, value_name = "SET")]
     instruction_set: Option<InstructionSet>,
     /// Lets stock tract run nodes that have no operator here
@@ -115,6 +118,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     }
     if options.wants(Part::Averages) {
         report.averages = averages::measure()?;
+    }
+    if options.wants(Part::Encodings) {
+        report.encodings = encodings::measure(options)?;
     }
     report.write(&options.output)?;
 

@@ -63,9 +63,11 @@ impl Peers {
         });
         let mut command = Command::new(python);
         command.arg("-c").arg(include_str!("peers.py")).arg(&case.path).arg(job.to_string());
-        if options.instruction_set == Some(InstructionSet::Avx2) {
-            command.env("ONEDNN_MAX_CPU_ISA", "AVX2");
-        }
+        command.envs(match options.instruction_set {
+            Some(InstructionSet::Avx2) => Some(("ONEDNN_MAX_CPU_ISA", "AVX2")),
+            Some(InstructionSet::AvxVnni) => Some(("ONEDNN_MAX_CPU_ISA", "AVX2_VNNI")),
+            _ => None,
+        });
         let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("cannot start Python")?;
         let mut replies = BufReader::new(python.stdout.take().context("Python has no output")?).lines();
         let shapes: Vec<Vec<usize>> = reply(&mut replies)?;

@@ -64,7 +64,7 @@ impl Protocol {
     ///
     /// The default model probes only the box around the anatomy, so the size matters: as in a real scan, the head covers
     /// half of the middle plane.
-    fn head(&self) -> Array3<f32> {
+    pub fn head(&self) -> Array3<f32> {
         let Matrix { rows, columns } = self.matrix;
         let place = |index: usize, side: usize| (2 * index + 1) as f32 / side as f32 - 1.0;
         let inside = |distance: f32, edge: f32| 0.5 - 0.5 * (30.0 * (distance - edge)).tanh();
@@ -88,11 +88,15 @@ impl Protocol {
         let hertz: Vec<_> = hertz.collect();
         let map = self.has_field_map.then(|| FieldMap::new(&hertz, 50.0));
         let engine = Engine::load_with_field_map(model, &shape, settings, map.as_ref())?;
-        Ok(Rig { engine, antennas: self.antennas, images: vec![0.0; shape.pixels()], kspace })
+        Ok(Rig { antennas: self.antennas, ..Rig::new(engine, kspace) })
     }
 }
 
 impl Rig {
+    pub fn new(engine: Engine, kspace: Array4<Complex32>) -> Self {
+        Self { images: vec![0.0; engine.shape().pixels()], antennas: 0, engine, kspace }
+    }
+
     /// Reconstructs the scan, and gives the number of planes on the network path.
     pub fn reconstruct(&mut self) -> anyhow::Result<usize> {
         let verdicts = self.engine.reconstruct_frame(&Frame::new(samples(&self.kspace)), &mut self.images, None)?;

@@ -7,8 +7,8 @@ use plotters::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    averages::AverageTimes, frames::FrameTimes, limits::Limits, networks::NetworkTimes, peers, start_up::StartUp,
-    timing::Latency,
+    averages::AverageTimes, encodings::EncodingTimes, frames::FrameTimes, limits::Limits, networks::NetworkTimes,
+    peers, start_up::StartUp, timing::Latency,
 };
 
 const BINS: usize = 60;
@@ -22,6 +22,7 @@ pub struct Report {
     pub networks: Vec<NetworkTimes>,
     pub frames: Vec<FrameTimes>,
     pub averages: Vec<AverageTimes>,
+    pub encodings: Vec<EncodingTimes>,
 }
 
 #[derive(Serialize, Deserialize)]

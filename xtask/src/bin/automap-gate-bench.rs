@@ -2,6 +2,9 @@
 
 #[path = "../bench/mod.rs"]
 mod bench;
+#[path = "../designs.rs"]
+#[expect(dead_code, reason = "the benchmark has no spiral")]
+mod designs;
 #[path = "../faults.rs"]
 #[expect(dead_code, reason = "the benchmark's scans have no faults")]
 mod faults;

@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use ndarray::Array3;
+use ndarray::{Array3, Axis};
 
 use super::{rows::mean_gain_db, scans::Scan};
 use crate::bench::bart::pics;
@@ -12,9 +12,14 @@ const FIRST_WEIGHT: f64 = 0.5;
 const MOST_STEPS: usize = 8;
 
 /// The weight of the total variation that serves this scan's truth best, to within a factor of 1.4, and its image.
-pub fn tune(scan: &Scan) -> anyhow::Result<(f64, Array3<f32>)> {
-    let plain = scan.plain();
-    let attempt = |weight| anyhow::Ok((weight, reconstruct(scan, weight)?));
+/// `reconstruct` is told the weight.
+pub fn tune(
+    scan: &Scan,
+    reconstruct: impl Fn(f64) -> anyhow::Result<Array3<f32>>,
+) -> anyhow::Result<(f64, Array3<f32>)> {
+    let attempt = |weight| anyhow::Ok((weight, reconstruct(weight)?));
+    // Any image serves as the one to compare with.
+    let plain = Array3::zeros(scan.truth.dim());
     let gain = |(_, images): &(f64, Array3<f32>)| mean_gain_db(images, &plain, &scan.truth);
     let first = FIRST_WEIGHT * scan.noise;
     let mut best = attempt(first)?;
@@ -35,5 +40,5 @@ pub fn tune(scan: &Scan) -> anyhow::Result<(f64, Array3<f32>)> {
 
 /// The magnitude under total variation of this weight.
 pub fn reconstruct(scan: &Scan, weight: f64) -> anyhow::Result<Array3<f32>> {
-    Ok(pics(scan.kspace.view(), weight)?.image)
+    Ok(pics(scan.kspace.view().insert_axis(Axis(1)), None, weight)?.image)
 }

@@ -56,8 +56,7 @@ fn at_level(runner: &Runner, scans: &[&Scan], noise: f64) -> anyhow::Result<Deta
             shares.add(&lesions, &runner.run(&healthy)?.images, &after.images);
         }
 
-        let radii = radii(truth);
-        let painted = Zip::from(truth).and(&radii).map_collect(|&pixel, &at| if at < PAINTED { FLAT } else { pixel });
+        let (painted, radii) = flattened(truth);
         let flat = scan.simulated(painted.view(), noise, seed);
         let (plain, outcome) = (flat.plain(), runner.run(&flat)?);
         let [plain, image] = [&plain, &outcome.images].map(|planes| planes.index_axis(Axis(0), 0));
@@ -84,6 +83,12 @@ fn at_level(runner: &Runner, scans: &[&Scan], noise: f64) -> anyhow::Result<Deta
     })
 }
 
+/// The truth with its middle made flat, and its [`radii`].
+pub fn flattened(truth: ArrayView2<'_, f32>) -> (Array2<f32>, Array2<f32>) {
+    let radii = radii(truth);
+    (Zip::from(truth).and(&radii).map_collect(|&pixel, &at| if at < PAINTED { FLAT } else { pixel }), radii)
+}
+
 /// How far each pixel lies from the middle of the anatomy, where 1 is the ellipse in its bounding box.
 fn radii(truth: ArrayView2<'_, f32>) -> Array2<f32> {
     let [down, across] = [Axis(0), Axis(1)].map(|axis| {
@@ -96,7 +101,7 @@ fn radii(truth: ArrayView2<'_, f32>) -> Array2<f32> {
 }
 
 /// The largest departure of a spot's mean from the flat tissue, brighter or darker.
-fn strongest_spot(image: &ArrayRef2<f32>, radii: &Array2<f32>) -> f64 {
+pub fn strongest_spot(image: &ArrayRef2<f32>, radii: &Array2<f32>) -> f64 {
     let spots = image.windows(SPOT).into_iter().zip(radii.windows(SPOT));
     let inside = spots.filter(|(_, radii)| radii.iter().all(|&radius| radius < SEARCHED));
     inside.filter_map(|(spot, _)| spot.mean()).map(|mean| f64::from(mean - FLAT).abs()).fold(0.0, f64::max)

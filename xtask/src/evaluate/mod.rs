@@ -3,6 +3,7 @@
 mod bart;
 mod detail;
 mod detection;
+mod encodings;
 mod fourier;
 mod lesions;
 mod motion;
@@ -47,8 +48,11 @@ pub struct Arguments {
     /// The ways in which those are shortened, each with the share that it keeps
     #[arg(long, value_name = "MASK,...", value_delimiter = ',', default_value = MASKS)]
     masks: Vec<Mask>,
-    /// Also reconstructs the shortened scans with `bart pics`, which takes minutes
-    #[arg(long, requires = "volumes")]
+    /// Also scans the slices through coils with gaps and along trajectories, which takes the default model
+    #[arg(long, requires = "scans")]
+    encodings: bool,
+    /// Also reconstructs those and the shortened scans with `bart pics`, which takes minutes
+    #[arg(long, conflicts_with = "paper")]
     bart: bool,
     /// A calibrated model [default: the built-in one]
     #[arg(long, value_name = "FILE")]
@@ -75,6 +79,7 @@ pub struct Arguments {
 struct Report {
     model: String,
     slices: Option<Slices>,
+    encodings: Option<Vec<encodings::Encoding>>,
     volumes: Option<Volumes>,
     paper: Option<Paper>,
 }
@@ -120,6 +125,10 @@ fn evaluate_model(arguments: &Arguments, page: &mut Page) -> anyhow::Result<Repo
             .slices
             .insert(Slices::new(&model, &scans, unfamiliar.as_deref(), &arguments.probe_sizes)?)
             .write(page)?;
+        if arguments.encodings {
+            let results = encodings::study(&rows::Runner::new(&model, None), &scans, arguments.bart)?;
+            encodings::write(page, report.encodings.insert(results))?;
+        }
     }
     if let Some(scans) = volumes {
         report.volumes.insert(Volumes::new(&model, &scans, &arguments.masks, arguments.bart)?).write(page)?;

@@ -88,6 +88,8 @@ pub struct Row {
 /// The images of a scan, and a row for each of its planes that has anatomy.
 pub struct Outcome {
     pub images: Array3<f32>,
+    /// What a referral would have delivered.
+    pub plain: Array3<f32>,
     pub rows: Vec<Row>,
 }
 
@@ -98,20 +100,28 @@ impl Runner {
     /// `None` takes the model's own probe size.
     pub fn new(model: &Model, probe_size: Option<f32>) -> Self {
         let settings = Settings { probe_size, force: Some(Path::Network), ..Settings::default() };
-        Self(Reconstructor::new(model.clone(), settings, ScanSettings::default()))
+        Self(Reconstructor::new(model.clone(), settings, ScanSettings { plain: true, ..ScanSettings::default() }))
     }
 
     pub fn run(&self, scan: &Scan) -> anyhow::Result<Outcome> {
+        self.run_volume(
+            scan,
+            Volume::new(scan.kspace.clone().insert_axis(Axis(1)), Framing::whole(scan.kspace.dim().into())),
+        )
+    }
+
+    /// `volume` stands in for the scan's own k-space.
+    pub fn run_volume(&self, scan: &Scan, volume: Volume) -> anyhow::Result<Outcome> {
         let run = || -> anyhow::Result<Outcome> {
-            let volume =
-                Volume::new(scan.kspace.clone().insert_axis(Axis(1)), Framing::whole(scan.kspace.dim().into()));
-            let (plain, mut images, mut rows) = (scan.plain(), Array3::zeros(scan.truth.dim()), Vec::new());
+            let ([mut images, mut plain], mut rows) = ([(); 2].map(|()| Array3::zeros(scan.truth.dim())), Vec::new());
             for (plane, slice) in self.0.slices(volume)?.enumerate() {
                 let slice = slice?;
+                let fallback = slice.plain.context("the plain image was asked for")?;
                 images.index_axis_mut(Axis(0), plane).assign(&slice.image);
-                rows.extend(row(scan, plane, &plain.index_axis(Axis(0), plane), &slice.image, &slice.verdict?));
+                plain.index_axis_mut(Axis(0), plane).assign(&fallback);
+                rows.extend(row(scan, plane, &fallback, &slice.image, &slice.verdict?));
             }
-            Ok(Outcome { images, rows })
+            Ok(Outcome { images, plain, rows })
         };
         run().with_context(|| format!("{:?}, plane {}", scan.subject, scan.first_plane))
     }

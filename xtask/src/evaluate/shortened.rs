@@ -65,7 +65,7 @@ fn measure(runner: &Runner, wholes: &[(&Scan, Array3<f32>)], mask: Mask, with_ba
             _ if !with_bart => None,
             Some(weight) => Some(bart::reconstruct(&scan, weight)?),
             None => {
-                let (weight, images) = bart::tune(&scan)?;
+                let (weight, images) = bart::tune(&scan, |weight| bart::reconstruct(&scan, weight))?;
                 bart_weight = Some(weight);
                 Some(images)
             }

@@ -1,0 +1,96 @@
+//! The part of the encoding that is the same for every channel, for samples that follow a trajectory.
+//!
+//! Each sample is weighted by the share of a cell that it stands for, at most one. So the adjoint has the units of the
+//! inverse FFT, and a step by it never overshoots.
+
+use crate::{
+    Complex32, Trajectory,
+    acquisition::{Centre, Density},
+    numeric::{memory::Memory, nufft::Nufft},
+};
+
+/// Rounds of Pipe and Menon's iteration for the weights. More change an image by under a hundredth.
+const ROUNDS: usize = 10;
+
+impl Trajectory {
+    /// The samples that a scan along it would give of an image, without noise. This is for simulation, and allocates.
+    ///
+    /// # Panics
+    /// If the image does not have the size of the matrix, or memory is short.
+    pub fn samples_of(&self, image: &[Complex32]) -> Vec<Complex32> {
+        assert_eq!(image.len(), self.matrix().iter().product::<usize>(), "the image does not fit the matrix");
+        let mut samples = vec![Complex32::ZERO; self.places().len()];
+        Nufft::new(self.places(), self.matrix(), &mut Memory::reserving()).forward(image, &mut samples);
+        samples
+    }
+}
+
+pub(crate) struct OffGrid {
+    trajectory: Trajectory,
+    nufft: Nufft,
+    weights: Vec<f32>,
+    /// That of the round trip.
+    spectrum: Vec<f32>,
+    samples: Vec<Complex32>,
+    pub density: Density,
+}
+
+impl OffGrid {
+    /// `image` is scratch of the image's size.
+    pub fn new(trajectory: &Trajectory, image: &mut [Complex32], memory: &mut Memory) -> Self {
+        let places = trajectory.places();
+        let mut nufft = Nufft::new(places, trajectory.matrix(), memory);
+        let mut weights = memory.collect(places.len(), |sample| f32::from(trajectory.is_inside(places[sample])));
+        let (mut samples, mut density) = (memory.zeros(places.len()), Density::default());
+        let mut spectrum = memory.zeros(nufft.points());
+        if memory.is_real() {
+            for _ in 0..ROUNDS {
+                nufft.crowding(&weights, &mut samples);
+                for (weight, crowding) in weights.iter_mut().zip(&samples) {
+                    *weight /= crowding.re.max(*weight).max(f32::MIN_POSITIVE);
+                }
+            }
+            nufft.spectrum(places, &weights, image, &mut spectrum);
+            nufft.adjoint(|sample| weights[sample].into(), image);
+            density = Density::of(trajectory, &weights, image);
+        }
+        Self { trajectory: trajectory.clone(), nufft, weights, spectrum, samples, density }
+    }
+
+    /// The samples that one channel would give of this image.
+    pub fn forward(&mut self, image: &[Complex32]) -> &[Complex32] {
+        self.nufft.forward(image, &mut self.samples);
+        &self.samples
+    }
+
+    /// From the samples of one channel to its image. With a `centre`, only that part of k-space goes in.
+    pub fn adjoint(&mut self, samples: &[Complex32], centre: Option<Centre>, image: &mut [Complex32]) {
+        let taper = |sample: usize| centre.map_or(1.0, |centre| centre.taper(self.trajectory.places()[sample]));
+        self.nufft.adjoint(|sample| samples[sample] * (self.weights[sample] * taper(sample)), image);
+    }
+
+    /// To the samples and back.
+    pub fn keep_measured(&mut self, image: &mut [Complex32]) {
+        self.nufft.convolve(image, &self.spectrum);
+    }
+
+    /// Gives white noise the spectrum that the samples' noise has in the image, where crowded samples average theirs away.
+    /// Its power becomes the measured share of what it was, as on the grid.
+    pub fn colour(&mut self, noise: &mut [Complex32]) {
+        let scale = (self.density.pattern.share / self.density.noise_share).sqrt();
+        self.nufft.forward(noise, &mut self.samples);
+        let weight = |sample: usize| scale * self.weights[sample] * self.weights[sample].sqrt();
+        self.nufft.adjoint(|sample| self.samples[sample] * weight(sample), noise);
+    }
+
+    /// The mean power that `image` leaves unexplained in a sample. Samples that contradict each other cancel in the
+    /// adjoint, so only this shows a trajectory that is wrong.
+    pub fn left_by(&mut self, image: &[Complex32], measured: &[Complex32]) -> f32 {
+        self.nufft.forward(image, &mut self.samples);
+        let inside = self.samples.iter().zip(measured).zip(&self.weights).filter(|&(_, &weight)| weight > 0.0);
+        let (power, count) = inside.fold((0.0, 0), |(power, count), ((predicted, measured), _)| {
+            (power + f64::from((measured - predicted).norm_sqr()), count + 1)
+        });
+        (power / f64::from(count)) as f32
+    }
+}
