@@ -17,6 +17,7 @@ mod options;
 mod recon;
 mod serve;
 mod summary;
+mod trajectory;
 mod wording;
 
 use std::{

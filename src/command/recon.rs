@@ -16,6 +16,7 @@ use crate::{
     LostSlices, interruption,
     options::{EngineOptions, FieldOptions},
     progress, summary,
+    trajectory::TrajectoryOptions,
 };
 
 #[derive(clap::Args)]
@@ -74,13 +75,12 @@ pub struct InputOptions {
     /// The axis of a bare array that counts the samples of a readout [default: found from the data]
     #[arg(long, value_name = "row|column", help_heading = "Scan")]
     readout: Option<ReadoutAxis>,
-    /// A .npy of the places of a bare array's samples, shaped (readout, sample, axis). The axes are ([partition,] row,
-    /// column), in cycles over the field of view. In --axes, row then names the readouts and column their samples
-    #[arg(long, value_name = "FILE", requires = "matrix", help_heading = "Scan")]
-    trajectory: Option<PathBuf>,
-    /// The size of the image that the trajectory encodes
-    #[arg(long, value_name = "ROWSxCOLUMNS[xPLANES]", value_parser = sides, requires = "trajectory", help_heading = "Scan")]
-    matrix: Option<[usize; 3]>,
+    /// A .npy of lines about the centre that were measured apart, to show the coils' sensitivities. It has the axes of
+    /// the bare array, and may have fewer partitions, rows and columns
+    #[arg(long, value_name = "FILE", help_heading = "Scan")]
+    calibration: Option<PathBuf>,
+    #[command(flatten)]
+    off_grid: TrajectoryOptions,
 }
 
 impl InputOptions {
@@ -90,23 +90,13 @@ impl InputOptions {
             (self.axes.clone(), self.dataset.clone(), self.field_of_view);
         let mask = self.mask.as_ref().map(npy::read_real).transpose()?;
         (options.mask, options.readout) = (mask.map(|mask| mask.mapv(|value| value != 0.0)), self.readout);
-        if let Some((path, matrix)) = self.trajectory.as_ref().zip(self.matrix) {
-            options.trajectory = Some(npy::read_trajectory(path, matrix)?);
-        }
+        options.calibration = self.calibration.as_ref().map(npy::read_samples).transpose()?;
+        options.trajectory = self.off_grid.trajectory()?;
         Ok(options)
     }
 
     pub fn open(&self, path: &std::path::Path) -> Result<ScanFile, FileError> {
         ScanFile::open_with(path, &self.read_options()?)
-    }
-}
-
-/// Gives the planes first.
-fn sides(text: &str) -> Result<[usize; 3], &'static str> {
-    match text.split(['x', 'X']).map(str::parse).collect::<Result<Vec<_>, _>>().as_deref() {
-        Ok(&[rows, columns]) => Ok([1, rows, columns]),
-        Ok(&[rows, columns, planes]) => Ok([planes, rows, columns]),
-        _ => Err("expected ROWSxCOLUMNS or ROWSxCOLUMNSxPLANES, such as 120x120"),
     }
 }
 
@@ -140,7 +130,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             .chain(arguments.engine.model.clone())
             .chain(arguments.reading.mask.clone())
             .chain(arguments.field.field_map.clone())
-            .chain(arguments.reading.trajectory.clone()),
+            .chain(arguments.reading.calibration.clone())
+            .chain(arguments.reading.off_grid.sources()),
     )?;
 
     let bar = progress(arrangement.slices());

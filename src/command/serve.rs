@@ -12,6 +12,7 @@ use automap_gate::{
 use crate::{
     LostSlices,
     options::{EngineOptions, FieldOptions},
+    trajectory::TrajectoryOptions,
 };
 
 const SAMPLES_PER_MEBIBYTE: usize = (1 << 20) / size_of::<Complex32>();
@@ -40,6 +41,8 @@ pub struct Arguments {
     #[arg(long, value_name = "magnet|readout")]
     reply_axes: Option<VolumeAxes>,
     #[command(flatten)]
+    off_grid: TrajectoryOptions,
+    #[command(flatten)]
     engine: EngineOptions,
     #[command(flatten)]
     field: FieldOptions,
@@ -55,6 +58,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     options.max_samples = arguments.scan_memory.saturating_mul(SAMPLES_PER_MEBIBYTE);
     options.timeout = Duration::from_secs(arguments.timeout);
     options.sixteen_bits = arguments.uint16;
+    options.trajectory = arguments.off_grid.trajectory()?;
     options.reply_axes = arguments.reply_axes;
     options.field = arguments.field.field()?;
     let Some(address) = arguments.listen else {

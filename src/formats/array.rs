@@ -2,9 +2,12 @@
 
 use std::mem;
 
-use ndarray::{Array3, Array4, ArrayD, ArrayView3, ArrayView4, Axis, Ix5, IxDyn, s};
+use ndarray::{Array3, Array4, ArrayD, ArrayView3, Axis, Ix5, IxDyn, s};
 
-use super::{Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, error::invalid};
+use super::{
+    Arrangement, AxisName, FormatError, ReadOptions, ScanFile, axes::name_axes, calibration_lines::CalibrationLines,
+    error::invalid, trajectory::check_array,
+};
 use crate::{
     Complex32, Trajectory,
     scan::{
@@ -20,7 +23,7 @@ const NARROW_SIDE: usize = 8;
 
 /// `usual_axes` are those that the container implies, if any, and `framing` is given the grid of one volume.
 pub(super) fn scan(
-    mut array: ArrayD<Complex32>,
+    array: ArrayD<Complex32>,
     options: &ReadOptions,
     usual_axes: &[AxisName],
     framing: impl FnOnce([usize; 3]) -> Framing,
@@ -29,17 +32,14 @@ pub(super) fn scan(
     limits::samples(&shape)?;
     let is_guessed = options.axes.is_empty();
     let mut axes = name_axes(&shape, if is_guessed { usual_axes } else { &options.axes })?;
-    let order = AxisName::ALL.map(|name| {
-        axes.iter().position(|&axis| axis == name).unwrap_or_else(|| {
-            array.insert_axis_inplace(Axis(array.ndim()));
-            array.ndim() - 1
-        })
-    });
-    let mut array = array.permuted_axes(&order[..]);
+    let calibration =
+        options.calibration.as_ref().map(|lines| CalibrationLines::new(lines, &axes, &shape)).transpose()?;
+    let mut array = AxisName::with_all(array, &axes);
     let &[repetitions, echoes, slices, _, partitions, coils, rows, columns] = array.shape() else {
         unreachable!("each name has one axis")
     };
     let volumes = repetitions * echoes * slices;
+    check_array(options, &axes, [rows, columns])?;
     let trajectory = options.trajectory.clone();
     let grid = trajectory.as_ref().map_or([partitions, rows, columns], Trajectory::matrix);
     limits::grid(grid)?;
@@ -75,8 +75,10 @@ pub(super) fn scan(
     let (mask, readout) = (mask_for([partitions, rows, columns], options)?, options.readout);
     let volume = move |index: usize| {
         let indices = [index / (echoes * slices), index / slices % echoes, index % slices];
-        let mut volume = volume_at(&mut array, indices, framing)?;
-        (volume.mask, volume.readout, volume.trajectory) = (mask.clone(), readout, trajectory.clone());
+        let mut volume = volume_at(&mut array, indices, framing, trajectory.clone())?;
+        (volume.mask, volume.readout) = (mask.clone(), readout);
+        volume.calibration =
+            calibration.as_ref().map(|lines| lines.for_volume(indices, volume.kspace.shape())).transpose()?;
         volume.is_unnamed_partition = has_unnamed_partitions;
         // The engine can use the array's memory for the last volume, which of a 3D scan is often the only one.
         if index + 1 == volumes {
@@ -118,21 +120,23 @@ fn mask_for(grid: [usize; 3], options: &ReadOptions) -> Result<Option<Array3<boo
 }
 
 /// The mean of the averages at this repetition, echo and slice. `array` has the axes of [`AxisName::ALL`].
-fn volume_at(array: &mut ArrayD<Complex32>, indices: [usize; 3], framing: Framing) -> Result<Volume, ScanError> {
+fn volume_at(
+    array: &mut ArrayD<Complex32>,
+    indices: [usize; 3],
+    framing: Framing,
+    trajectory: Option<Trajectory>,
+) -> Result<Volume, ScanError> {
     let [.., partitions, coils, rows, columns] = *array.shape() else { unreachable!("each name has one axis") };
     let shape = [partitions, coils, rows, columns];
     let mean = if array.is_standard_layout() && array.len() == shape.iter().product::<usize>() {
         // An array that is one volume is handed over, so that a large 3D scan is not held twice.
         let whole: Result<Array4<_>, _> = mem::take(array).into_shape_with_order(shape);
-        Mean::new(whole.expect("it has that many samples"))
+        Mean::along(whole.expect("it has that many samples"), trajectory)
     } else {
         let repeats = indices.into_iter().fold(array.view(), |view, index| view.index_axis_move(Axis(0), index));
         let repeats = repeats.into_dimensionality::<Ix5>().expect("five axes are left");
-        let mut mean = Mean::new(limits::copy(&repeats.index_axis(Axis(0), 0))?);
-        repeats.outer_iter().skip(1).try_for_each(|repeat: ArrayView4<'_, Complex32>| {
-            let places = ndarray::indices((partitions, rows)).into_iter();
-            mean.add(places.map(|(partition, row)| ([partition, row], repeat.slice(s![partition, .., row, ..]))))
-        })?;
+        let mut mean = Mean::along(limits::copy(&repeats.index_axis(Axis(0), 0))?, trajectory);
+        repeats.outer_iter().skip(1).try_for_each(|repeat| mean.add_whole(repeat))?;
         mean
     };
     mean.warning().inspect(|warning| log::warn!("{warning}"));

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use ndarray::{ArrayD, Axis};
+
 use super::{FormatError, error::invalid};
 
 /// What an axis of an array means.
@@ -41,6 +43,17 @@ impl AxisName {
     /// Those that images have, in the same order.
     pub(super) const OF_IMAGES: [Self; 6] =
         [Self::Repetition, Self::Echo, Self::Slice, Self::Partition, Self::Row, Self::Column];
+
+    /// An array whose axes have these `names`, with all of [`AxisName::ALL`] in their order.
+    pub(super) fn with_all<T>(mut array: ArrayD<T>, names: &[Self]) -> ArrayD<T> {
+        let order = Self::ALL.map(|name| {
+            names.iter().position(|&axis| axis == name).unwrap_or_else(|| {
+                array.insert_axis_inplace(Axis(array.ndim()));
+                array.ndim() - 1
+            })
+        });
+        array.permuted_axes(&order[..])
+    }
 }
 
 impl fmt::Display for AxisName {

@@ -49,15 +49,37 @@ impl Pair {
         vec![self.header, self.data]
     }
 
-    /// Given axes replace BART's meanings, for the dimensions that are longer than 1.
-    pub fn read(&self, options: &ReadOptions) -> Result<ScanFile, FileError> {
-        let sizes = in_file(&self.header, || {
+    /// The size of each dimension.
+    pub fn sizes(&self) -> Result<Vec<usize>, FileError> {
+        in_file(&self.header, || {
             let mut header = Vec::new();
             File::open(&self.header)?.take(MAX_HEADER_BYTES).read_to_end(&mut header)?;
             sizes(&String::from_utf8_lossy(&header))
-        })?;
-        // BART keeps one plane of a 3D scan in the two dimensions that it had there.
+        })
+    }
+
+    /// All values, which must fill an array of this shape.
+    pub fn values(&self, shape: &[usize]) -> Result<Vec<Complex32>, FileError> {
+        in_file(&self.data, || {
+            let mut file = File::open(&self.data)?;
+            let (count, present) = (limits::samples(shape)?, file.metadata()?.len());
+            let needed = (count * size_of::<Complex32>()) as u64;
+            if present != needed {
+                return Err(invalid(format!(
+                    "the sizes in the header need {needed} bytes, and the file has {present}"
+                )));
+            }
+            ComplexType::NATIVE.read(&mut file, count)
+        })
+    }
+
+    /// Given axes replace BART's meanings, for the dimensions that are longer than 1.
+    pub fn read(&self, options: &ReadOptions) -> Result<ScanFile, FileError> {
+        let (sizes, is_off_grid) = (self.sizes()?, options.trajectory.is_some());
+        // BART keeps one plane of a 3D scan in the two dimensions that it had there, and the samples and readouts of a
+        // trajectory in dimensions 1 and 2.
         let grid = match sizes[..] {
+            [1, ..] if is_off_grid => [1, 2, 0],
             [1, (2..), (2..), ..] if options.axes.is_empty() => [1, 2, 0],
             [(2..), 1, (2..), ..] if options.axes.is_empty() => [0, 2, 1],
             _ => [0, 1, 2],
@@ -66,19 +88,11 @@ impl Pair {
             [] => in_file(&self.header, || by_meaning(&sizes, grid))?,
             _ => (sizes.into_iter().filter(|&size| size != 1).collect(), Vec::new()),
         };
+        let values = self.values(&shape)?;
         in_file(&self.data, || {
-            let mut file = File::open(&self.data)?;
-            let (count, present) = (limits::samples(&shape)?, file.metadata()?.len());
-            let needed = (count * size_of::<Complex32>()) as u64;
-            if present != needed {
-                return Err(invalid(format!(
-                    "the sizes in the header need {needed} bytes, and the file has {present}"
-                )));
-            }
-            let values = ComplexType::NATIVE.read(&mut file, count)?;
             let kspace = ArrayD::from_shape_vec(IxDyn(&shape).f(), values).map_err(invalid)?;
             let mut scan = array::scan(kspace, options, &axes, Framing::whole)?;
-            scan.arrangement.bart_dimensions = grid;
+            scan.arrangement.bart_dimensions = if is_off_grid { [0, 1, 2] } else { grid };
             Ok(scan)
         })
     }

@@ -38,8 +38,12 @@ pub struct ReadOptions {
     pub mask: Option<ArrayD<bool>>,
     /// The axis of a bare array's readout.
     pub readout: Option<ReadoutAxis>,
-    /// Where the samples of a bare array lie, if not on the grid. Its rows are then the readouts.
+    /// Where the samples lie, if not on the grid: those of a bare array, whose rows are then the readouts, or those of
+    /// readouts that carry no trajectory.
     pub trajectory: Option<Trajectory>,
+    /// Lines about the centre that were measured apart from a bare array, with its axes. They may have fewer partitions,
+    /// rows and columns, and one repetition, echo and average. See [`Frame::calibration`](crate::Frame::calibration).
+    pub calibration: Option<ArrayD<Complex32>>,
     /// How the patient lay in a MaRGE scan, which does not say so itself. Without it, the images have no directions.
     pub patient_position: Option<PatientPosition>,
 }
@@ -51,12 +55,12 @@ impl ReadOptions {
             && self.field_of_view.is_none()
             && self.mask.is_none()
             && self.readout.is_none()
-            && self.trajectory.is_none()
+            && self.calibration.is_none()
         {
             return Ok(());
         }
         Err(invalid(
-            "--mask, --readout, --trajectory, --axes and --field-of-view are for bare arrays, and this file holds readouts with a header",
+            "--mask, --readout, --calibration, --axes and --field-of-view are for bare arrays, and this file holds readouts with a header",
         ))
     }
 }
@@ -179,7 +183,7 @@ impl ScanFile {
             Container::Matlab => marge::read(reader, options),
             Container::Hdf5 | Container::MatlabHdf5 => hdf5::read(path, container == Container::MatlabHdf5, options),
             Container::MrdStream1 | Container::MrdStream2 => {
-                options.check_unused().and_then(|()| mrd::read(&mut reader))
+                options.check_unused().and_then(|()| mrd::read(&mut reader, options.trajectory.as_ref()))
             }
         }
     }

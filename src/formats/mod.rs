@@ -3,6 +3,7 @@
 mod arrangement;
 mod array;
 mod axes;
+mod calibration_lines;
 mod cfl;
 mod container;
 mod dicom;
@@ -24,6 +25,7 @@ mod picture;
 mod readouts;
 pub mod report;
 mod scale;
+mod trajectory;
 mod wording;
 mod xml;
 
@@ -37,3 +39,4 @@ pub use input::{FieldOfView, ReadOptions, Reconstruction, ScanFile};
 pub use marge::PatientPosition;
 pub use output::Outputs;
 pub use picture::Picture;
+pub use trajectory::{read_trajectory, trajectory_from_array};

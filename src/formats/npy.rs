@@ -14,6 +14,7 @@ use super::{
     container::complex_shape,
     error::{in_file, invalid},
     numbers::{ComplexType, NumberKind, NumberType},
+    trajectory,
 };
 use crate::{Complex32, scan::limits};
 
@@ -48,16 +49,17 @@ pub fn read_real(path: impl AsRef<Path>) -> Result<ArrayD<f32>, FileError> {
     })
 }
 
+/// Reads a complex array of any shape.
+pub fn read_samples(path: impl AsRef<Path>) -> Result<ArrayD<Complex32>, FileError> {
+    in_file(path.as_ref(), || read_complex(path.as_ref()))
+}
+
 /// Reads places shaped (readout, sample, axis), for an image of these planes, rows and columns.
 pub fn read_trajectory(path: impl AsRef<Path>, matrix: [usize; 3]) -> Result<crate::Trajectory, FileError> {
-    let places = read_real(&path)?;
-    in_file(path.as_ref(), || {
-        let misfit =
-            |_| invalid(format!("a trajectory is shaped (readout, sample, axis), and not {:?}", places.shape()));
-        let (shape, places) =
-            (places.shape().try_into().map_err(misfit)?, places.as_slice().expect("the layout is standard"));
-        crate::Trajectory::new(places, shape, matrix).map_err(|cause| invalid(cause.to_string()))
-    })
+    let path = path.as_ref();
+    in_file(path, || trajectory::checked_shape(&Header::read(&mut BufReader::new(File::open(path)?))?.shape))?;
+    let places = read_real(path)?;
+    in_file(path, || trajectory::trajectory_from_array(places.view(), matrix))
 }
 
 /// Writes an array of `f32` or [`Complex32`].

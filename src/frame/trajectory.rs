@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Matrix;
 
-/// Gradients overshoot, so a sample may lie this many cells beyond the edge of k-space. It is left out.
-const OVERSHOOT: f32 = 2.0;
 /// A trajectory that covers less than one part in this many of both sides is in another unit.
 const LEAST_REACH: f32 = 8.0;
 /// Places that differ by this share of a cell are the same.
@@ -70,6 +68,9 @@ pub enum TrajectoryError {
 }
 
 impl Trajectory {
+    /// Gradients overshoot, so a sample may lie this many cells beyond the edge of k-space. It is left out.
+    pub const OVERSHOOT: f32 = 2.0;
+
     /// `places` has the `shape` (readout, sample, axis). The axes are ([plane,] row, column), in cycles over the field of
     /// view, so that whole numbers lie on the grid. `matrix` is the image's planes, rows and columns.
     ///
@@ -98,7 +99,7 @@ impl Trajectory {
         }));
         let reach = [0, 1, 2].map(|axis| triples.iter().map(|place: &[f32; 3]| place[axis].abs()).fold(0.0, f32::max));
         let edge = matrix.map(|side| side as f32 / 2.0);
-        if let Some(axis) = (0..3).find(|&axis| reach[axis] > edge[axis] + OVERSHOOT) {
+        if let Some(axis) = (0..3).find(|&axis| reach[axis] > edge[axis] + Self::OVERSHOOT) {
             let (reach, edge) = (reach[axis], edge[axis]);
             return Err(TrajectoryError::BeyondEdge { axis: ["planes", "rows", "columns"][axis], reach, edge });
         }

@@ -1,6 +1,6 @@
 //! Why a scan could not be reconstructed.
 
-use crate::LoadError;
+use crate::{LoadError, TrajectoryError};
 
 /// Why a scan could not be reconstructed.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,9 @@ pub enum ScanError {
     /// The scan contradicts itself or the settings.
     #[error("{0}")]
     Inconsistent(String),
+    /// Its trajectory was refused.
+    #[error(transparent)]
+    Trajectory(#[from] TrajectoryError),
     /// No engine could be loaded for the scan's matrix.
     #[error(transparent)]
     Load(#[from] LoadError),

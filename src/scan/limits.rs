@@ -15,6 +15,8 @@ pub const MAX_COILS: usize = 128;
 pub const MAX_SLICES: usize = 65_536;
 /// Complex samples in memory at one time (2 GiB), and pixels in one file of images.
 pub const MAX_SAMPLES: usize = 1 << 28;
+/// Samples of one channel along one trajectory.
+pub const MAX_PLACES: usize = 1 << 26;
 
 pub(crate) fn check(what: &'static str, found: usize, limit: usize) -> Result<usize, ScanError> {
     if found <= limit { Ok(found) } else { Err(ScanError::Limit { what, found, limit }) }

@@ -107,14 +107,14 @@ fn a_trajectory_outranks_its_label() {
     assert_close(&scan("other", |row, column| [column / 8.0, row / 6.0]).pixels(0), &plain(&kspace));
     assert_close(&scan("cartesian", |_, _| [0.0; 2]).pixels(0), &plain(&kspace));
     let spokes = |row: f32, column: f32| [column * row.cos(), column * row.sin()];
+    assert_mentions(&scan("cartesian", spokes).texts[0], &["ERROR", "different directions"]);
+    assert_mentions(&scan("other", |_, _| [0.0; 2]).texts[0], &["ERROR", "--trajectory"]);
+    // Lines that are not evenly spaced, or not evenly sampled, are read where they lie.
     for replies in [
-        scan("cartesian", spokes),
-        scan("other", spokes),
-        scan("other", |row, column| [column, row * row.abs()]),
-        scan("other", |row, column| [column * column.abs(), row]),
-        scan("other", |_, _| [0.0; 2]),
+        scan("other", |row, column| [column, row * row.abs() / 3.0]),
+        scan("other", |row, column| [column * column.abs() / 4.0, row]),
     ] {
-        assert_mentions(&replies.texts[0], &["ERROR", "only Cartesian"]);
+        assert!((replies.pixels(0) - plain(&kspace)).iter().any(|difference| difference.abs() > 0.5));
     }
 }
 

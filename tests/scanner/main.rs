@@ -2,10 +2,13 @@
 
 mod arrays;
 mod c_interface;
+mod calibration_lines;
 mod field_maps;
 mod files;
 mod folder;
 mod labels;
+mod off_grid;
+mod off_grid_refusals;
 mod outputs;
 mod raw_scans;
 mod repeats;

@@ -71,7 +71,8 @@ fn find_and_read(path: &Path, is_from_matlab: bool, options: &ReadOptions) -> Re
         tables.retain(|(_, (data, _))| Table::open(data).and_then(|table| table.has_image()).unwrap_or(true));
     }
     let (_, (data, xml)) = choose(tables, options.dataset.as_deref())?;
-    Table::open(&data)?.read(&text(&xml.ok_or_else(|| invalid("the readouts have no header `xml` beside them"))?)?)
+    let xml = text(&xml.ok_or_else(|| invalid("the readouts have no header `xml` beside them"))?)?;
+    Table::open(&data)?.read(&xml, options.trajectory.as_ref())
 }
 
 /// The bytes of a text, in whatever encoding.

@@ -6,6 +6,7 @@ use hdf5_reader::{Dataset, Datatype};
 
 use super::{damaged, types};
 use crate::{
+    Trajectory,
     formats::{
         FormatError, ScanFile,
         error::invalid,
@@ -81,9 +82,9 @@ impl<'a> Table<'a> {
         self.records().try_fold(false, |found, record| Ok(found || self.header(record)?.purpose() == Purpose::Image))
     }
 
-    pub fn read(&self, xml: &[u8]) -> Result<ScanFile, FormatError> {
+    pub fn read(&self, xml: &[u8], trajectory: Option<&Trajectory>) -> Result<ScanFile, FormatError> {
         let header = Header::parse(xml)?;
-        let (mut assembler, mut readout) = (Assembler::new(&header, MAX_SAMPLES), Acquisition::default());
+        let (mut assembler, mut readout) = (Assembler::new(&header, MAX_SAMPLES, trajectory), Acquisition::default());
         for record in self.records() {
             readout.header = self.header(record)?;
             let bytes = self.bytes_of(&self.samples, record)?;

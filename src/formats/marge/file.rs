@@ -4,7 +4,7 @@ use std::io::{BufRead, Seek};
 
 use ndarray::{Array3, ArrayD, Axis, Ix2, Slice, Zip};
 
-use super::{MargeGeometry, echoes, samples};
+use super::{MargeGeometry, echoes, petra, samples};
 use crate::{
     Complex32, ReadoutAxis,
     formats::{
@@ -53,6 +53,10 @@ pub(in crate::formats) fn read(reader: impl BufRead + Seek, options: &ReadOption
     let is_from_marge = file.find(KSPACE).is_some() || (name.is_some() && file.find("nPoints").is_some());
     let wanted = options.dataset.as_deref();
     let has_usual_axes = options.axes.is_empty() || options.axes == [Partition, Row, Column];
+    if name.as_deref() == Some("PETRA") && options.axes.is_empty() && wanted.is_none_or(|wanted| wanted == petra::TABLE)
+    {
+        return petra::read(file, options);
+    }
     if is_from_marge && has_usual_axes && wanted.is_none_or(|wanted| wanted.starts_with(KSPACE)) {
         let name = name.unwrap_or_default();
         let has = |sequence: Sequence<'_>| file.find(sequence.arrays()[0].0).is_some();
@@ -98,14 +102,8 @@ impl<R: BufRead + Seek> MargeFile<R> {
         let raw_columns = factors.map_or(0, |(up, down)| (matrix[2] as f64 * up / down) as usize).max(matrix[2]);
         let direction = file.number("rd_direction").or_else(|| file.number("rd_grad_amplitude"));
         let is_readout_reversed = direction.is_some_and(|direction| direction < 0.0);
-        let mut lengths = |name, millimetres: f64| {
-            let values = file.numbers(name).and_then(|values| <[f64; 3]>::try_from(values).ok());
-            values
-                .unwrap_or_default()
-                .map(|value| (value * millimetres) as f32)
-                .map(|x| if x.is_normal() { x } else { 0.0 })
-        };
-        let (field_of_view, offset) = (lengths("fov", 10.0).map(|length| length.max(0.0)), lengths("dfov", 1.0));
+        let field_of_view = lengths(&mut file, "fov", 10.0).map(|length| length.max(0.0));
+        let offset = lengths(&mut file, "dfov", 1.0);
         let is_oblique = file.number("angle").is_some_and(|angle| angle != 0.0);
         let gradient = file.number("rd_grad_amplitude").map_or(0.0, f64::abs);
         let axes = file.numbers("axesOrientation").and_then(|orientation| MargeGeometry::axes_from(&orientation));
@@ -258,6 +256,12 @@ impl<R: BufRead + Seek> MargeFile<R> {
         }
         scan.on_grid(1, self.matrix[2], 0.0)
     }
+}
+
+/// Three lengths in millimetres, from a unit of that many. Those that the file does not state are zero.
+pub(super) fn lengths(file: &mut MatFile<impl BufRead + Seek>, name: &str, millimetres: f64) -> [f32; 3] {
+    let values = file.numbers(name).and_then(|values| <[f64; 3]>::try_from(values).ok());
+    values.unwrap_or_default().map(|value| (value * millimetres) as f32).map(|x| if x.is_normal() { x } else { 0.0 })
 }
 
 /// Whether the plain mean of `scans` is `mean`, wherever that holds a finite sample.

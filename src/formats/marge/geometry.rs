@@ -11,7 +11,7 @@ use crate::{
 pub(in crate::formats) const HERTZ_PER_TESLA: f64 = 42.576_385e6;
 
 /// What MaRGE says of a scan's place. The image's indices rise along the magnet's axes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::formats) struct MargeGeometry {
     /// The magnet's axis, from 0 for x, of the partitions, the rows and the columns.
     pub axes: [usize; 3],

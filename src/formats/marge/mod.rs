@@ -3,6 +3,7 @@
 mod echoes;
 mod file;
 mod geometry;
+mod petra;
 mod samples;
 mod stream;
 

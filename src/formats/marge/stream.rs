@@ -96,7 +96,7 @@ impl MargeStream {
     }
 
     pub fn hold(&mut self, readout: &Acquisition, max_samples: usize) -> Result<(), ScanError> {
-        let bytes = size_of_val(readout) + size_of_val(&readout.samples[..]) + size_of_val(&readout.trajectory[..]);
+        let bytes = readout.bytes();
         self.held_samples = limits::check("samples", self.held_samples + bytes / 8, max_samples)?;
         limits::headroom(2 * bytes)?;
         self.readouts.push(readout.clone());

@@ -96,6 +96,11 @@ impl AcquisitionHeader {
         }
     }
 
+    /// Whether it is flagged as a calibration line, be it one of the image too or not.
+    pub(in crate::formats) fn is_calibration(&self) -> bool {
+        self.flags & (CALIBRATION | CALIBRATION_AND_IMAGING) != 0 && self.flags & NOT_IMAGING == 0
+    }
+
     pub(in crate::formats) fn pose(&self) -> Pose {
         Pose::new(self.position, self.read_dir, self.phase_dir, self.slice_dir)
     }
@@ -112,19 +117,33 @@ impl Default for AcquisitionHeader {
 pub struct Acquisition {
     /// Counters, flags and geometry.
     pub header: AcquisitionHeader,
-    /// All coordinates of the first sample, then of the second, and so on. It is used only to tell whether the
-    /// readouts lie on a grid, and may be empty.
+    /// All coordinates of the first sample, then of the second, and so on. On the grid it may be empty.
     pub trajectory: Vec<f32>,
     /// All samples of the first channel, then of the second, and so on.
     pub samples: Vec<Complex32>,
 }
 
 impl Acquisition {
+    /// The memory that it takes.
+    pub(in crate::formats) fn bytes(&self) -> usize {
+        size_of_val(self) + size_of_val(&self.samples[..]) + size_of_val(&self.trajectory[..])
+    }
+
+    /// The samples of one channel, discarded or not.
+    pub(in crate::formats) fn length(&self) -> usize {
+        self.samples.len().checked_div(self.header.active_channels.into()).unwrap_or(0)
+    }
+
+    /// Some consoles send zeros for no trajectory. Only a single point can truly lie there.
+    pub(in crate::formats) fn has_trajectory(&self) -> bool {
+        self.trajectory.iter().any(|&coordinate| coordinate != 0.0 || self.length() == 1)
+    }
+
     /// The indices, within a channel, of the samples that are not discarded.
     pub(in crate::formats) fn kept(&self) -> Result<Range<usize>, ScanError> {
         let AcquisitionHeader { active_channels, discard_pre, discard_post, .. } = self.header;
         let (samples, channels) = (self.samples.len(), usize::from(active_channels));
-        let length = samples.checked_div(channels).unwrap_or(0);
+        let length = self.length();
         let kept = discard_pre.into()..length.saturating_sub(discard_post.into());
         if kept.is_empty() || length * channels != samples {
             return Err(ScanError::Inconsistent(format!(

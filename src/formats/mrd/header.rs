@@ -2,6 +2,7 @@
 //! quotes a field that could name a patient.
 
 use crate::{
+    Matrix,
     formats::{
         FormatError,
         error::invalid,
@@ -79,9 +80,18 @@ fn encoding(
 ) -> Result<EncodingSpace, FormatError> {
     let other_trajectory = match plain_name(element.text_at("trajectory")).as_str() {
         "" | "cartesian" => None,
-        "epi" => return Err(invalid("the trajectory is \"epi\"; only Cartesian data is supported")),
+        "epi" => {
+            return Err(invalid(
+                "the trajectory is \"epi\"; Cartesian, radial, spiral and other scans are read, but not EPI",
+            ));
+        }
         name => ["radial", "goldenangle", "spiral"].into_iter().find(|&known| known == name).or(Some("other")),
     };
+    // Off the grid, some converters give the numbers of samples and readouts here, which may be too many for a grid.
+    if other_trajectory.is_some() && encoded.matrix.iter().any(|&side| side > Matrix::MAX_SIDE) {
+        encoded = wanted;
+    }
+    let calibration = plain_name(element.text_at("parallelImaging/calibrationMode"));
     let limit = |name: &str, length| span(element, &format!("encodingLimits/{name}"), length);
     let [partitions, rows, _] = encoded.matrix;
     // A 2D scan encodes nothing through its slice, and what converters state for that is often not its thickness.
@@ -109,6 +119,8 @@ fn encoding(
             .fold(1, usize::saturating_mul),
         weighting,
         other_trajectory,
+        has_segments: hint("segment").len() > 1,
+        has_separate_calibration: ["separate", "external"].contains(&calibration.as_str()),
     })
 }
 

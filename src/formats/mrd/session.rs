@@ -4,6 +4,7 @@ use std::{io, mem, time::Duration};
 
 use super::{Header, Message, VolumeAxes, image::Planes};
 use crate::{
+    Trajectory,
     formats::{
         Field, FormatError,
         error::invalid,
@@ -29,6 +30,8 @@ pub struct ServeOptions {
     pub reply_axes: Option<VolumeAxes>,
     /// The magnet's field, with which every scan is straightened.
     pub field: Option<Field>,
+    /// For scans that are not Cartesian by their header, and whose readouts carry none.
+    pub trajectory: Option<Trajectory>,
 }
 
 impl Default for ServeOptions {
@@ -39,6 +42,7 @@ impl Default for ServeOptions {
             timeout: Duration::from_secs(120),
             reply_axes: None,
             field: None,
+            trajectory: None,
         }
     }
 }
@@ -153,9 +157,12 @@ impl<'a> Session<'a> {
                 self.field = self.options.field.clone().map(|field| StreamField::new(field, &header));
                 header.encodings[0]
                     .iter()
-                    .filter(|_| header.marge.is_none() && self.field.is_none())
+                    .filter(|encoding| {
+                        encoding.other_trajectory.is_none() && header.marge.is_none() && self.field.is_none()
+                    })
                     .try_for_each(|encoding| self.reconstructor.prepare(encoding.encoded.matrix, &encoding.framing))?;
-                self.assembler = Some(Assembler::new(&header, self.options.max_samples));
+                self.assembler =
+                    Some(Assembler::new(&header, self.options.max_samples, self.options.trajectory.as_ref()));
             }
             (Message::Acquisition(_), None) => return Err(invalid("a readout came before the header")),
             (Message::Acquisition(readout), Some(assembler)) => {
@@ -188,8 +195,8 @@ impl<'a> Session<'a> {
 
     fn deliver(&mut self, mut assembled: Assembled, send: &mut Sink<'_>) -> Result<(), FormatError> {
         self.field.iter_mut().try_for_each(|field| field.attach(&mut assembled))?;
-        let Assembled { counters, source, volume, warning } = assembled;
-        warning.iter().try_for_each(|warning| say(send, "WARNING", warning))?;
+        let Assembled { counters, source, volume, warnings } = assembled;
+        warnings.iter().try_for_each(|warning| say(send, "WARNING", warning))?;
         let (framing, reconstructor) = (volume.framing, self.reconstructor);
         let (depth, mut slices) = (if self.sends_whole_volumes { framing.delivered[0] } else { 1 }, Vec::new());
         for (plane, slice) in reconstructor.slices(volume)?.enumerate() {

@@ -4,6 +4,7 @@ use std::io::BufRead;
 
 use super::{Header, Message, message::explain, v2};
 use crate::{
+    Trajectory,
     formats::{
         FormatError, ScanFile,
         error::invalid,
@@ -33,14 +34,17 @@ impl Stream {
     }
 }
 
-pub(in crate::formats) fn read(input: &mut impl BufRead) -> Result<ScanFile, FormatError> {
+pub(in crate::formats) fn read(
+    input: &mut impl BufRead,
+    trajectory: Option<&Trajectory>,
+) -> Result<ScanFile, FormatError> {
     let (mut stream, mut scan) = (Stream::open(input)?, None);
     loop {
         match (stream.next(input)?.ok_or_else(|| invalid("the file is cut short: its stream has no end"))?, &mut scan) {
             (Message::Header(_), Some(_)) => return Err(invalid("the stream has a second header")),
             (Message::Header(xml), None) => {
                 let header = Header::parse(&xml)?;
-                scan = Some((Assembler::new(&header, MAX_SAMPLES), header));
+                scan = Some((Assembler::new(&header, MAX_SAMPLES, trajectory), header));
             }
             (Message::Acquisition(readout), Some((assembler, _))) => drop(assembler.push(&readout)?),
             (Message::Acquisition(_) | Message::Close, _) => {

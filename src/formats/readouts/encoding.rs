@@ -11,6 +11,9 @@ use crate::{
 /// Lines are due out to this share of the way from the centre, since a tenth of an axis may be empty at its edge.
 const DUE_RADIUS: f32 = 0.8;
 
+/// Headers round their fields of view, by up to this share.
+pub(super) const ROUNDING: f32 = 0.01;
+
 /// Whole echo trains may give more lines than the matrix has, up to this many times as many.
 const MAX_OVERRUN: f32 = 1.5;
 
@@ -96,7 +99,7 @@ impl Span {
     }
 }
 
-/// One Cartesian grid of a scan, and what will be acquired on it.
+/// One grid of a scan, and what will be acquired on it or between its points.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::formats) struct EncodingSpace {
     /// The grid, oversampling included.
@@ -112,6 +115,10 @@ pub(in crate::formats) struct EncodingSpace {
     pub weighting: Option<NamedCounter>,
     /// The trajectory as the header calls it, unless it calls it Cartesian.
     pub other_trajectory: Option<&'static str>,
+    /// Whether several segments are announced. Off the grid, each may number its readouts afresh.
+    pub has_segments: bool,
+    /// Whether the header says that calibration lines come from a scan of their own.
+    pub has_separate_calibration: bool,
 }
 
 impl EncodingSpace {
@@ -129,6 +136,24 @@ impl EncodingSpace {
             let came: Vec<_> = came.axis_iter(Axis(axis)).map(|lines| lines.iter().any(|&count| count > 0)).collect();
             span.ends_early(&came)
         })
+    }
+
+    /// Whether the encoded rows are just the number of readouts, as some converters state it off the grid. Its pixels then
+    /// have another shape than the wanted ones.
+    pub(super) fn counts_readouts(&self) -> bool {
+        let [encoded, wanted] = [self.encoded, self.wanted].map(|Space { matrix, field_of_view }| {
+            field_of_view[1] / matrix[1] as f32 / (field_of_view[2] / matrix[2] as f32)
+        });
+        self.lines.is_stated && self.lines.len() == self.encoded.matrix[1] && (encoded / wanted - 1.0).abs() > ROUNDING
+    }
+
+    /// The same with the wanted grid as the encoded one. Partitions that were encoded stay.
+    pub(super) fn on_wanted_grid(&self) -> Result<Self, ScanError> {
+        let mut encoded = self.wanted;
+        if self.encoded.matrix[0] > 1 {
+            (encoded.matrix[0], encoded.field_of_view[0]) = (self.encoded.matrix[0], self.encoded.field_of_view[0]);
+        }
+        Ok(Self { encoded, framing: Framing::new(encoded, self.wanted)?, ..*self })
     }
 
     /// The same plane with another number of partitions, each as thick as a wanted plane.

@@ -26,18 +26,36 @@ pub(super) struct Place {
 
 impl Place {
     pub fn of(header: &AcquisitionHeader, encoding: &EncodingSpace) -> Result<Self, ScanError> {
-        let [partitions, rows, _] = encoding.encoded.matrix;
-        let [partition, line] = [header.kspace_encode_step_2, header.kspace_encode_step_1].map(usize::from);
-        let average = if encoding.weighting == Some(NamedCounter::Average) { 0 } else { header.average.into() };
-        Ok(Self {
-            line: [
-                encoding.partitions.index("partition", partition, partitions)?,
-                encoding.lines.index("line", line, rows)?,
-            ],
-            average: usize::saturating_sub(average, encoding.averages.first) as u32,
-            is_announced: encoding.partitions.contains(partition) && encoding.lines.contains(line),
-        })
+        let ([partitions, rows, _], place) = (encoding.encoded.matrix, Self::by_counters(header, encoding));
+        let line = [
+            encoding.partitions.index("partition", place.line[0], partitions)?,
+            encoding.lines.index("line", place.line[1], rows)?,
+        ];
+        Ok(Self { line, ..place })
     }
+
+    /// Off the grid, the counters themselves stand for the partition and the row.
+    pub fn by_counters(header: &AcquisitionHeader, encoding: &EncodingSpace) -> Self {
+        let line = [header.kspace_encode_step_2, header.kspace_encode_step_1].map(usize::from);
+        let average = if encoding.weighting == Some(NamedCounter::Average) { 0 } else { header.average.into() };
+        Self {
+            line,
+            average: usize::saturating_sub(average, encoding.averages.first) as u32,
+            is_announced: encoding.partitions.contains(line[0]) && encoding.lines.contains(line[1]),
+        }
+    }
+}
+
+/// Fails if a readout cannot belong to the image that began with the `first`.
+pub(super) fn check_same_image(first: &AcquisitionHeader, header: &AcquisitionHeader) -> Result<(), ScanError> {
+    let cause = if header.pose().is_apart_from(&first.pose()) {
+        "at different positions or angles: give each slice its own counter"
+    } else if header.active_channels != first.active_channels {
+        "with different numbers of channels"
+    } else {
+        return Ok(());
+    };
+    Err(inconsistent(format!("slice {} has readouts {cause}", { header.slice })))
 }
 
 /// Lines wait in the order of their arrival, and join the mean a whole repeat at a time. Until then they take only the
@@ -112,20 +130,8 @@ impl Group {
         self.came[place.line] > place.average
     }
 
-    /// Fails if a readout cannot be a line of the same image.
-    pub fn check(&self, header: &AcquisitionHeader) -> Result<(), ScanError> {
-        let cause = if header.pose().is_apart_from(&self.source.pose()) {
-            "at different positions or angles: give each slice its own counter"
-        } else if header.active_channels != self.source.active_channels {
-            "with different numbers of channels"
-        } else {
-            return Ok(());
-        };
-        Err(inconsistent(format!("slice {} has readouts {cause}", { header.slice })))
-    }
-
     pub fn push(&mut self, readout: &Acquisition, place: Place) -> Result<(), ScanError> {
-        self.check(&readout.header)?;
+        check_same_image(&self.source, &readout.header)?;
         let (samples, columns) = (readout.kept_samples()?, self.shape()[3]);
         let first_column = readout.first_column(columns)?;
         let is_empty = samples.iter().all(|&sample| sample == Complex32::ZERO);
@@ -247,11 +253,19 @@ impl Group {
 
     /// Adds the waiting lines to the mean.
     pub fn average(&mut self) -> Result<&mut Mean, ScanError> {
+        let earlier = self.mean.take();
+        let mean = self.mean_of_waiting(earlier)?;
+        (self.waiting, self.samples) = (Vec::new(), Vec::new());
+        Ok(self.mean.insert(mean))
+    }
+
+    /// The mean of the waiting lines, and of the `earlier` ones if any are given.
+    pub fn mean_of_waiting(&self, earlier: Option<Mean>) -> Result<Mean, ScanError> {
         let mut order = limits::room(self.waiting.len())?;
         order.extend(0..self.waiting.len());
         order.sort_unstable_by_key(|&number| (self.waiting[number].0, number));
         let mut repeats = order.chunk_by(|&a, &b| self.waiting[a].0 == self.waiting[b].0);
-        let mut mean = match self.mean.take() {
+        let mut mean = match earlier {
             Some(mean) => mean,
             None => {
                 let mut kspace: Array4<_> =
@@ -263,8 +277,7 @@ impl Group {
             }
         };
         repeats.try_for_each(|repeat| mean.add(self.lines(repeat)))?;
-        (self.waiting, self.samples) = (Vec::new(), Vec::new());
-        Ok(self.mean.insert(mean))
+        Ok(mean)
     }
 
     /// The volume, and what the user should be told of it. Unless it `is_last`, later repeats can still be added.

@@ -3,12 +3,17 @@
 //! Triples are in the order partition, row, column; the readout runs along a row.
 
 mod assembler;
+mod calibration;
 mod counters;
 mod encoding;
+mod gathered;
 mod group;
+mod off_grid;
+mod places;
 mod relabel;
 mod scan_file;
 mod trajectory;
+mod units;
 
 pub(super) use assembler::{Assembled, Assembler};
 pub(super) use counters::{Counters, NamedCounter};

@@ -4,7 +4,11 @@ use std::{cmp::Reverse, collections::BTreeMap, iter};
 
 use ndarray::{ArrayView1, Ix3, s};
 
-use super::{Counters, EncodingSpace, group::Group};
+use super::{
+    Counters, EncodingSpace,
+    gathered::Gathered,
+    group::{Group, check_same_image},
+};
 use crate::{
     Complex32, Matrix,
     scan::{ScanError, limits, third_axis::ThirdAxis},
@@ -12,7 +16,7 @@ use crate::{
 
 /// Adds readouts that are flagged as not for the image, where they are just the lines that it lacks.
 pub(super) fn use_flagged_lines(
-    groups: &mut BTreeMap<Counters, Option<Group>>,
+    groups: &mut BTreeMap<Counters, Option<Gathered>>,
     mut flagged: Vec<(Counters, Group)>,
     warnings: &mut Vec<String>,
 ) -> Result<(), ScanError> {
@@ -20,13 +24,14 @@ pub(super) fn use_flagged_lines(
     flagged.sort_by_cached_key(|(_, group)| Reverse(lines_of(group)));
     let (has_no_image, mut used) = (groups.is_empty(), 0);
     for (counters, lines) in flagged {
-        let count = lines_of(&lines);
+        // The standard puts calibration lines in the gaps of the image, so those need no warning.
+        let (count, is_usual) = (lines_of(&lines), !has_no_image && lines.source.is_calibration());
         match groups.get_mut(&counters) {
-            Some(Some(image)) if completes(image, &lines, count) => image.absorb(&lines, None)?,
-            None if has_no_image && count > 1 => drop(groups.insert(counters, Some(lines))),
+            Some(Some(Gathered::Grid(image))) if completes(image, &lines, count) => image.absorb(&lines, None)?,
+            None if has_no_image && count > 1 => drop(groups.insert(counters, Some(Gathered::Grid(lines)))),
             _ => continue,
         }
-        used += count;
+        used += if is_usual { 0 } else { count };
     }
     if used > 0 {
         warnings.push(format!("{used} lines came only with flags that say they are not for the image, and were used"));
@@ -43,7 +48,7 @@ fn completes(image: &Group, flagged: &Group, count: usize) -> bool {
     };
     is_new
         && image.lengths[1] == flagged.lengths[1]
-        && image.check(&flagged.source).is_ok()
+        && check_same_image(&image.source, &flagged.source).is_ok()
         && (count > 1 || is_inside())
 }
 
@@ -100,7 +105,8 @@ fn read(stack: &[(Counters, Group)], broke_off: bool) -> Result<(Reading, Option
     let Some(own) = stack.iter().map(|(_, group)| group.only_partition()).collect::<Option<Vec<_>>>() else {
         return Ok((Reading::AsLabelled, None));
     };
-    let is_one_slab = stack.len() > 1 && stack.iter().all(|(_, group)| first.check(&group.source).is_ok());
+    let is_one_slab =
+        stack.len() > 1 && stack.iter().all(|(_, group)| check_same_image(&first.source, &group.source).is_ok());
     if own.iter().any(|&partition| partition != own[0]) || first.source.kspace_encode_step_2 != 0 {
         // MaRGE repeats each readout's partition in `slice`.
         let is_repeated = is_one_slab && own.is_sorted_by(|a, b| a < b);

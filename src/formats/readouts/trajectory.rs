@@ -1,9 +1,14 @@
 //! Whether readouts lie on a Cartesian grid, where their trajectory can tell. It outranks the header's word.
 
+use std::collections::BTreeSet;
+
 use super::{Counters, EncodingSpace, inconsistent};
 use crate::{
-    formats::{arrangement::dot, mrd::Acquisition},
-    scan::ScanError,
+    formats::{
+        arrangement::dot,
+        mrd::{Acquisition, Purpose},
+    },
+    scan::{ScanError, limits},
 };
 
 /// A sample may lie this many steps from its place on the grid.
@@ -12,6 +17,52 @@ const TOLERANCE: f32 = 0.1;
 const PARALLEL_COSINE: f32 = 0.99;
 
 type Point = [f32; 3];
+
+/// Where the readouts of one encoding go.
+#[derive(Debug)]
+pub(super) enum Route {
+    Grid(TrajectoryCheck),
+    OffGrid,
+    /// Simulators call a grid `other`, and the first spoke of a radial scan looks like a line of one.
+    Undecided(Undecided),
+}
+
+/// Readouts that wait until one leaves the grid, or until they fill it.
+#[derive(Debug, Default)]
+pub(super) struct Undecided {
+    check: TrajectoryCheck,
+    /// The partition and line counters that have come.
+    lines: BTreeSet<[u16; 2]>,
+    pub readouts: Vec<Acquisition>,
+}
+
+impl Route {
+    pub fn new(encoding: &EncodingSpace) -> Self {
+        encoding.other_trajectory.map_or_else(Self::grid, |_| Self::Undecided(Undecided::default()))
+    }
+
+    pub fn grid() -> Self {
+        Self::Grid(TrajectoryCheck::default())
+    }
+}
+
+impl Undecided {
+    /// Holds a readout, and gives the route if that settles it.
+    pub fn hold(&mut self, readout: &Acquisition, encoding: &EncodingSpace) -> Result<Option<Route>, ScanError> {
+        limits::headroom(2 * readout.bytes())?;
+        self.readouts.push(readout.clone());
+        if readout.header.purpose() != Purpose::Image {
+            return Ok(None);
+        }
+        if self.check.admit(readout, encoding).is_err() {
+            return Ok(Some(Route::OffGrid));
+        }
+        self.lines.insert([readout.header.kspace_encode_step_2, readout.header.kspace_encode_step_1]);
+        let [partitions, rows, _] = encoding.encoded.matrix;
+        let due = encoding.partitions.len_on(partitions) * encoding.lines.len_on(rows);
+        Ok((self.lines.len() >= due && !encoding.has_segments).then(Route::grid))
+    }
+}
 
 /// What the readouts of one encoding have shown of their grid.
 #[derive(Debug, Default)]
@@ -37,19 +88,18 @@ impl TrajectoryCheck {
     pub fn admit(&mut self, readout: &Acquisition, encoding: &EncodingSpace) -> Result<(), ScanError> {
         let course = Course::of(readout);
         let first = course.map(|course| *self.first.get_or_insert(course));
-        let cause = match (encoding.other_trajectory, course.zip(first)) {
-            (None, Some((course, first))) if !is_parallel(course.step, first.step) => {
-                "the header calls the trajectory Cartesian, but the readouts run in different directions".into()
-            }
-            (Some(name), None) => {
-                format!("the header calls the trajectory \"{name}\", and the readouts carry none that shows a grid")
-            }
-            (Some(name), Some((course, first))) if !self.is_on_grid(&course, &first) => {
-                format!("the trajectory is \"{name}\"")
-            }
-            _ => return Ok(()),
+        let (is_kept, cause) = match (encoding.other_trajectory, course.zip(first)) {
+            (None, courses) => (
+                courses.is_none_or(|(course, first)| is_parallel(course.step, first.step)),
+                "the header calls the trajectory Cartesian, but the readouts run in different directions: \
+                 call it radial, spiral or other",
+            ),
+            (Some(_), courses) => (
+                courses.is_some_and(|(course, first)| self.is_on_grid(&course, &first)),
+                "the first readouts filled a Cartesian grid, and later ones leave it: announce them all in the header",
+            ),
         };
-        Err(inconsistent(format!("{cause}; only Cartesian data is supported")))
+        if is_kept { Ok(()) } else { Err(inconsistent(cause)) }
     }
 
     /// Whether it is an even straight line, parallel to the first and as far from it as its counters say.

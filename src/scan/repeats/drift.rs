@@ -60,11 +60,12 @@ pub(super) enum Drift {
 }
 
 impl Drift {
-    /// `chance` is the mean square that the sum of the products would have if the two were unrelated.
-    pub fn fit(products: &[Product], sides: [usize; 3], chance: f64) -> Self {
+    /// `chance` is the mean square that the sum of the products would have if the two were unrelated. Off the
+    /// grid a slope across the samples is no shift, so only the phase is fitted.
+    pub fn fit(products: &[Product], sides: [usize; 3], is_on_grid: bool, chance: f64) -> Self {
         let sum = |slopes| Correction::new(sides, slopes).products(products).map(|each| each.value).sum::<Complex64>();
         let mut slopes = [0.0; 3];
-        for axis in (0..ROUNDS).flat_map(|_| [2, 1, 0]).filter(|&axis| sides[axis] > 1) {
+        for axis in (0..ROUNDS).flat_map(|_| [2, 1, 0]).filter(|&axis| is_on_grid && sides[axis] > 1) {
             slopes[axis] = 0.0;
             let mut profile = vec![Complex64::ZERO; sides[axis]];
             for Product { place, value } in Correction::new(sides, slopes).products(products) {

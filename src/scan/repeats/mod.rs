@@ -3,11 +3,11 @@
 mod drift;
 
 use drift::{Correction, Drift, Product};
-use ndarray::{Array4, ArrayView2, Axis, s};
+use ndarray::{Array4, ArrayView2, ArrayView4, Axis, s};
 use num_complex::Complex64;
 
 use crate::{
-    Complex32, Flag,
+    Complex32, Flag, Trajectory,
     acquisition::noise_power,
     scan::{Framing, ScanError, Volume, limits},
 };
@@ -32,6 +32,9 @@ pub(crate) type Line<'a> = ([usize; 2], ArrayView2<'a, Complex32>);
 pub(crate) struct Mean {
     /// Shaped (partitions, coils, rows, columns).
     kspace: Array4<Complex32>,
+    trajectory: Option<Trajectory>,
+    /// Whether it has several planes, and readouts that can be left out.
+    is_3d: bool,
     /// `None` until a second repeat comes.
     counts: Option<Array4<u16>>,
     /// The mean without corrections. It is kept from the first one on, if a later repeat could bring new lines.
@@ -45,10 +48,16 @@ pub(crate) struct Mean {
 
 impl Mean {
     /// Starts from the first repeat.
-    pub fn new(mut kspace: Array4<Complex32>) -> Self {
+    pub fn new(kspace: Array4<Complex32>) -> Self {
+        Self::along(kspace, None)
+    }
+
+    /// As [`Mean::new`], for samples that may follow a trajectory. Such repeats are only turned, and never moved.
+    pub fn along(mut kspace: Array4<Complex32>, trajectory: Option<Trajectory>) -> Self {
         let (partitions, _, rows, _) = kspace.dim();
+        let is_3d = trajectory.as_ref().map_or(partitions > 1, |trajectory| trajectory.matrix()[0] > 1 && rows > 1);
         let mut broken_readouts = 0;
-        if partitions > 1 && !kspace.fold(true, |is_finite, sample| is_finite & sample.is_finite()) {
+        if is_3d && !kspace.fold(true, |is_finite, sample| is_finite & sample.is_finite()) {
             for (partition, row) in ndarray::indices((partitions, rows)) {
                 let mut line = kspace.slice_mut(s![partition, .., row, ..]);
                 if is_broken(&line.view()) {
@@ -57,14 +66,22 @@ impl Mean {
                 }
             }
         }
-        Self { kspace, counts: None, plain: None, stays_plain: false, is_unlike: false, broken_readouts }
+        Self {
+            kspace,
+            trajectory,
+            is_3d,
+            counts: None,
+            plain: None,
+            stays_plain: false,
+            is_unlike: false,
+            broken_readouts,
+        }
     }
 
     /// Adds one more repeat, which holds each line at most once. If it has clearly drifted, it is first moved and
     /// turned to match the mean. If it still differs by more than noise, the volume is flagged.
     pub fn add<'a>(&mut self, lines: impl Iterator<Item = Line<'a>>) -> Result<(), ScanError> {
-        let is_3d = self.kspace.len_of(Axis(0)) > 1;
-        let (broken, lines): (Vec<_>, Vec<_>) = lines.partition(|(_, samples)| is_3d && is_broken(samples));
+        let (broken, lines): (Vec<_>, Vec<_>) = lines.partition(|(_, samples)| self.is_3d && is_broken(samples));
         self.broken_readouts += broken.len();
         let mut counts = match self.counts.take() {
             Some(counts) => counts,
@@ -73,7 +90,7 @@ impl Mean {
             }
         };
         let comparison = Comparison { mean: &self.kspace, counts: &counts, lines: &lines };
-        let drift = comparison.drift()?;
+        let drift = comparison.drift(self.trajectory.is_none())?;
         self.stays_plain |= matches!(drift, Drift::Unknown) && comparison.brings_new_samples();
         let mut correction = if let Drift::Found(correction) = drift { Some(correction) } else { None };
         let excess = comparison.excess(correction.as_ref());
@@ -101,6 +118,12 @@ impl Mean {
         Ok(())
     }
 
+    /// Adds a repeat that is shaped like the first.
+    pub fn add_whole(&mut self, repeat: ArrayView4<'_, Complex32>) -> Result<(), ScanError> {
+        let places = ndarray::indices((repeat.dim().0, repeat.dim().2)).into_iter();
+        self.add(places.map(|(partition, row)| ([partition, row], repeat.slice(s![partition, .., row, ..]))))
+    }
+
     /// The samples of k-space that it holds.
     pub fn samples(&self) -> usize {
         self.kspace.len() + self.plain.as_ref().map_or(0, |plain| plain.len())
@@ -123,7 +146,7 @@ impl Mean {
     }
 
     fn volume_of(&self, kspace: Array4<Complex32>, framing: Framing) -> Volume {
-        let mut volume = Volume::new(kspace, framing);
+        let mut volume = Volume { trajectory: self.trajectory.clone(), ..Volume::new(kspace, framing) };
         let acquired = self.counts.iter().flatten().filter(|&&count| count > 0);
         let (variance, samples) =
             acquired.fold((0.0, 0.0), |sums, &count| (sums.0 + 1.0 / f64::from(count), sums.1 + 1.0));
@@ -206,7 +229,7 @@ impl Comparison<'_, '_> {
     }
 
     /// Each channel counts by its signal over its own noise, so that a loud antenna has no say.
-    fn drift(&self) -> Result<Drift, ScanError> {
+    fn drift(&self, is_on_grid: bool) -> Result<Drift, ScanError> {
         let (mut products, mut energies, mut samples) = (Vec::new(), [0.0; 2], 0.0);
         for coil in self.coils() {
             // Signal raises the first estimate. Drift leaves magnitudes alone, and theirs differ by a quarter of the noise
@@ -228,7 +251,7 @@ impl Comparison<'_, '_> {
             })?;
         }
         let (partitions, _, rows, columns) = self.mean.dim();
-        Ok(Drift::fit(&products, [partitions, rows, columns], energies[0] * energies[1] / samples))
+        Ok(Drift::fit(&products, [partitions, rows, columns], is_on_grid, energies[0] * energies[1] / samples))
     }
 
     /// The power of the difference beyond what noise could explain, which is zero for true repeats.
