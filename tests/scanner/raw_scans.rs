@@ -386,7 +386,7 @@ fn scans_that_contradict_themselves_or_a_limit_are_refused_by_name() {
         (header([8, 4096, 1], ""), vec![], &["4096", "2048"]),
         (header([2048, 2048, 2048], ""), vec![], &["samples", "268435456"]),
         (edited("cartesian", "epi"), vec![], &["epi", "Cartesian"]),
-        (edited("cartesian", "spiral"), lines(&kspace, |_| ()), &["spiral", "Cartesian"]),
+        (edited("cartesian", "spiral"), lines(&kspace, |_| ()), &["spiral", "--trajectory"]),
         (edited("encoding>", "other>"), vec![], &["no `encoding`"]),
         (edited("<x>8", "<x>-8"), vec![], &["matrixSize", "-8"]),
         (edited("<x>8", "<x>0"), vec![], &["empty"]),
