@@ -140,6 +140,12 @@ typedef struct AutomapSettings {
   float dwell_time_us;
   // The `AUTOMAP_READOUT_` axis along which the field moves tissue. Zero takes `AUTOMAP_READOUT_COLUMN`.
   uint32_t field_map_readout;
+  // Where the samples lie, if not on the grid: by readout, sample and axis, in cycles over the field of view. The axes are
+  // row and column, or plane, row and column. `planes`, `rows` and `columns` then give the size of the image, and k-space
+  // goes by channel, readout and sample. It may be freed once the engine is open.
+  const float *trajectory;
+  // The numbers of its readouts, of the samples in each, and of its axes.
+  size_t trajectory_shape[3];
 } AutomapSettings;
 
 // Extras for one slice or frame. Zero is the default of every field but `size`.
@@ -171,6 +177,9 @@ typedef struct AutomapSliceOptions {
   float *plain_images;
   // The `AUTOMAP_READOUT_` axis of the readout.
   size_t readout;
+  // Lines about the centre that were measured apart, to show the coils' sensitivities where k-space has gaps. They lie
+  // among zeros, in a buffer of the size and order of k-space. An engine with a trajectory takes none.
+  const float *calibration;
 } AutomapSliceOptions;
 
 // The engine's account of one plane. A score or threshold that does not exist is NaN.
@@ -323,7 +332,8 @@ enum AutomapStatus automap_reconstruct(struct AutomapEngine *engine,
 // Reconstructs a whole frame, with no allocation and no I/O.
 //
 // As `automap_reconstruct`, but `kspace` goes by plane, channel, row and column, and `images` by plane, row and column,
-// at the sizes that the settings gave. `verdicts` receives one for each of the `planes` delivered planes, and
+// at the sizes that the settings gave. With a trajectory, `kspace` goes by channel, readout and sample.
+// `verdicts` receives one for each of the `planes` delivered planes, and
 // `verdict_size` is `sizeof(AutomapVerdict)`.
 //
 // # Safety

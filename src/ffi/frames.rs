@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     AUTOMAP_PATH_NONE, AutomapEngine, AutomapSettings, AutomapSliceOptions, AutomapStatus, AutomapVerdict, forced_path,
-    given, is_plausible, read_struct, readout_axis, stated_size,
+    frame_shape, given, is_plausible, read_struct, readout_axis, stated_size,
 };
 use crate::{Complex32, Extras, Flags, Frame, MAX_CHANNELS, Matrix, Verdict};
 
@@ -53,7 +53,8 @@ pub unsafe extern "C" fn automap_reconstruct(
 /// Reconstructs a whole frame, with no allocation and no I/O.
 ///
 /// As `automap_reconstruct`, but `kspace` goes by plane, channel, row and column, and `images` by plane, row and column,
-/// at the sizes that the settings gave. `verdicts` receives one for each of the `planes` delivered planes, and
+/// at the sizes that the settings gave. With a trajectory, `kspace` goes by channel, readout and sample.
+/// `verdicts` receives one for each of the `planes` delivered planes, and
 /// `verdict_size` is `sizeof(AutomapVerdict)`.
 ///
 /// # Safety
@@ -119,7 +120,8 @@ pub unsafe extern "C" fn automap_fit_settings(
             settings,
             ours.filter(|_| !kspace.is_null() && kspace.is_aligned()).ok_or(AutomapStatus::InvalidArgument)?,
         );
-        let shape = settings.shape(Matrix::new(rows, columns));
+        // SAFETY: the caller vouches for the trajectory.
+        let shape = unsafe { frame_shape(&settings, Matrix::new(rows, columns)) }.map_err(|refusal| refusal.0)?;
         match shape.broken_rule() {
             Some(_) => return Err(AutomapStatus::InvalidArgument),
             None if shape.samples() != samples => return Err(AutomapStatus::BufferSize),
@@ -149,8 +151,12 @@ unsafe fn reconstruct<'a>(
         return Err(AutomapStatus::BufferSize);
     }
     let mask_length = samples / shape.channels;
-    let inputs =
-        [bytes(kspace, 2 * samples), bytes(options.noise, 2 * options.noise_samples), bytes(options.mask, mask_length)];
+    let inputs = [
+        bytes(kspace, 2 * samples),
+        bytes(options.noise, 2 * options.noise_samples),
+        bytes(options.mask, mask_length),
+        bytes(options.calibration, 2 * samples),
+    ];
     let outputs = [(images, 1), (options.uncertainty, 1), (options.complex_images, 2), (options.plain_images, 1)];
     let written = outputs.map(|(start, parts)| bytes(start, parts * pixels));
     let overlaps = |(index, one): (usize, &Range<usize>)| {
@@ -160,6 +166,7 @@ unsafe fn reconstruct<'a>(
     let is_aligned = outputs.iter().all(|(start, _)| start.is_aligned())
         && kspace.is_aligned()
         && options.noise.is_aligned()
+        && options.calibration.is_aligned()
         && options.antennas.is_aligned();
     if is_missing || !is_aligned || written.iter().enumerate().any(overlaps) {
         return Err(AutomapStatus::InvalidArgument);
@@ -167,9 +174,10 @@ unsafe fn reconstruct<'a>(
 
     // SAFETY: the buffers are aligned, apart and null only where that is allowed for, and the caller vouches for their
     // sizes.
-    let (kspace, noise, antennas, mask, [images, uncertainty, complex, plain]) = unsafe {
+    let (kspace, calibration, noise, antennas, mask, [images, uncertainty, complex, plain]) = unsafe {
         (
             pairs(kspace, samples),
+            pairs(options.calibration, if options.calibration.is_null() { 0 } else { samples }),
             pairs(options.noise, options.noise_samples),
             (!options.antennas.is_null())
                 .then(|| slice::from_raw_parts(options.antennas, options.antenna_count as usize)),
@@ -183,6 +191,7 @@ unsafe fn reconstruct<'a>(
     let frame = Frame {
         mask: mask.map(bytemuck::checked::try_cast_slice).transpose().map_err(|_| AutomapStatus::InvalidArgument)?,
         readout: readout_axis(options.readout)?,
+        calibration,
         noise,
         noise_sd: given(options.noise_sd),
         forward_fft: open.forward_fft,

@@ -21,7 +21,10 @@ pub use types::{
 };
 use types::{STATUS_MESSAGES, forced_path, readout_axis};
 
-use crate::{Engine, FieldMap, LoadError, Matrix, Model, ReadoutAxis, Settings};
+use crate::{
+    Engine, FieldMap, FrameShape, LoadError, Matrix, Model, ReadoutAxis, Settings, Trajectory, TrajectoryError,
+    scan::limits::MAX_PLACES,
+};
 
 /// No struct will grow past this, so a larger `size` was never set.
 const MAX_STRUCT_BYTES: usize = 4096;
@@ -205,9 +208,11 @@ unsafe fn open(
         let readout = readout.unwrap_or(ReadoutAxis::Column);
         // SAFETY: the caller vouches for the pointer and the size.
         let map = unsafe { field_map(theirs.field_map, theirs.field_map_pixels, theirs.dwell_time_us, readout) }?;
+        // SAFETY: the caller vouches for the trajectory.
+        let shape = unsafe { frame_shape(&theirs, matrix) }?;
         let model = model()?;
         *engine = Box::into_raw(Box::new(AutomapEngine {
-            engine: Engine::load_with_field_map(&model, &theirs.shape(matrix), &settings, map.as_ref())?,
+            engine: Engine::load_with_field_map(&model, &shape, &settings, map.as_ref())?,
             model_hash: CString::new(model.hash()).unwrap_or_default(),
             forward_fft: theirs.forward_fft != 0,
             field_map_readout: readout,
@@ -231,6 +236,25 @@ unsafe fn open(
         }
     }
     status
+}
+
+/// # Safety
+/// A trajectory that is not null holds as many values as its shape says.
+unsafe fn frame_shape(settings: &AutomapSettings, matrix: Matrix) -> Result<FrameShape, Refusal> {
+    let (shape, places, sizes) = (settings.shape_on_grid(matrix), settings.trajectory, settings.trajectory_shape);
+    if places.is_null() && sizes == [0; 3] {
+        return Ok(shape);
+    }
+    let count = sizes.into_iter().fold(1, usize::saturating_mul);
+    if places.is_null() || !places.is_aligned() || count > 3 * MAX_PLACES {
+        return Err(invalid("the trajectory's pointer is not valid, or it has too many places"));
+    }
+    // SAFETY: the pointer is aligned and not null, and the caller vouches for the size.
+    match Trajectory::new(unsafe { slice::from_raw_parts(places, count) }, sizes, shape.encoded) {
+        Ok(trajectory) => Ok(FrameShape { trajectory: Some(trajectory), ..shape }),
+        Err(cause @ TrajectoryError::Memory) => Err(Refusal(AutomapStatus::OutOfMemory, cause.to_string())),
+        Err(cause) => Err(invalid(cause.to_string())),
+    }
 }
 
 /// `None` if there is neither a pointer nor a size.

@@ -140,10 +140,17 @@ pub struct AutomapSettings {
     pub dwell_time_us: f32,
     /// The `AUTOMAP_READOUT_` axis along which the field moves tissue. Zero takes `AUTOMAP_READOUT_COLUMN`.
     pub field_map_readout: u32,
+    /// Where the samples lie, if not on the grid: by readout, sample and axis, in cycles over the field of view. The axes are
+    /// row and column, or plane, row and column. `planes`, `rows` and `columns` then give the size of the image, and k-space
+    /// goes by channel, readout and sample. It may be freed once the engine is open.
+    pub trajectory: *const f32,
+    /// The numbers of its readouts, of the samples in each, and of its axes.
+    pub trajectory_shape: [usize; 3],
 }
 
 impl AutomapSettings {
-    pub(super) fn shape(&self, matrix: Matrix) -> FrameShape {
+    /// The trajectory is left out, since it must be read through its pointer.
+    pub(super) fn shape_on_grid(&self, matrix: Matrix) -> FrameShape {
         let or = |given: u32, default: usize| if given == 0 { default } else { given as usize };
         let mut shape = FrameShape::new(or(self.planes, 1), or(self.channels, 1), matrix);
         for axis in 0..3 {
@@ -195,6 +202,9 @@ pub struct AutomapSliceOptions {
     pub plain_images: *mut f32,
     /// The `AUTOMAP_READOUT_` axis of the readout.
     pub readout: usize,
+    /// Lines about the centre that were measured apart, to show the coils' sensitivities where k-space has gaps. They lie
+    /// among zeros, in a buffer of the size and order of k-space. An engine with a trajectory takes none.
+    pub calibration: *const f32,
 }
 
 /// The engine's account of one plane. A score or threshold that does not exist is NaN.

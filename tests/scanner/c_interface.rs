@@ -60,6 +60,41 @@ fn settings() -> AutomapSettings {
 }
 
 #[test]
+fn a_trajectory_is_checked_at_load_and_a_header_without_one_still_works() {
+    let grid = |at: usize| [(at % SHAPE.0) as f32 - 8.0, (at / SHAPE.0) as f32 - 10.0];
+    let places: Vec<_> = (0..PIXELS).flat_map(grid).collect();
+    let along = AutomapSettings {
+        trajectory: places.as_ptr(),
+        trajectory_shape: [SHAPE.1, SHAPE.0, 2],
+        force: AUTOMAP_PATH_IFFT,
+        ..settings()
+    };
+    let (kspace, mut image) = (noise(SHAPE, 1), Array2::zeros(SHAPE));
+    let (wanted, by_column) = (crate::support::plain(&kspace), kspace.t().iter().copied().collect::<Vec<_>>());
+    let older = AutomapSettings { size: offset_of!(AutomapSettings, trajectory), ..along };
+    for (settings, samples) in [(along, by_column.as_ptr()), (older, kspace.as_ptr())] {
+        let handle = Handle::open(None, &settings).unwrap();
+        assert_eq!(handle.run(samples, image.as_mut_ptr(), PIXELS, size_of::<AutomapVerdict>()).0, AutomapStatus::Ok);
+        assert!((&image - &wanted).iter().all(|difference| difference.abs() < 0.03));
+    }
+    let broken = vec![f32::NAN; 2 * PIXELS];
+    for (settings, cause) in [
+        (AutomapSettings { trajectory: broken.as_ptr(), ..along }, "NaN"),
+        (AutomapSettings { trajectory: ptr::null(), ..along }, "pointer"),
+        (AutomapSettings { trajectory_shape: [usize::MAX, 2, 2], ..along }, "pointer"),
+        (AutomapSettings { trajectory_shape: [0; 3], ..along }, "shaped"),
+        (
+            AutomapSettings { field_map: places.as_ptr(), field_map_pixels: PIXELS, dwell_time_us: 9.0, ..along },
+            "field map",
+        ),
+    ] {
+        let (status, message) = Handle::open(None, &settings).err().unwrap();
+        assert_eq!(status, AutomapStatus::InvalidArgument);
+        assert_mentions(message, &[cause]);
+    }
+}
+
+#[test]
 fn it_gives_the_engines_image_and_scores() {
     let (kspace, mut image, mut wanted) = (noise(SHAPE, 1), vec![0.0; PIXELS], vec![0.0; PIXELS]);
     let handle =
