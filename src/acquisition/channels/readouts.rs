@@ -1,5 +1,7 @@
 //! K-space as readouts along one of its axes, and which axis that is.
 
+use std::ops::Range;
+
 use super::{FewLines, NEAR_ECHO, SIGNIFICANT, some_of, stride};
 use crate::{
     Complex32,
@@ -64,13 +66,18 @@ impl<'a> Readouts<'a> {
 
     /// The same for a whole readout, where it comes nearest.
     pub fn passes_at(self, start: usize) -> f32 {
-        let place = |axis: usize| start / stride(self.sampling.sides, axis) % self.sampling.sides[axis];
-        (0..3).filter(|&axis| axis != self.axis).map(|axis| self.away(axis, place(axis))).sum()
+        self.away_on(0..3, start)
     }
 
-    /// Whether a readout lies in the outer half of k-space, where there is little signal.
+    /// Whether a readout lies in the outer half of its plane, where there is little signal. Partitions are often too few
+    /// for the signal to fade along them.
     pub fn is_outer(self, start: usize) -> bool {
-        self.passes_at(start) >= (0.25 / NEAR_ECHO).powi(2)
+        self.away_on(1..3, start) >= (0.25 / NEAR_ECHO).powi(2)
+    }
+
+    fn away_on(self, axes: Range<usize>, start: usize) -> f32 {
+        let place = |axis: usize| start / stride(self.sampling.sides, axis) % self.sampling.sides[axis];
+        axes.filter(|&axis| axis != self.axis).map(|axis| self.away(axis, place(axis))).sum()
     }
 
     pub fn some_outer(self) -> FewLines {

@@ -23,7 +23,7 @@ use crate::{
 /// The side of a window.
 const WINDOW: usize = 5;
 /// A window towers if it has this many times the power of the loudest one elsewhere. In a plane of 120 x 120, noise does
-/// so under once in 100,000 times, and bursts that may come anywhere at most once in 300.
+/// so under once in 100,000 times, and short bursts at random times about once in 100.
 const TOWERING: f32 = 1.5;
 /// A window is broad if most of its samples have this many times the usual power of those in line with it. A spike or a
 /// loud readout never is, and noise once in 10^8 windows.
