@@ -45,8 +45,8 @@ pub use acquisition::MaskMeasures;
 pub use delivery::{FieldMap, FieldMapError};
 pub use engine::{Engine, LoadError, MAX_THREADS, Settings, SliceOptions};
 pub use frame::{
-    ChannelSet, Channels, Extras, Flag, Flags, Frame, FrameShape, MAX_CHANNELS, Path, ReadoutAxis, SliceError,
-    Trajectory, TrajectoryError,
+    ChannelSet, Channels, Extras, FaultScores, Flag, Flags, Frame, FrameShape, MAX_CHANNELS, Path, ReadoutAxis,
+    SliceError, Trajectory, TrajectoryError,
 };
 pub use gate::{AnatomyLimits, Calibration, FillerCalibration, Reason, ScanKind, Thresholds, Verdict};
 pub use kernels::InstructionSet;

@@ -36,7 +36,8 @@ pub(crate) fn find_echo(kspace: &[Complex32], sides: Sides, measured: impl Fn(us
             }
         };
         let [down, across] = beside(place);
-        sum(down).min(sum(across))
+        // An object that fills the image evenly has an echo of one sample, and a spike hardly hits the very centre.
+        if place == sides.map(|side| side / 2) { f32::INFINITY } else { sum(down).min(sum(across)) }
     };
     let strength = |place: Place| kspace[index(place)].norm_sqr().min(BROAD * narrower_side(place));
     let allowance = |row: usize, column: usize| {

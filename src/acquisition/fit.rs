@@ -29,6 +29,10 @@ impl FrameShape {
             sampling.weigh_lines(self.channels, plane_of, (-peak.log2().floor()).exp2());
             self.measured = [0, 1, 2].map(|axis| sampling.block(axis));
             self.shortened = sampling.gaps(&self.measured);
+            // The engine empties a faint line, and needs its filler for that.
+            for [_, axis, _] in sampling.faint_lines(self.encoded.map(|side| side / 2)) {
+                (self.shortened[0], self.shortened[axis]) = (self.encoded[0] > 1, true);
+            }
         }
         self
     }

@@ -7,6 +7,7 @@ pub(crate) mod channels;
 mod cut_echo;
 mod density;
 mod echo;
+mod faint_lines;
 mod fit;
 mod line_table;
 mod noise;
@@ -65,8 +66,6 @@ pub(crate) struct Acquisition {
     pub whitening: Option<Whitening>,
     /// The noise in the image that the network is given.
     pub noise: NoiseMeter,
-    /// Whether a line of that image is far noisier than the others.
-    pub is_striped: bool,
     /// Whether the noise level that was given is far from what the data show.
     pub is_noise_mismatched: bool,
 }
@@ -90,7 +89,6 @@ impl Acquisition {
             pattern: Pattern::default(),
             whitening: (channels > 1).then(|| Whitening::new(channels, work, memory)),
             noise: NoiseMeter::new(work[0], geometry.matrix(), memory),
-            is_striped: false,
             is_noise_mismatched: false,
         }
     }
@@ -110,10 +108,16 @@ impl Acquisition {
         if !self.is_empty {
             self.unit = Unit::of(peak);
             self.unit.adopt(kspace, frame.forward_fft);
-            let expected = Some(self.expected.as_slice()).filter(|mask| mask.len() == rows * columns);
-            self.sampling.examine(kspace, frame.mask, expected);
+            self.find_sampling(kspace, frame);
         }
         Ok(())
+    }
+
+    /// Emptying bad samples changes what was measured, so this and [`Acquisition::find_pattern`] then run again.
+    pub fn find_sampling(&mut self, kspace: &[Complex32], frame: &Frame<'_>) {
+        let [_, rows, columns] = self.geometry.layout;
+        let expected = Some(self.expected.as_slice()).filter(|mask| mask.len() == rows * columns);
+        self.sampling.examine(kspace, frame.mask, expected);
     }
 
     /// Tells coils from antennas, and takes what those hear out of the coils.
@@ -224,7 +228,7 @@ impl Acquisition {
             (true, true) => Corners::Exactly(in_corners),
             (true, false) => Corners::MaybeFiltered(in_corners),
         };
-        self.is_striped = self.noise.measure(image, corners, frame.readout, &mut worker.leveller);
+        self.noise.measure(image, corners, frame.readout, &mut worker.leveller);
         let given = frame.noise_sd.map(|level| (f64::from(level) / self.unit.value()) as f32).or(self.readouts.level);
         let in_image = given.map(|level| level * left_by_coils * self.noise_share().sqrt());
         self.is_noise_mismatched = in_image.is_some_and(|level| self.noise.map.weigh_given(level, is_filled))

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(crate) enum Origin {
     Image,
-    /// All of a channel's k-space. Only an engine for padded frames has the room for this.
+    /// All of a channel's k-space. If a working image has room for that, one must be [lent](Delivery::trade_room).
     Samples,
 }
 
@@ -30,6 +30,7 @@ pub(crate) struct Delivery {
     pub route: Route,
     from_samples: Route,
     room: Vec<Complex32>,
+    borrows_room: bool,
     /// It goes on from the end of either route, line by line, and so needs no room for a volume.
     pub straightener: Option<Straightener>,
 }
@@ -43,12 +44,19 @@ impl Delivery {
         memory: &mut Memory,
     ) -> Self {
         let (route, from_samples) = (Route::from_image(geometry), Route::from_samples(geometry));
-        let is_padded = (0..3).any(|axis| geometry.is_padded(axis));
-        let room = memory.zeros(route.room().max(if is_padded { from_samples.room() } else { 0 }));
+        let borrows_room = from_samples.room() <= geometry.voxels();
+        let room = memory.zeros(route.room().max(if borrows_room { 0 } else { from_samples.room() }));
         let straightener =
             field.map(|(map, shape)| Straightener::new(map, shape, geometry.delivered, &route, workers, memory));
         let delivered = field.map_or(geometry.delivered, |(_, shape)| shape.delivered);
-        Self { delivered, route, from_samples, room, straightener }
+        Self { delivered, route, from_samples, room, borrows_room, straightener }
+    }
+
+    /// Exchanges its room with a working image that is not in use, if it counts on that. A second call undoes that.
+    pub fn trade_room(&mut self, image: &mut Vec<Complex32>) {
+        if self.borrows_room {
+            std::mem::swap(&mut self.room, image);
+        }
     }
 
     fn pixels(&self) -> usize {

@@ -67,7 +67,12 @@ impl FramePath {
         let samples = self.acquisition.sampling.mask.len();
         let coils =
             self.acquisition.channels.coils.iter().map(|coil| &self.encoding.values[coil * samples..][..samples]);
-        buffers.fall_back(coils, Origin::Samples, |_| true, &mut self.delivery, &mut self.workers)
+        self.has_fallback = true;
+        // The network has not run yet, so its image is free.
+        self.prober.iter_mut().for_each(|prober| self.delivery.trade_room(&mut prober.image));
+        let outcome = buffers.fall_back(coils, Origin::Samples, |_| true, &mut self.delivery, &mut self.workers);
+        self.prober.iter_mut().for_each(|prober| self.delivery.trade_room(&mut prober.image));
+        outcome
     }
 
     /// Has the verdicts describe the straightened planes, if there is a field map.
@@ -90,7 +95,7 @@ impl FramePath {
             buffers.clear();
             return Ok(());
         }
-        if !self.is_outside_block() {
+        if !self.has_fallback {
             let (coils, workers) = (self.encoding.coil_images(), &mut self.workers);
             let is_referred = |plane: usize| self.verdicts[plane].path == Path::Ifft;
             buffers.fall_back(coils, Origin::Image, is_referred, &mut self.delivery, workers)?;

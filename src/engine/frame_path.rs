@@ -35,6 +35,8 @@ pub(super) struct FramePath {
     pub findings: Findings,
     /// Whether the network ran on the last frame.
     pub is_scored: bool,
+    /// Whether the inverse FFT of the frame in hand is in the caller's buffers already.
+    pub has_fallback: bool,
     /// One for each delivered plane of the last frame; none after an error.
     pub verdicts: Vec<Verdict>,
     pub working_verdicts: Vec<Verdict>,
@@ -64,7 +66,7 @@ impl FramePath {
             geometry: geometry.clone(),
             acquisition: Acquisition::new(geometry, own_mask, encoding.density(), memory),
             encoding,
-            faults: Faults::new(geometry, workers, memory),
+            faults: Faults::new(geometry, calibration.map(|found| found.anatomy).unwrap_or_default().faults, memory),
             prober: network.map(|network| Prober::new(network, model.is_complex(), has_own_mask, geometry, memory)),
             has_filler,
             has_own_mask,
@@ -76,6 +78,7 @@ impl FramePath {
             stopwatch: Stopwatch::new(operations, memory),
             findings: Findings::default(),
             is_scored: false,
+            has_fallback: false,
             verdicts: memory.room(geometry.delivered[0]).unwrap_or_default(),
             working_verdicts: memory.room(planes).unwrap_or_default(),
         })
@@ -90,15 +93,12 @@ impl FramePath {
         }
         self.acquisition.find_samples(&mut self.encoding.values, frame)?;
         self.stopwatch.lap("sampling");
-        self.faults.flags = frame.faults;
+        (self.faults.flags, self.has_fallback) = (frame.faults, false);
         let (is_empty, is_unnamed_partition) = (self.acquisition.is_empty, frame.is_unnamed_partition);
         self.findings =
             Findings { is_empty, is_unnamed_partition, has_network: self.prober.is_some(), ..Findings::default() };
         if !is_empty {
-            self.examine_samples(frame)?;
-            if self.is_outside_block() {
-                self.deliver_samples(buffers)?;
-            }
+            self.examine_samples(frame, buffers)?;
             self.examine_image(frame)?;
             // The working image lacks what lies outside the block, so nothing made of it may be delivered.
             let is_wanted =
@@ -107,7 +107,7 @@ impl FramePath {
                 self.score(buffers.extras.uncertainty.is_some())?;
             }
         }
-        self.findings.flags = self.faults.flags;
+        (self.findings.flags, self.findings.fault_scores) = (self.faults.flags, self.faults.scores);
         self.judge(frame.force);
         self.follow_field_map();
         self.deliver(frame.forward_fft, buffers)?;
@@ -128,19 +128,25 @@ impl FramePath {
         self.acquisition.unit.value() * self.delivery.route.gain()
     }
 
-    fn examine_samples(&mut self, frame: &Frame<'_>) -> Result<(), SliceError> {
-        let Self { acquisition, encoding, faults, findings, .. } = self;
-        if self.geometry.trajectory.is_none() {
-            faults.examine_raw(&encoding.values);
-        }
+    fn examine_samples(&mut self, frame: &Frame<'_>, buffers: &mut Buffers<'_>) -> Result<(), SliceError> {
+        let Self { acquisition, encoding, faults, .. } = self;
+        faults.examine_raw(&encoding.values);
         acquisition.sort_channels(&mut encoding.values, frame)?;
         faults.flags |= acquisition.flags;
         self.stopwatch.lap("antennas");
         acquisition.find_pattern(&encoding.values);
-        match self.geometry.trajectory {
-            None => faults.examine_samples(&encoding.values, acquisition),
-            Some(_) => faults.flags.set(crate::Flag::LostLines, acquisition.pattern.has_lost_lines),
+        let mends = faults.examine_samples(&encoding.values, acquisition) && self.prober.is_some();
+        // The fallback is made of every sample as it came, so it is taken before any is mended or cropped.
+        if mends || self.is_outside_block() {
+            self.deliver_samples(buffers)?;
         }
+        let Self { acquisition, encoding, faults, findings, .. } = self;
+        if mends {
+            faults.mend(&mut encoding.values, acquisition);
+            acquisition.find_sampling(&encoding.values, frame);
+            acquisition.find_pattern(&encoding.values);
+        }
+        faults.examine_centre(&encoding.values, acquisition);
         self.stopwatch.lap("faults of the samples");
         (findings.pattern, findings.channels) = (acquisition.pattern, acquisition.channels);
         if self.has_own_trajectory && findings.channels.coils.count() == 1 && !findings.pattern.has_lost_lines {
@@ -179,7 +185,7 @@ impl FramePath {
             findings.folded = encoding.share_folded(acquisition, air, prober.room(), workers)?;
             stopwatch.lap("folds");
         }
-        self.faults.examine_image(encoding.image(), acquisition, workers)?;
+        self.faults.examine_image(encoding.image(), acquisition);
         stopwatch.lap("faults of the image");
         Ok(())
     }

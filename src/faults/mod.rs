@@ -1,99 +1,173 @@
-//! Faults of the receiver, and motion. They are flagged and not mended, and neither path cures them.
+//! Faults of the acquisition. Each raises a flag, and samples that are known to be bad are mended for the network.
+//!
+//! No test reads the network's image, so a scan has the same flags on either path.
 
-mod edges;
-mod faint_lines;
-mod motion;
-mod offset;
+mod centre;
+mod coil;
+mod doubling;
+mod ghosts;
+mod interference;
 mod receiver;
-mod samples;
 mod spikes;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use motion::MotionCheck;
-use receiver::ReceiverCheck;
-use samples::Samples;
+use centre::Centre;
+use coil::Coil;
+use doubling::DoublingSearch;
+use ghosts::GhostSearch;
+use interference::StreakSearch;
+use spikes::SpikeSearch;
 
 use crate::{
-    ChannelSet, Complex32, Flag, Flags, SliceError,
-    acquisition::{Acquisition, Coverage, SHORTEST_SIDE},
+    ChannelSet, Complex32, FaultScores, Flag, Flags, MAX_CHANNELS,
+    acquisition::{Acquisition, SHORTEST_SIDE},
     frame::Geometry,
-    numeric::{lanes::widest, memory::Memory},
-    workers::{PerWorker, Workers},
+    numeric::{fourier::Sides, lanes::widest, memory::Memory, square},
 };
-
-/// Motion is a fault of the whole scan, so a volume is flagged if this share of its planes shows it. Where partitions
-/// are missing it takes the second share, because their ringing looks like motion in up to half of the planes.
-const MOVED_PLANES: [f32; 2] = [0.25, 0.65];
 
 /// The tests of a frame, in their order here. K-space goes by channel, plane, row and column.
 pub(crate) struct Faults {
     geometry: Geometry,
-    receiver: ReceiverCheck,
-    motion: PerWorker<MotionCheck>,
+    limits: FaultScores,
+    spikes: SpikeSearch,
+    centre: Centre,
+    ghosts: GhostSearch,
+    doubling: DoublingSearch,
+    streaks: StreakSearch,
     clipped: ChannelSet,
+    /// The indices of the spikes that can be left out. Any more than fit are only flagged.
+    bad_samples: heapless::Vec<usize, 256>,
+    /// Each with its channel.
+    offsets: heapless::Vec<(usize, Complex32), MAX_CHANNELS>,
+    pub scores: FaultScores,
     pub flags: Flags,
 }
 
 impl Faults {
-    pub fn new(geometry: &Geometry, workers: usize, memory: &mut Memory) -> Self {
-        let motion: Vec<_> = (0..workers).map(|_| MotionCheck::new(geometry.matrix(), memory)).collect();
+    pub fn new(geometry: &Geometry, limits: FaultScores, memory: &mut Memory) -> Self {
         Self {
             geometry: geometry.clone(),
-            receiver: ReceiverCheck::new(geometry.encoded, memory),
-            motion: PerWorker::new(motion, memory),
+            limits,
+            spikes: SpikeSearch::new(geometry.encoded, memory),
+            centre: Centre::new(memory),
+            ghosts: GhostSearch::new(memory),
+            doubling: DoublingSearch::new(memory),
+            streaks: StreakSearch::new(geometry.matrix(), memory),
             clipped: ChannelSet::default(),
+            bad_samples: heapless::Vec::new(),
+            offsets: heapless::Vec::new(),
+            scores: FaultScores::default(),
             flags: Flags::default(),
         }
     }
 
     /// Subtracting what the antennas hear would hide clipping, so that is sought first.
     pub fn examine_raw(&mut self, kspace: &[Complex32]) {
-        let (sides, samples) = (self.geometry.encoded, self.geometry.encoded.iter().product());
-        let is_clipped = |&channel: &usize| {
-            widest(
-                #[inline(always)]
-                || receiver::shares_a_limit(&Samples::new(&kspace[channel * samples..][..samples], sides, [0; 3])),
-            )
-        };
-        self.clipped = (0..self.geometry.channels).filter(is_clipped).collect();
+        // Off the grid every readout may cross the echo, so a few of them share their largest part by chance.
+        let fewest = self.geometry.trajectory.as_ref().map_or(0, |_| self.geometry.layout[1] / 8).max(2);
+        let channels = kspace.chunks_exact(self.geometry.layout.iter().product()).enumerate();
+        self.clipped =
+            channels.filter(|(_, samples)| receiver::is_cut_at_a_limit(samples, fewest)).map(|(at, _)| at).collect();
+        self.scores = FaultScores::default();
+        self.bad_samples.clear();
+        self.offsets.clear();
     }
 
-    /// A spike that the antennas have taken out is no fault.
-    pub fn examine_samples(&mut self, kspace: &[Complex32], acquisition: &Acquisition) {
-        let [_, rows, columns] = self.geometry.encoded;
-        if rows.min(columns) < SHORTEST_SIDE {
+    /// Returns whether there is anything to [mend](Faults::mend). A spike that the antennas have taken out is no fault.
+    pub fn examine_samples(&mut self, kspace: &[Complex32], acquisition: &Acquisition) -> bool {
+        if !has_sides(self.geometry.encoded, SHORTEST_SIDE) {
+            return false;
+        }
+        self.flags.set(Flag::Clipped, acquisition.channels.coils.iter().any(|coil| self.clipped.contains(coil)));
+        self.flags.set(Flag::LostLines, acquisition.pattern.has_lost_lines);
+        // Every other test of the samples needs a grid.
+        if self.geometry.trajectory.is_some() {
+            return false;
+        }
+        for (channel, coil) in Coil::each(kspace, acquisition) {
+            self.flags.set(Flag::DeadPart, receiver::has_dead_part(coil));
+            self.offsets.extend(receiver::find_offset(coil).map(|offset| (channel, offset)));
+            self.spikes.find(coil, |index| {
+                self.flags.set(Flag::Spike, true);
+                if !spikes::is_near_echo(coil, index) {
+                    self.bad_samples.push(channel * coil.samples.len() + index).ok();
+                }
+            });
+        }
+        let has_faint_line = acquisition.sampling.faint_lines(acquisition.echo).next().is_some();
+        self.flags.set(Flag::Offset, !self.offsets.is_empty());
+        self.flags.set(Flag::LostLines, has_faint_line);
+        has_faint_line || !self.offsets.is_empty() || !self.bad_samples.is_empty()
+    }
+
+    /// Subtracts each offset, and empties the spikes and the faint lines. The signal under a spike has about a hundredth
+    /// of its power at most. A faint line becomes a lost one, which the filler fills in.
+    pub fn mend(&self, kspace: &mut [Complex32], Acquisition { sampling, echo, .. }: &Acquisition) {
+        let (mask, [_, rows, columns]) = (&sampling.mask, sampling.sides);
+        for &(channel, offset) in &self.offsets {
+            let samples = kspace[channel * mask.len()..].iter_mut().zip(mask);
+            samples.for_each(|(sample, &is_measured)| *sample -= offset * f32::from(is_measured));
+        }
+        self.bad_samples.iter().for_each(|&index| kspace[index] = Complex32::ZERO);
+        for [plane, axis, at] in sampling.faint_lines(*echo) {
+            let (first, step, count) = if axis == 1 { (at * columns, 1, columns) } else { (at, columns, rows) };
+            for channel in kspace.chunks_exact_mut(mask.len()) {
+                let line = channel[plane * rows * columns + first..].iter_mut().step_by(step).take(count);
+                line.for_each(|sample| *sample = Complex32::ZERO);
+            }
+        }
+    }
+
+    /// Looks around the echo of each coil. All coils see the same ghosts, so only the strongest is searched for them.
+    pub fn examine_centre(&mut self, kspace: &[Complex32], acquisition: &Acquisition) {
+        // In a smaller plane, the fit to each line explains much by chance.
+        if !has_sides(self.geometry.block_sides(), square::SIDE / 2) || self.geometry.trajectory.is_some() {
             return;
         }
-        let Acquisition { sampling, channels, echoes, echo, pattern, .. } = acquisition;
-        for (coil, &echo) in channels.coils.iter().zip(echoes) {
-            self.flags.set(Flag::Clipped, self.clipped.contains(coil));
-            self.flags |= self.receiver.examine(&kspace[coil * sampling.mask.len()..][..sampling.mask.len()], echo);
+        let Self { scores, limits, centre, ghosts, doubling, flags, .. } = self;
+        let coils = || Coil::each(kspace, acquisition);
+        let strongest = coils().max_by(|(_, one), (_, other)| one.echo_power().total_cmp(&other.echo_power()));
+        for (channel, coil) in coils() {
+            if centre.take(coil) {
+                scores.stray_wave = scores.stray_wave.max(centre.stray_wave());
+                scores.saturation = scores.saturation.max(centre.saturation());
+                if strongest.is_some_and(|(strongest, _)| strongest == channel) {
+                    widest(
+                        #[inline(always)]
+                        || {
+                            let air = centre.air();
+                            scores.ghosting = air * ghosts.ghosting(centre);
+                            scores.doubling = air * doubling.between_lines(centre);
+                            scores.partition_doubling = air * doubling.between_partitions(centre, coil);
+                        },
+                    );
+                }
+            }
         }
-        self.flags.set(Flag::LostLines, pattern.has_lost_lines || faint_lines::has_faint_line(sampling, *echo));
+        flags.set(Flag::Clipped, scores.saturation > limits.saturation);
+        // A clipped sample is a stray wave too, and either unsettles the fit to the lines.
+        flags.set(Flag::Spike, scores.stray_wave > limits.stray_wave && !flags.contains(Flag::Clipped));
+        let is_settled = scores.stray_wave <= limits.stray_wave && !flags.contains(Flag::Clipped);
+        // Ghosting and doubling measure one fault, so their evidence adds up.
+        let between_lines = scores.ghosting / limits.ghosting + scores.doubling / limits.doubling;
+        flags.set(
+            Flag::Motion,
+            is_settled && (between_lines > 1.0 || scores.partition_doubling > limits.partition_doubling),
+        );
     }
 
     /// `image` is the inverse FFT, with the coils combined.
-    pub fn examine_image(
-        &mut self,
-        image: &[Complex32],
-        acquisition: &Acquisition,
-        workers: &mut Workers,
-    ) -> Result<(), SliceError> {
-        let (pattern, work, moved) = (acquisition.pattern, self.geometry.work, AtomicUsize::new(0));
-        if work[1].min(work[2]) >= SHORTEST_SIDE {
-            // Undersampling streaks the image along whole lines, as interference does.
-            self.flags.set(Flag::Interference, acquisition.is_striped && !pattern.is_aliased);
-            self.flags.set(Flag::NoiseMismatch, acquisition.is_noise_mismatched);
+    pub fn examine_image(&mut self, image: &[Complex32], acquisition: &Acquisition) {
+        let Self { scores, limits, flags, .. } = self;
+        flags.set(Flag::NoiseMismatch, acquisition.is_noise_mismatched && has_sides(self.geometry.work, SHORTEST_SIDE));
+        // Off the grid, a tone does not gather in one line of the image.
+        if has_sides(self.geometry.work, SHORTEST_SIDE) && self.geometry.trajectory.is_none() {
+            scores.streak = self.streaks.strongest(image, acquisition.pattern.share);
+            scores.band = interference::strongest_band(&acquisition.noise);
+            flags.set(Flag::Interference, scores.streak > limits.streak || scores.band > limits.band);
         }
-        if matches!(pattern.coverage, Coverage::Complete | Coverage::Partial) && !pattern.is_aliased {
-            workers.each(image.chunks_exact(work[1] * work[2]), |worker, plane| {
-                let mut motion = self.motion.of(worker);
-                moved.fetch_add(motion.examine(plane, &mut worker.leveller).into(), Ordering::Relaxed);
-            })?;
-        }
-        let least_moved = MOVED_PLANES[usize::from(pattern.gaps[0])] * work[0] as f32;
-        self.flags.set(Flag::Motion, moved.into_inner() as f32 >= least_moved);
-        Ok(())
     }
+}
+
+fn has_sides([_, rows, columns]: Sides, least: usize) -> bool {
+    rows.min(columns) >= least
 }

@@ -1,108 +1,93 @@
 //! Samples that tower over those around them.
 //!
-//! The echo does so too, and so do the harmonics of a grid phantom. But a spike lies within one readout, so it is
-//! narrow, and it has no twin on the other side of the echo, as all that comes from an object has.
+//! The echo does so too, and so do the harmonics of a grid phantom. But whatever comes from an object has a twin on the
+//! other side of the echo, and a spike has none.
 
-use super::samples::Samples;
-use crate::{acquisition::Place, numeric::memory::Memory};
+use super::coil::{Coil, Steps, steps};
+use crate::{
+    acquisition::Place,
+    numeric::{lanes::widest, memory::Memory},
+};
 
-/// A spike has this many times the mean power of eight samples around it. Noise does so once in 10^9 samples.
-const SPIKE_POWER: f32 = 100.0;
-/// How far off those eight lie: beyond a short burst, and measured under regular two- and fourfold undersampling.
-const RING: usize = 4;
-/// Near the echo, the ring reaches strong samples. There this many times the eight next samples is a spike too.
-const LONE_POWER: f32 = 40.0;
-/// That second test looks this far from the echo, at samples with at least this share of its power.
-const NEAR: usize = 16;
-const NEAR_POWER: f32 = 0.01;
-/// A sample is narrow if two opposite neighbours together have less than this share of its power.
-const NARROW: f32 = 0.08;
-/// A twin has at least this share of the power.
-const TWIN: f32 = 0.1;
+/// A spike has this many times the mean power of the measured samples around it. They are at least eight, and noise
+/// then gets there once in 10^9 samples.
+pub(super) const TOWERING: f32 = 100.0;
+/// Those samples lie this many steps away, which is beyond a short burst.
+const AROUND: std::ops::RangeInclusive<isize> = 3..=6;
+/// A sample that has this share of a spike's power keeps it company.
+const COMPANY: f32 = 0.1;
 
 pub(super) struct SpikeSearch {
-    /// The power of one plane. Samples that were not measured hold the mean power, negated.
+    /// The power of one plane, between margins of zeros.
     power: Vec<f32>,
-    /// One row of sums over the ring's three rows, continued around both ends.
-    ring: Vec<f32>,
 }
 
 impl SpikeSearch {
     pub fn new([_, rows, columns]: [usize; 3], memory: &mut Memory) -> Self {
-        Self { power: memory.zeros(rows * columns), ring: memory.zeros(columns + 2 * RING) }
+        Self { power: memory.zeros((rows + 2 * *AROUND.start() as usize) * columns) }
     }
 
-    /// Both sides of a plane must be at least twice [`RING`].
+    /// Calls `found` with the index of each spike of one coil.
+    pub fn find(&mut self, coil: Coil<'_>, found: impl FnMut(usize)) {
+        widest(
+            #[inline(always)]
+            || self.search(coil, found),
+        );
+    }
+
     #[inline(always)]
-    pub fn finds_one(&mut self, samples: &Samples<'_>, plane: usize) -> bool {
-        let [_, rows, columns] = samples.shape;
-        // An empty neighbour says nothing, so it must not make a sample stand out.
-        for (power, sample) in self.power.iter_mut().zip(&samples.values[plane * rows * columns..]) {
-            *power = if sample.norm_sqr() > samples.empty { sample.norm_sqr() } else { -samples.mean_power };
-        }
-        let echo_reach = (rows.min(columns) / 8).min(RING - 1);
-        for row in 0..rows {
-            let line = |row: usize| &self.power[if row < rows { row } else { row - rows } * columns..][..columns];
-            let (above, here, below) = (line(row + rows - RING), line(row), line(row + RING));
-            for (((sum, above), here), below) in self.ring[RING..].iter_mut().zip(above).zip(here).zip(below) {
-                *sum = above.abs() + here.abs() + below.abs();
-            }
-            self.ring.copy_within(columns..columns + RING, 0);
-            self.ring.copy_within(RING..2 * RING, columns + RING);
-            let (left, right) = (&self.ring[..columns], &self.ring[2 * RING..][..columns]);
-            let towers =
-                |at: usize| here[at] > SPIKE_POWER / 8.0 * (left[at] + right[at] + above[at].abs() + below[at].abs());
-            let mut any = false;
-            for at in 0..columns {
-                any |= towers(at);
-            }
-            if any && (0..columns).any(|at| towers(at) && is_foreign(samples, [plane, row, at], echo_reach)) {
-                return true;
+    fn search(&mut self, coil: Coil<'_>, mut found: impl FnMut(usize)) {
+        let ([_, rows, columns], step) = (coil.sampling.sides, *AROUND.start() as usize);
+        let margin = step * columns;
+        for plane in coil.sampling.extent(0) {
+            let first = plane * rows * columns;
+            let powers = self.power[margin..][..rows * columns].iter_mut();
+            powers.zip(&coil.samples[first..]).for_each(|(power, sample)| *power = sample.norm_sqr());
+            for start in coil.sampling.extent(1).map(|row| row * columns) {
+                let line = |from: usize| &self.power[start + from..][..columns];
+                let (above, left, here) = (line(0), line(margin - step), line(margin));
+                let (right, below) = (line(margin + step), line(2 * margin));
+                // Four of the samples around rule out nearly every place, and this loop vectorizes.
+                let may_tower = |at: usize| here[at] > TOWERING / 4.0 * (above[at] + left[at] + right[at] + below[at]);
+                if (0..columns).fold(false, |any, at| any | may_tower(at)) {
+                    let candidates = (0..columns).filter(|&at| may_tower(at)).map(|at| first + start + at);
+                    candidates.filter(|&index| is_spike(coil, coil.place(index))).for_each(&mut found);
+                }
             }
         }
-        self.finds_one_near_echo(samples, plane)
-    }
-
-    fn finds_one_near_echo(&self, samples: &Samples<'_>, plane: usize) -> bool {
-        let (columns, least) = (samples.shape[2], NEAR_POWER * samples.power(samples.echo));
-        let power = |[_, row, column]: Place| self.power[row * columns + column];
-        let is_lone = |place: Place| {
-            let around: f32 = neighbourhood(0).map(|steps| power(samples.moved(place, steps)).abs()).sum();
-            power(place) > LONE_POWER / 8.0 * (around - power(place))
-        };
-        samples.near_echo(1, NEAR).any(|row| {
-            let mut places = samples.near_echo(2, NEAR).map(|column| [plane, row, column]);
-            places.any(|place| power(place) > least && is_lone(place) && is_foreign(samples, place, 1))
-        })
     }
 }
 
-/// The steps to a place itself and to its neighbours, in as many planes to either side.
-fn neighbourhood(planes: isize) -> impl Iterator<Item = [isize; 3]> {
-    (-planes..=planes).flat_map(|plane| (0..9).map(move |at| [plane, at / 3 - 1, at % 3 - 1]))
+/// Whether a sample lies so near the echo that the image cannot do without its signal.
+pub(super) fn is_near_echo(coil: Coil<'_>, index: usize) -> bool {
+    steps(coil.place(index), coil.echo).iter().all(|step| step.abs() <= *AROUND.end())
 }
 
-/// Whether a strong sample cannot have come from the object.
-fn is_foreign(samples: &Samples<'_>, place: Place, echo_reach: usize) -> bool {
-    let power = samples.power(place);
-    let mirrored =
-        |pivot: Place| samples.moved(pivot, [0, 1, 2].map(|axis| pivot[axis] as isize - place[axis] as isize));
-    // At the edge of k-space a place can be its own mirror image.
-    let is_apart = |other: &Place| {
-        let apart = |axis: usize| (other[axis] + samples.shape[axis] - place[axis]) % samples.shape[axis];
-        apart(0) > 0 || [1, 2].iter().any(|&axis| (RING..=samples.shape[axis] - RING).contains(&apart(axis)))
+fn is_spike(coil: Coil<'_>, place: Place) -> bool {
+    let power_at = |from: Place, steps: Steps| coil.measured_at(from, steps).map(|at| coil.samples[at].norm_sqr());
+    let square =
+        |reach: isize| (-reach..=reach).flat_map(move |down| (-reach..=reach).map(move |across| [down, across]));
+    let (power, to_echo) = (coil.samples[coil.index(place)].norm_sqr(), steps(place, coil.echo));
+    let keeps_company = |from: Place, steps: Steps| power_at(from, steps).is_some_and(|other| other > COMPANY * power);
+    // The echo lies between samples, so the twin may be one step off.
+    let is_twin = |plane, [down, across]: [isize; 2]| {
+        keeps_company(coil.echo, [to_echo[0] + plane, to_echo[1] + down, to_echo[2] + across])
     };
-    // Among the harmonics of a grid, the echo may have been mistaken.
-    let has_twin = [samples.echo, samples.shape.map(|side| side / 2)].map(mirrored).iter().any(|&twin| {
-        let around = neighbourhood(1).map(|steps| samples.moved(twin, steps));
-        around.filter(is_apart).any(|twin| samples.power(twin) > TWIN * power)
-    });
-    // A burst is narrow on one axis only. Where its twin was not measured, it cannot be told from a harmonic.
-    let sides = samples.sides(place).map(|sides| sides < NARROW * power);
-    let is_narrow =
-        if samples.power(mirrored(samples.echo)) > samples.empty { sides != [false; 2] } else { sides == [true; 2] };
-    // A harmonic that falls on the first line of an axis has no twin, because the line opposite is the same one.
-    let is_own_twin =
-        [[1, 2], [2, 1]].iter().any(|&[axis, other]| place[axis] == 0 && place[other] == samples.echo[other]);
-    is_narrow && !has_twin && !is_own_twin && !samples.is_at_echo(place, echo_reach)
+    let is_at_echo = to_echo[1..].iter().all(|step| step.abs() <= 1);
+    if is_at_echo || [0, -1, 1].into_iter().any(|plane| square(1).any(|steps| is_twin(plane, steps))) {
+        return false;
+    }
+    // A burst is broad along its readout. Where the twin was not measured, it cannot be told from a harmonic.
+    let is_broad =
+        |&[down, across]: &[isize; 2]| [1, -1].iter().any(|sign| keeps_company(place, [0, sign * down, sign * across]));
+    if [[1, 0], [0, 1]].into_iter().filter(is_broad).count()
+        > usize::from(coil.measured_at(coil.echo, to_echo).is_some())
+    {
+        return false;
+    }
+    let around = square(*AROUND.end()).filter(|[down, across]| AROUND.contains(&down.abs().max(across.abs())));
+    // A mask of single points leaves zeros on measured lines, and those say nothing.
+    let powers = around.filter_map(|[down, across]| power_at(place, [0, down, across])).filter(|&power| power > 0.0);
+    let (total, count) = powers.fold((0.0, 0.0), |(total, count), power| (total + power, count + 1.0));
+    count >= 8.0 && power * count > TOWERING * total
 }

@@ -1,8 +1,8 @@
 //! The names of acquisition faults.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-/// A fault of the acquisition. Neither path cures it, so it does not choose the path.
+/// A fault of the acquisition. It does not choose the path, and it stays flagged where the network was spared it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Flag {
@@ -10,7 +10,7 @@ pub enum Flag {
     Spike,
     /// Empty or nearly empty lines between measured ones, or lines that a raw scan announced and never sent.
     LostLines,
-    /// A row or column of the image that is far noisier than the others, from end to end.
+    /// A row or column of the image that is noisier than the others from end to end, or a band of them.
     Interference,
     /// The receiver saturated, so the strongest samples are cut off.
     Clipped,
@@ -18,7 +18,7 @@ pub enum Flag {
     DeadPart,
     /// A constant is added to every sample, which makes a bright spot in the middle of the image.
     Offset,
-    /// The subject moved between lines, which leaves ghosts.
+    /// Lines disagree in phase or place, as after motion, which leaves ghosts or doubled edges.
     Motion,
     /// Readouts that were averaged differ by more than their noise.
     UnlikeRepeats,
@@ -109,5 +109,51 @@ impl std::ops::BitOrAssign for Flags {
 impl Serialize for Flags {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.iter().map(Flag::name))
+    }
+}
+
+/// The measures of faults that sound anatomy raises a little too. A calibration holds the limit on each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FaultScores {
+    /// For [`Flag::Motion`]: how far a phase and a shift for each line darken the air and smooth the phase.
+    pub ghosting: f32,
+    /// For [`Flag::Motion`]: the share of the detail that mirrors its twin across the echo only after a turn or a shift.
+    pub doubling: f32,
+    /// For [`Flag::Motion`]: the same between two partitions of a 3D scan.
+    pub partition_doubling: f32,
+    /// For [`Flag::Spike`]: the share that one sample has of what the samples around the echo do not predict of each other.
+    pub stray_wave: f32,
+    /// For [`Flag::Clipped`]: the share of the same that says that the strongest samples are too weak.
+    pub saturation: f32,
+    /// For [`Flag::Interference`]: how far a pair of lines exceeds its due share of the roughness around it.
+    pub streak: f32,
+    /// For [`Flag::Interference`]: the noise of the worst three lines side by side, over the typical noise.
+    pub band: f32,
+}
+
+impl FaultScores {
+    /// The limits for heads and limbs, which a model has until a calibration widens them.
+    pub(crate) const USUAL_LIMITS: Self = Self {
+        ghosting: 0.055,
+        doubling: 0.07,
+        partition_doubling: 0.1,
+        stray_wave: 0.14,
+        saturation: 0.03,
+        streak: 0.11,
+        band: 2.1,
+    };
+
+    /// Makes each score from the function that reads it.
+    pub(crate) fn from_each(score: impl Fn(fn(&Self) -> f32) -> f32) -> Self {
+        Self {
+            ghosting: score(|scores| scores.ghosting),
+            doubling: score(|scores| scores.doubling),
+            partition_doubling: score(|scores| scores.partition_doubling),
+            stray_wave: score(|scores| scores.stray_wave),
+            saturation: score(|scores| scores.saturation),
+            streak: score(|scores| scores.streak),
+            band: score(|scores| scores.band),
+        }
     }
 }

@@ -12,7 +12,7 @@ use std::{ops::Range, str::FromStr};
 
 pub use channels::{ChannelSet, Channels, MAX_CHANNELS};
 pub use error::SliceError;
-pub use flags::{Flag, Flags};
+pub use flags::{FaultScores, Flag, Flags};
 pub(crate) use geometry::{Geometry, crop, middle, pad};
 pub use path::Path;
 pub(crate) use stopwatch::Stopwatch;

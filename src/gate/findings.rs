@@ -2,7 +2,7 @@
 
 use super::Reason;
 use crate::{
-    Channels, Flags,
+    Channels, FaultScores, Flags,
     acquisition::{Coverage, Pattern},
 };
 
@@ -53,6 +53,7 @@ pub(crate) struct Findings {
     /// The share of the regions whose echo lies at the cut of partial Fourier.
     pub lost_echo: f32,
     pub flags: Flags,
+    pub fault_scores: FaultScores,
     /// Of all of k-space, padding included.
     pub measured_share: f32,
     pub channels: Channels,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ScanKind;
 use crate::{
-    MaskMeasures,
+    FaultScores, MaskMeasures,
     scores::{self, ErrorModel, Familiar},
 };
 
@@ -144,7 +144,7 @@ impl FillerCalibration {
     }
 }
 
-/// Limits on what sound anatomy does, beside those on the scores. A calibration widens the first two if its scans need it.
+/// Limits on what sound anatomy does, beside those on the scores. A calibration widens all but the last if its scans need it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -154,6 +154,8 @@ pub struct AnatomyLimits {
     pub stands_out: f64,
     /// The share of a scan's regions whose echo may lie at the cut of partial Fourier.
     pub lost_echo: f32,
+    /// A scan is flagged above any of these. `ghosting` and `doubling` add up, each as a share of its limit.
+    pub faults: FaultScores,
     /// Noise is measured against at most this many times the typical signal. With more, a marker or a coil's hot spot
     /// would excuse noise that invents spots. With less, limbs whose fat is bright would be referred early.
     pub brightness_over_typical: f32,
@@ -162,7 +164,7 @@ pub struct AnatomyLimits {
 impl Default for AnatomyLimits {
     /// Those of heads and limbs, which is what models of the formats 1 and 2 were held to.
     fn default() -> Self {
-        Self { stands_out: 1.4, lost_echo: 0.03, brightness_over_typical: 1.8 }
+        Self { stands_out: 1.4, lost_echo: 0.03, faults: FaultScores::USUAL_LIMITS, brightness_over_typical: 1.8 }
     }
 }
 

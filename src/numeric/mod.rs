@@ -10,4 +10,5 @@ pub mod memory;
 pub(crate) mod nufft;
 pub(crate) mod phase;
 pub(crate) mod resample;
+pub(crate) mod square;
 pub(crate) mod wide;

@@ -1,10 +1,17 @@
-//! The flags for faults that neither path cures.
+//! The flags for faults of the acquisition, and the mending of bad samples.
 
 use std::f32::consts::TAU;
 
-use automap_gate::{Complex32, Engine, Flag, Fourier, Frame, FrameShape, Matrix, Settings, Verdict};
+use automap_gate::{
+    Complex32, Engine, Flag, Fourier, Frame, FrameShape, Matrix, Path, Settings, Verdict,
+    calibration::{Rule, Survey},
+    scan::{Framing, ScanSettings, Volume},
+};
+use ndarray::Array4;
 
-use crate::{dense_model, head_scan, load, phantom, run};
+use crate::{
+    default_model, dense_model, distance, forced, head_scan, inverse_by_definition, load, magnitude, phantom, run,
+};
 
 const MATRIX: Matrix = Matrix::new(72, 60);
 const NOISE: f32 = 0.05;
@@ -164,6 +171,10 @@ fn a_fault_of_a_3d_scan_marks_every_plane() {
         (Flag::DeadPart, sound.iter().map(|sample| sample.re.into()).collect()),
         (Flag::Offset, sound.iter().map(|sample| sample + 0.03).collect()),
         (Flag::Motion, moved(&sound, 0, |line| [0.0, 4.0 * f32::from(line > 39)])),
+        (
+            Flag::Motion,
+            [&sound[..3 * MATRIX.pixels()], &moved(&sound[3 * MATRIX.pixels()..], 0, |_| [2.0, 1.5])].concat(),
+        ),
     ];
     assert_eq!(frame_flags(&sound, 1), [[]; 4]);
     for (flag, kspace) in faults {
@@ -180,7 +191,8 @@ fn a_fault_of_one_coil_is_flagged() {
 
 #[test]
 fn phantoms_with_grids_sharp_edges_or_no_air_are_not_flagged() {
-    let objects: [fn(f32, f32) -> f32; 6] = [
+    let objects: [fn(f32, f32) -> f32; 7] = [
+        |_, across| f32::from(across.abs() > 0.3),
         |down, across| f32::from(down.hypot(across) < 0.8),
         |down, across| f32::from(down.abs() < 0.5 && across.abs() < 0.75),
         |down, across| f32::from(down.hypot(across) < 0.9 && (25.0 * down).cos().max((25.0 * across).cos()) < 0.7),
@@ -213,4 +225,130 @@ fn partial_fourier_is_not_motion_and_does_not_hide_it() {
         kspace[54 * MATRIX.columns..].fill(Complex32::ZERO);
         assert_eq!(flags(&kspace).contains(&Flag::Motion), wanted);
     }
+}
+
+/// Whole, partial Fourier, and about half of the rows.
+const MASKS: [fn(usize) -> bool; 3] =
+    [|_| true, |row| row < 45, |row| row.abs_diff(36) < 9 || (row * row * 7 + row / 3) % 5 < 2];
+
+/// Empties the rows that a mask leaves out.
+fn under(mask: fn(usize) -> bool, kspace: &[Complex32]) -> Vec<Complex32> {
+    kspace.iter().enumerate().map(|(at, sample)| sample * f32::from(mask(at / MATRIX.columns))).collect()
+}
+
+#[test]
+fn sound_shortened_scans_and_noise_alone_are_not_flagged() {
+    let mut engine = load(&dense_model(), MATRIX);
+    for (seed, mask) in (100..130).zip(MASKS.into_iter().cycle()) {
+        let noise = phantom::noise(seed).take(MATRIX.pixels()).collect();
+        for kspace in [phantom::scan(MATRIX, &phantom::head(MATRIX, seed), 0.03, seed), noise] {
+            assert_eq!(Vec::from_iter(run(&mut engine, &under(mask, &kspace)).1.flags.iter()), [], "seed {seed}");
+        }
+    }
+}
+
+/// A head whose chosen lines are turned: its rows under each mask, and its columns.
+fn with_lines_turned(radians: f32, is_turned: impl Fn(usize) -> bool) -> impl Iterator<Item = Vec<Complex32>> {
+    let turned = |line_of: fn(usize) -> usize| {
+        let samples = phantom::scan(MATRIX, &small_head(), 0.03, 2).into_iter().enumerate();
+        Vec::from_iter(samples.map(|(at, sample)| sample * Complex32::cis(radians * f32::from(is_turned(line_of(at))))))
+    };
+    let [rows, columns] = [turned(|at| at / MATRIX.columns), turned(|at| at % MATRIX.columns)];
+    MASKS.map(|mask| under(mask, &rows)).into_iter().chain([columns])
+}
+
+#[test]
+fn unlike_echoes_are_flagged_however_strong_their_ghost_is() {
+    for (run, radians) in [1, 6].into_iter().flat_map(|run| [0.6, 1.1, 1.6, 2.4].map(|radians| (run, radians))) {
+        for (case, kspace) in with_lines_turned(radians, |line| line / run % 2 == 1).enumerate() {
+            assert_eq!(flags(&kspace), [Flag::Motion], "runs of {run} by {radians}, case {case}");
+        }
+    }
+}
+
+#[test]
+fn lines_that_are_turned_at_random_are_flagged_nine_times_in_ten() {
+    let mut missed = 0;
+    for (seed, radians) in (0..15).zip([0.8, 1.2, 1.6].into_iter().cycle()) {
+        let draws: Vec<_> = phantom::noise(seed).take(MATRIX.rows).collect();
+        missed += with_lines_turned(radians, |line| draws[line].re > 0.5).filter(|scan| flags(scan).is_empty()).count();
+    }
+    assert!(missed <= 6, "{missed} of 60");
+}
+
+/// A head under a tone that is weaker than the noise, and has this many cycles in each row.
+fn with_tone(seed: u64, cycles: f32) -> Vec<Complex32> {
+    let phases: Vec<_> = phantom::noise(seed).take(MATRIX.rows).map(Complex32::arg).collect();
+    let tone = |row: usize, column: usize| phases[row] + TAU * cycles * column as f32 / MATRIX.columns as f32;
+    edited(|row, column, sample| sample + Complex32::from_polar(NOISE, tone(row, column)))
+}
+
+#[test]
+fn a_faint_tone_is_flagged_in_whole_and_shortened_scans() {
+    // The first tone falls on one column of the image, and the second between two.
+    for (seed, cycles) in [(1, 9.0), (2, -17.5)] {
+        for mask in MASKS {
+            assert_eq!(flags(&under(mask, &with_tone(seed, cycles))), [Flag::Interference], "{cycles} cycles");
+        }
+    }
+}
+
+#[test]
+fn bad_samples_are_mended_for_the_network_alone_and_stay_flagged() {
+    let mut fallback = Engine::load(&default_model(), MATRIX, &forced(Path::Ifft)).unwrap();
+    let only_noise: Vec<_> = phantom::noise(3).take(MATRIX.columns).map(|noise| noise * NOISE).collect();
+    let faults = [
+        (Flag::Spike, edited(|row, column, sample| sample + 20.0 * f32::from([row, column] == [20, 41]))),
+        (Flag::Offset, edited(|_, _, sample| sample + Complex32::new(0.1, -0.2))),
+        (Flag::LostLines, edited(|row, column, sample| if row == 39 { only_noise[column] } else { sample })),
+    ];
+    let truth = phantom::head(MATRIX, 0);
+    let usual = distance(&run(&mut load(&default_model(), MATRIX), &head_scan(MATRIX, NOISE)).0, &truth);
+    for (flag, kspace) in faults {
+        let shape = FrameShape::new(1, 1, MATRIX).fitted_to(&kspace);
+        let mut gated = Engine::load_for_frames(&default_model(), &shape, &Settings::default()).unwrap();
+        let ((image, verdict), plain) = (run(&mut gated, &kspace), magnitude(&inverse_by_definition(MATRIX, &kspace)));
+        assert_eq!((verdict.reason, Vec::from_iter(verdict.flags.iter())), (None, vec![flag]));
+        let error = distance(&image, &truth);
+        assert!(error < 1.5 * usual && distance(&plain, &truth) > 3.0 * usual, "{flag:?}: {error} against {usual}");
+        assert!(distance(&run(&mut fallback, &kspace).0, &plain) < 1e-4, "{flag:?}");
+        assert_eq!(distance(&run(&mut gated, &head_scan(MATRIX, NOISE)).0, &truth), usual);
+    }
+}
+
+#[test]
+fn the_limits_on_anatomy_are_those_of_the_model() {
+    let ghosted = edited(|row, _, sample| sample * Complex32::cis(0.6 * (row % 2) as f32));
+    let mut calibration = dense_model().calibration().unwrap().clone();
+    (calibration.anatomy.faults.ghosting, calibration.anatomy.faults.doubling) = (10.0, 10.0);
+    assert_eq!(flags(&ghosted), [Flag::Motion]);
+    assert!(run(&mut load(&dense_model().with_calibration(calibration), MATRIX), &ghosted).1.flags.is_empty());
+}
+
+#[test]
+fn a_calibration_widens_a_limit_for_sound_scans_and_not_for_flagged_ones() {
+    let sound = (1..11).map(|seed| phantom::scan(MATRIX, &phantom::head(MATRIX, seed), NOISE, seed));
+    let scans: Vec<_> = sound.chain([with_tone(1, 9.0)]).collect();
+    let with_limit = |limit: f32| {
+        let mut calibration = default_model().calibration().unwrap().clone();
+        calibration.anatomy.faults.stray_wave = limit;
+        default_model().with_calibration(calibration)
+    };
+    let passes = |limit: &f32| {
+        let mut engine = Engine::load(&with_limit(*limit), MATRIX, &forced(Path::Ifft)).unwrap();
+        !scans.iter().any(|scan| run(&mut engine, scan).1.flags.contains(Flag::Spike))
+    };
+    let limits: Vec<_> = (0..48).map(|step| 0.002 * 1.1_f32.powi(step)).collect();
+    let tightest = limits[limits.partition_point(|limit| !passes(limit))];
+
+    let model = with_limit(tightest);
+    let mut survey = Survey::new(&model, &Settings::default(), ScanSettings::default(), &[]).unwrap();
+    for (subject, kspace) in scans.into_iter().enumerate() {
+        let kspace = Array4::from_shape_vec((1, 1, MATRIX.rows, MATRIX.columns), kspace).unwrap();
+        let volume = Volume::new(kspace, Framing::whole([1, MATRIX.rows, MATRIX.columns]));
+        assert_eq!(survey.add(subject, volume, None).unwrap(), []);
+    }
+    let found = survey.calibrate(&Rule { afresh: true, ..Rule::default() }).unwrap().calibration.anatomy.faults;
+    assert!(found.stray_wave > tightest && found.stray_wave < 1.3 * tightest, "{found:?} from {tightest}");
+    assert_eq!(found.streak, model.calibration().unwrap().anatomy.faults.streak);
 }

@@ -1,4 +1,4 @@
-//! The deviation of the noise in each pixel, and interference.
+//! The deviation of the noise in each pixel.
 //!
 //! Readouts are independent, so the noise varies along the readout alone. Signal can only raise an estimate of it, so
 //! each position along the readout takes the least of three:
@@ -14,7 +14,7 @@ mod whitening;
 use std::f32::consts::FRAC_PI_2;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use profile::{Fields, Profiler, Summary};
+use profile::{Fields, Profiler};
 pub(super) use readouts::NoiseReadouts;
 pub(crate) use whitening::Whitening;
 
@@ -155,21 +155,19 @@ impl NoiseMeter {
         }
     }
 
-    /// Finds the map from the inverse FFT of a frame, and returns whether it shows interference.
+    /// Finds the map from the inverse FFT of a frame.
     pub fn measure(
         &mut self,
         image: &[Complex32],
         corners: Corners,
         readout: Option<ReadoutAxis>,
         leveller: &mut Leveller,
-    ) -> bool {
+    ) {
         let (Matrix { rows, columns }, pixels) = (self.matrix, self.matrix.pixels());
-        let (planes, chosen) = (image.len() / pixels, self.fields.magnitude.len() / pixels);
         let [across, down] = widest(
             #[inline(always)]
             || {
-                for index in 0..chosen {
-                    let plane = &image[(2 * index + 1) * planes / (2 * chosen) * pixels..][..pixels];
+                for (index, plane) in Self::chosen_planes(image, pixels).enumerate() {
                     self.fill_fields(plane, index * pixels, leveller);
                 }
                 self.brightness = lanes::brightness(&self.fields.magnitude);
@@ -191,15 +189,20 @@ impl NoiseMeter {
         };
         *blur = blur_that_leaves(shape.left_by_filter);
         let least = (1e-6 * self.brightness).max(LEAST_LEVEL);
-        let is_striped = |shape: Summary| shape.peak > (INTERFERENCE * shape.typical).max(VISIBLE * self.brightness);
-        if shape.is_uneven() || is_striped(shape) {
+        let is_striped = shape.peak > (INTERFERENCE * shape.typical).max(VISIBLE * self.brightness);
+        if shape.is_uneven() || is_striped {
             *level = shape.typical.max(least);
             // No receiver passes less than this inside the image, and the networks have never seen less.
             factors.iter_mut().zip(&profiler.levels).for_each(|(factor, own)| *factor = (own / *level).max(0.05));
         } else {
             *level = across.mean.min(down.mean).max(least);
         }
-        is_striped(shape) || is_striped(if found == ReadoutAxis::Column { across } else { down })
+    }
+
+    /// The planes of a volume that are measured, spread evenly through it.
+    pub fn chosen_planes(image: &[Complex32], pixels: usize) -> impl Iterator<Item = &[Complex32]> {
+        let (planes, chosen) = (image.len() / pixels, MOST_PLANES.min(image.len() / pixels));
+        (0..chosen).map(move |index| &image[(2 * index + 1) * planes / (2 * chosen) * pixels..][..pixels])
     }
 
     #[inline(always)]

@@ -28,7 +28,7 @@ use survey::Case;
 pub use survey::{LeftOut, Survey};
 
 use crate::{
-    AnatomyLimits, Calibration, FillerCalibration, Reason, ScanKind, Thresholds,
+    AnatomyLimits, Calibration, FaultScores, FillerCalibration, Reason, ScanKind, Thresholds,
     scores::{self, ErrorModel, Familiar},
 };
 
@@ -118,7 +118,16 @@ impl Survey {
             subjects,
             inherited.map(|old| old.anatomy.stands_out),
         );
+        // A flagged slice widens nothing, or a site's faults would hide themselves.
+        let findings = by_kind.iter().flat_map(|(_, cases, _)| cases).map(|(case, _)| &case.findings);
+        let sound = findings.filter(|found| found.flags.is_empty());
+        let faults = FaultScores::from_each(|score| {
+            let (scores, known) =
+                (sound.clone().map(|found| score(&found.fault_scores).into()), score(&reach.anatomy.faults));
+            known.max(Aim::BEYOND_CHANCE.limit(scores, subjects, inherited.map(|_| known.into())).unwrap_or(0.0) as f32)
+        });
         let anatomy = AnatomyLimits {
+            faults,
             stands_out: stands_out.unwrap_or(0.0).max(reach.anatomy.stands_out),
             lost_echo: by_kind.iter().map(|(_, _, reach)| reach.anatomy.lost_echo).fold(0.0, f32::max),
             ..reach.anatomy
