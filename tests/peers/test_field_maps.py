@@ -311,3 +311,13 @@ def test_what_cannot_be_a_map_or_give_one_is_refused_with_the_cause() -> None:
         np.save("late.npy", second)
         words = ("field-map", "k.npy", "late.npy", *AXES, "--delay", 50, "--dwell-time", 50, "-o", "new.npy")
         assert cause in refusal(*words) and not Path("new.npy").exists()
+
+
+def test_scans_off_the_grid_neither_give_a_map_nor_take_one() -> None:
+    angles, radii = np.linspace(0, np.pi, 24, endpoint=False)[:, None], np.arange(-8, 8, 0.5)
+    np.save("spokes.npy", np.stack([radii * np.sin(angles), radii * np.cos(angles)], -1))
+    np.save("k.npy", scans.noise(24, 32))
+    np.save("field.npy", np.zeros((16, 16)))
+    options = ("--trajectory", "spokes.npy", "--matrix", "16x16", "-o", "out.npy")
+    assert "off the grid" in refusal("recon", "k.npy", *MAP, *options)
+    assert "off the grid" in refusal("field-map", "k.npy", "k.npy", "--delay", 50, *MAP[2:], *options)

@@ -114,6 +114,11 @@ pub fn fit(
 
 /// The axis of the readout, and how far one hertz moves tissue along it in delivered pixels.
 fn movement(volume: &Volume, options: FitOptions) -> Result<(usize, f64), ScanError> {
+    if volume.trajectory.is_some() {
+        return Err(refusal(
+            "a field map is measured from Cartesian scans, and these follow a trajectory off the grid",
+        ));
+    }
     let axis = volume.readout.unwrap_or(ReadoutAxis::Column).index();
     let dwell_time = Volume::usable_dwell_time(options.dwell_time_us.or(volume.dwell_time_us))?;
     let zoom = volume.framing.delivered[axis] as f64 / volume.framing.kept[axis] as f64;
