@@ -10,5 +10,6 @@ pub mod memory;
 pub(crate) mod nufft;
 pub(crate) mod phase;
 pub(crate) mod resample;
+mod semicircle;
 pub(crate) mod square;
 pub(crate) mod wide;

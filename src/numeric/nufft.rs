@@ -12,14 +12,14 @@ use super::{
     fourier::{Direction, Fourier, Sides},
     lanes::widest,
     memory::Memory,
+    semicircle::Semicircle,
 };
 use crate::{Complex32, Matrix};
 
 const TAPS: usize = 4;
 /// The weights are tabulated for this many places between two points of the fine grid.
 const STEPS: usize = 2048;
-/// The weights are the exponential of a semicircle (Barnett et al. 2019). This steepness suits four taps.
-const STEEPNESS: f32 = 2.2 * TAPS as f32;
+const KERNEL: Semicircle = Semicircle { taps: TAPS, steepness: 8.8 };
 
 /// On each axis: the first point of the fine grid that a sample reads, and its row in the table of weights.
 #[derive(Clone, Copy)]
@@ -52,7 +52,8 @@ impl Nufft {
                 step: on_grid.map(|place| ((place - place.floor()) * STEPS as f32).round() as u16),
             }
         };
-        let taps = |step: usize| std::array::from_fn(|tap| weight(step as f32 / STEPS as f32 + 1.0 - tap as f32));
+        let taps =
+            |step: usize| std::array::from_fn(|tap| KERNEL.weight(step as f32 / STEPS as f32 + 1.0 - tap as f32));
         Self {
             sides,
             fine,
@@ -259,25 +260,8 @@ impl Spot {
     }
 }
 
-/// That of a point at this distance from a sample, in points of the fine grid.
-fn weight(distance: f32) -> f32 {
-    let share = 2.0 * distance / TAPS as f32;
-    (STEEPNESS * ((1.0 - share * share).max(0.0).sqrt() - 1.0)).exp()
-}
-
-/// The triangle, brightened on the way in and on the way out. Near its edges the fine image folds onto itself, and for
-/// samples on the grid the folds add up. So this undoes the weights at whole distances, whose transform has those folds.
-fn overlap(index: usize, length: usize) -> f32 {
-    let frequency = (index as f32 - (length / 2) as f32) / length as f32;
-    let gain = |frequency: f32| weight(0.0) + 2.0 * weight(1.0) * (TAU * frequency).cos();
-    (1.0 - 2.0 * frequency.abs()) * (brightening(length / 2, length) * gain(0.0) / gain(frequency)).powi(2)
-}
-
 /// One over the transform of the weights. It also makes the transform unitary for the image, and not for the fine one.
 fn brightening(index: usize, length: usize) -> f32 {
-    const PIECES: usize = 64;
-    let frequency = (index as f32 - (length / 2) as f32) / length as f32;
-    let distances = (0..PIECES).map(|piece| ((piece as f32 + 0.5) / PIECES as f32 - 0.5) * TAPS as f32);
-    let sum: f32 = distances.map(|distance| weight(distance) * (TAU * frequency * distance).cos()).sum();
-    if length > 1 { SQRT_2 * PIECES as f32 / (TAPS as f32 * sum) } else { 1.0 }
+    let cycles = (index as f32 - (length / 2) as f32) / length as f32;
+    if length > 1 { SQRT_2 / KERNEL.spectrum(cycles) } else { 1.0 }
 }

@@ -3,14 +3,16 @@
 //! The line is interpolated to twice as many pixels by the FFT, and a small kernel reads those. The spectrum is first
 //! divided by that of the kernel, which leaves an error of about one part in 10^4.
 
-use std::{f32::consts::PI, sync::Arc};
+use std::sync::Arc;
 
 use rustfft::{Fft, FftPlanner};
 
+use super::semicircle::Semicircle;
 use crate::{Complex32, numeric::memory::Memory};
 
 /// The width of the kernel, in pixels of the finer line.
 const TAPS: usize = 6;
+const KERNEL: Semicircle = Semicircle { taps: TAPS, steepness: 13.8 };
 /// The kernel is tabulated at this many places between two such pixels.
 const PHASES: usize = 32;
 /// The finer line repeats this far on each side, so that no tap needs to wrap.
@@ -28,19 +30,6 @@ pub(crate) struct Resampler {
     taps: Vec<[f32; 2 * TAPS]>,
 }
 
-/// The "exponential of a semicircle" of Barnett et al. (2019), which does as well as Kaiser and Bessel's window.
-fn kernel(distance: f32) -> f32 {
-    let share = 2.0 * distance / TAPS as f32;
-    (2.3 * TAPS as f32 * ((1.0 - share * share).max(0.0).sqrt() - 1.0)).exp()
-}
-
-/// The kernel's spectrum, at this many cycles for each pixel of the coarser line.
-fn kernel_spectrum(cycles: f32) -> f32 {
-    const STEPS: usize = 4;
-    let distances = (0..TAPS * STEPS).map(|step| (step as f32 + 0.5) / STEPS as f32 - (TAPS / 2) as f32);
-    distances.map(|distance| kernel(distance) * (PI * cycles * distance).cos()).sum::<f32>() / STEPS as f32
-}
-
 impl Resampler {
     /// For lines of this length, which must be above zero.
     pub fn new(length: usize, memory: &mut Memory) -> Self {
@@ -49,10 +38,13 @@ impl Resampler {
         let scratch = to_spectrum.get_inplace_scratch_len().max(to_fine.get_inplace_scratch_len());
         // This stands for the twiddle factors, whose size rustfft does not tell.
         memory.note(3 * length * size_of::<Complex32>());
-        let weight =
-            |index: usize| 1.0 / (length as f32 * kernel_spectrum(index.min(length - index) as f32 / length as f32));
+        let weight = |index: usize| {
+            1.0 / (length as f32 * KERNEL.spectrum(index.min(length - index) as f32 / (2 * length) as f32))
+        };
         let taps = |phase: usize| {
-            std::array::from_fn(|part| kernel(phase as f32 / PHASES as f32 + (TAPS / 2 - 1) as f32 - (part / 2) as f32))
+            std::array::from_fn(|part| {
+                KERNEL.weight(phase as f32 / PHASES as f32 + (TAPS / 2 - 1) as f32 - (part / 2) as f32)
+            })
         };
         Self {
             to_spectrum,
