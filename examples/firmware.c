@@ -1,6 +1,7 @@
 /* A firmware loop: load once, then gate each slice or frame with no allocation.
  *
- *     cc examples/firmware.c -Iinclude target/release/libautomap_gate.a -lm -o target/firmware
+ *     cargo xtask dist --output target/dist
+ *     cc examples/firmware.c -Iinclude target/dist/lib/libautomap_gate.a -Wl,--gc-sections -s -lm -o target/firmware
  *     target/firmware src/command/demo/head-96.npy
  *     target/firmware --3d src/command/demo/head-3d.npy
  */

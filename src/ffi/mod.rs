@@ -223,10 +223,6 @@ unsafe fn open(
         Ok(outcome) => outcome.err().unwrap_or(Refusal(AutomapStatus::Ok, String::new())),
         Err(_) => Refusal(AutomapStatus::Internal, "a bug in the library".into()),
     };
-    // The model and the scratch of loading are freed by now, but glibc would keep their pages.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: this touches no memory that is in use.
-    let _ = unsafe { libc::malloc_trim(0) };
     if !message.is_null() && message_size > 0 {
         let length = cause.floor_char_boundary(message_size - 1);
         // SAFETY: `message` holds `message_size` bytes, which is more than `length`.

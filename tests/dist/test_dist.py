@@ -41,6 +41,14 @@ def test_the_library_is_small(folder):
     assert (folder / "lib/libautomap_gate.so").stat().st_size < MOST_BYTES
 
 
+def test_the_manuals_lines_for_c_give_a_small_program(folder):
+    lines = re.search(r"## C\n\n```sh\n(.*?)```", (ROOT / "docs/integration.md").read_text(), re.S)[1].splitlines()
+    # The fixture has run the first line already, into a folder of its own.
+    assert lines[0] == "cargo xtask dist --output target/dist"
+    assert "network" in output_of("sh", "-ec", "\n".join(lines[1:]).replace("target/dist", str(folder)), cwd=ROOT)
+    assert (ROOT / "target/firmware").stat().st_size < MOST_BYTES
+
+
 def test_an_engine_adds_as_much_resident_data_as_it_reports(folder):
     def resident():
         return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
@@ -50,6 +58,7 @@ def test_an_engine_adds_as_much_resident_data_as_it_reports(folder):
     ctypes.CDLL(None).malloc_trim(size(0))
     before = resident()
     assert library.automap_open(ctypes.byref(engine), None, size(128), size(128), None, None, size(0)) == 0
+    ctypes.CDLL(None).malloc_trim(size(0))
     assert resident() - before == pytest.approx(library.automap_reserved_bytes(engine), rel=0.2)
     library.automap_close(engine)
 

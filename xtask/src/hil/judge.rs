@@ -77,9 +77,10 @@ fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<
             [&wanted, &got].map(|attributes| attributes.get(name).map_or_else(String::new, |values| values.join(",")));
         let is_near = match (wanted.parse::<f64>(), got.parse::<f64>()) {
             (Ok(wanted), Ok(got)) if !EXACT.contains(&name.as_str()) => {
-                // The other scores are means over the anatomy. This one rests on 64 pixels, so the rounding of another
-                // instruction set moves it over ten times as far.
-                let factor = if name == "disagreement" { 5.0 } else { 1.0 };
+                // The other scores are means over the anatomy. These rest on 64 pixels, so the rounding of another
+                // instruction set moves them over ten times as far.
+                let factor =
+                    if ["disagreement", "regional_noise", "coil_noise"].contains(&name.as_str()) { 5.0 } else { 1.0 };
                 (got - wanted).abs() <= factor * scenario.score_tolerance * wanted.abs()
             }
             _ => wanted == got,
