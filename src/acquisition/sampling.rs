@@ -163,7 +163,9 @@ impl Sampling {
                 let (row, is_filled) = (line % rows, &self.is_filled);
                 filled += count(is_filled);
                 central += if central_rows.contains(&row) { count(&is_filled[central_columns.clone()]) } else { 0 };
-                enclosed += span(is_filled, |&is_filled| is_filled).len();
+                // A window empties the same rows of every channel, so a row that only this one lacks is a gap.
+                let filled_span = span(is_filled, |&is_filled| is_filled);
+                enclosed += if filled_span.is_empty() { count(mask) } else { filled_span.len() };
                 let is_unread = |(&is_filled, &is_read): (&bool, &bool)| is_filled && !is_read;
                 self.is_outside_mask |=
                     expected.is_some_and(|mask| is_filled.iter().zip(&mask[row * columns..]).any(is_unread));
