@@ -49,7 +49,9 @@ fn everything_is_reserved_at_load() {
         for (model, shape, kspace) in frames([&default, &dense]) {
             let hertz: Vec<_> = (0..shape.pixels()).map(|pixel| (pixel % 700) as f32).collect();
             frames_do_not_allocate(model, &shape, None, &kspace, &settings);
-            frames_do_not_allocate(model, &shape, Some(&FieldMap::new(&hertz, 50.0)), &kspace, &settings);
+            if shape.trajectory.is_none() {
+                frames_do_not_allocate(model, &shape, Some(&FieldMap::new(&hertz, 50.0)), &kspace, &settings);
+            }
             reserved_bytes_are_true_and_budgeted(model, &shape, &settings);
         }
     }

@@ -188,7 +188,7 @@ impl Sampling {
         let hides_its_noise = is_planned && self.is_windowed(other_axis.axis);
         let kinds = [
             (is_rounded, Coverage::Windowed),
-            (is_ragged || measures.is_none(), Coverage::Unknown),
+            (is_ragged || measures.is_none() || (folds && is_cut_short), Coverage::Unknown),
             (hides_its_noise, Coverage::Windowed),
             (is_cut_short, Coverage::CutShort),
             (folds, Coverage::Regular),
