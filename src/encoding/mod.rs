@@ -4,16 +4,16 @@
 //! The adjoint makes the network's input. The filler steps by the adjoint of its residual, and the gate is told what the
 //! network's image leaves unexplained in each channel.
 
+mod aliasing;
 mod coils;
-mod folds;
 mod grid;
 mod off_grid;
 mod residual;
 mod round_trip;
 mod sensitivity;
 
+pub(crate) use aliasing::wraps_round;
 use coils::Coils;
-pub(crate) use folds::wraps_round;
 pub(crate) use off_grid::OffGrid;
 pub(crate) use round_trip::RoundTrip;
 
@@ -171,7 +171,7 @@ impl Encoding {
 
     /// The share of what the gaps hide that the coils cannot recover, in the worst region that is brighter than `air`.
     /// `room` is two images.
-    pub fn share_folded(
+    pub fn share_aliased(
         &self,
         acquisition: &Acquisition,
         air: f32,
@@ -180,7 +180,7 @@ impl Encoding {
     ) -> Result<f32, SliceError> {
         let image = self.image();
         let is_tissue = |at: usize| image[at].norm_sqr() > air * air;
-        folds::share_left(&self.round_trip, &acquisition.sampling, self.geometry.work, is_tissue, room, workers)
+        aliasing::share_left(&self.round_trip, &acquisition.sampling, self.geometry.work, is_tissue, room, workers)
     }
 
     /// Pushes `estimate` through the encoding. For each plane, `report` is told the most power that is left in a channel, over

@@ -182,8 +182,8 @@ impl FramePath {
         stopwatch.lap("noise");
         if let Some(prober) = self.prober.as_mut().filter(|_| centre.and(acquisition.pattern.fold_axis).is_some()) {
             let air = ANATOMY * acquisition.noise.brightness;
-            findings.folded = encoding.share_folded(acquisition, air, prober.room(), workers)?;
-            stopwatch.lap("folds");
+            findings.aliasing = encoding.share_aliased(acquisition, air, prober.room(), workers)?;
+            stopwatch.lap("aliasing");
         }
         self.faults.examine_image(encoding.image(), acquisition);
         stopwatch.lap("faults of the image");
@@ -208,7 +208,7 @@ impl FramePath {
                 .residuals(image, air, acquisition, workers, |plane, residual| planes[plane].residual = residual)?;
         }
         if acquisition.pattern.fold_axis.is_some_and(|axis| wraps_round(image, self.geometry.work, axis, air)) {
-            self.findings.folded = 1.0;
+            self.findings.aliasing = 1.0;
         }
         stopwatch.lap("residual");
         let gaps = match (self.findings.is_filled(), self.has_own_mask || self.has_own_trajectory) {

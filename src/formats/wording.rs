@@ -36,7 +36,7 @@ const fn cause(reason: Reason) -> &'static str {
         Reason::UnnamedAxes => "a 3D scan was read as separate slices, which gives no true image",
         Reason::OutsideBlock => "the scan is larger than the AI was set up for",
         Reason::NoSensitivities => "the scan lacks the lines that show what each coil sees, so the image may be folded",
-        Reason::Folded => "the coils cannot undo the folds of this shortened scan",
+        Reason::Aliased => "the coils cannot undo the folds of this shortened scan",
         Reason::Windowed => "the scanner has filtered the data too strongly for the AI",
         Reason::Undersampled => "data are missing in a way that the AI cannot make up for",
         Reason::ZeroPadded => "too little fine detail was measured for the AI",

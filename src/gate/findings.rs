@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Where the coils miss this share of the power in the gaps, a small lesion still keeps three quarters of its contrast.
-const FOLDED: f32 = 0.55;
+const MOST_ALIASING: f32 = 0.55;
 
 /// Each kind of scan has thresholds of its own. All but the first go to the filler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,7 +49,7 @@ pub(crate) struct Findings {
     /// Whether the filler needs the coils' sensitivities, and nothing shows them.
     pub lacks_sensitivities: bool,
     /// The share of what a regular pattern hides that the coils cannot recover, in the worst region.
-    pub folded: f32,
+    pub aliasing: f32,
     /// The share of the regions whose echo lies at the cut of partial Fourier.
     pub lost_echo: f32,
     pub flags: Flags,
@@ -83,7 +83,7 @@ impl Findings {
             (!self.has_network, Reason::Matrix),
             (self.is_unnamed_partition, Reason::UnnamedAxes),
             (self.lacks_sensitivities, Reason::NoSensitivities),
-            (self.folded > FOLDED, Reason::Folded),
+            (self.aliasing > MOST_ALIASING, Reason::Aliased),
         ];
         others.into_iter().filter_map(|(holds, reason)| holds.then_some(reason)).chain(sampling).min()
     }

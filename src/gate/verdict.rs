@@ -36,7 +36,7 @@ pub enum Reason {
     EchoCut,
     /// A regular pattern folds the image, and the coils are too few or too alike to undo that, or the anatomy is
     /// wider than the field of view.
-    Folded,
+    Aliased,
     /// `lipschitz` is over its threshold.
     Lipschitz,
     /// The inverse FFT is as good an image: `error_ratio` is over its threshold, or the scan has hardly any noise.
@@ -68,7 +68,7 @@ impl Reason {
         Self::ZeroPadded,
         Self::OutsideMask,
         Self::EchoCut,
-        Self::Folded,
+        Self::Aliased,
         Self::Lipschitz,
         Self::NoBenefit,
         Self::Disagreement,
@@ -89,7 +89,7 @@ impl Reason {
             Self::UnnamedAxes => "unnamed_axes",
             Self::OutsideBlock => "outside_block",
             Self::NoSensitivities => "no_sensitivities",
-            Self::Folded => "folded",
+            Self::Aliased => "aliased",
             Self::Undersampled => "undersampled",
             Self::Windowed => "windowed",
             Self::ZeroPadded => "zero_padded",

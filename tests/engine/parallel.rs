@@ -122,12 +122,12 @@ fn without_a_centre_it_takes_calibration_lines_which_may_have_another_contrast()
 
 #[test]
 fn folds_that_the_coils_cannot_undo_are_referred() {
-    assert_eq!(reason(&slice(2, every(3)), 2), Some(Reason::Folded));
-    assert_eq!(reason(&slice(8, every(5)), 8), Some(Reason::Folded));
+    assert_eq!(reason(&slice(2, every(3)), 2), Some(Reason::Aliased));
+    assert_eq!(reason(&slice(8, every(5)), 8), Some(Reason::Aliased));
     let tall = Matrix::new(84, MATRIX.columns);
     assert_eq!(
         reason(&shortened(whole_scan(tall, &phantom::head(tall, 0), 8, 1), 8, every(2)), 8),
-        Some(Reason::Folded)
+        Some(Reason::Aliased)
     );
 }
 
