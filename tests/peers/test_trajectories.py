@@ -121,6 +121,20 @@ def test_a_spiral_with_an_antenna_is_the_same_as_array_file_and_stream(is_carrie
     assert_close(image.data[0, 0], wanted)
 
 
+@pytest.mark.parametrize("readouts", [12, 1])
+@pytest.mark.parametrize("is_tone", [True, False])
+def test_an_antenna_cancels_interference_on_readouts_that_all_pass_the_echo(readouts: int, is_tone: bool) -> None:
+    places = spiral(64).reshape(readouts, -1, 3)
+    source, *own_noise = scans.noise(3, *places.shape[:2])
+    if is_tone:
+        source = 2 * np.exp(1j * (0.7 * np.arange(places.shape[1]) + np.angle(source[:, :1])))
+    quiet = measure(np.array([1, 0])[:, None, None, None] * scans.ball(1, 64, 64), places) + 0.03 * np.array(own_noise)
+    loud = quiet + np.array([0.3j, 1])[:, None, None] * source
+    images, (entry,) = of_array(loud, places, "64x64", *IFFT)
+    assert entry["channels"]["antenna_gain_db"] > 10 and entry["flags"] == []
+    assert off(images, of_array(quiet[:1], places, "64x64", *IFFT)[0]) < 0.05
+
+
 def test_a_stack_of_spirals_in_mrd_v2_comes_back_as_one_volume() -> None:
     image, places = scans.ball(6, 32, 32), spiral(32)
     space = mrd.EncodingSpaceType(

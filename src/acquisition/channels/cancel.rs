@@ -14,10 +14,9 @@ use super::{
     tiling::{MOST_ANTENNAS, MOST_COILS, MOST_ROWS, Tiling},
 };
 use crate::{
-    Channels, Complex32, ReadoutAxis,
+    Channels, Complex32, ReadoutAxis, Trajectory,
     acquisition::Sampling,
     numeric::{
-        complex::energy,
         fourier::{Direction, LineFourier, Sides},
         lanes::widest,
         memory::Memory,
@@ -107,19 +106,22 @@ impl Canceller {
         channels: Channels,
         best: &Hearing,
         sampling: &Sampling,
-        declared: Option<ReadoutAxis>,
+        (declared, trajectory): (Option<ReadoutAxis>, Option<&Trajectory>),
     ) -> f32 {
         let declared = declared.map(|axis| if axis == ReadoutAxis::Row { 1 } else { 2 });
         let axes = possible_axes(sampling.sides).filter(|&axis| declared.is_none_or(|declared| declared == axis));
-        let tried =
-            axes.map(|axis| self.try_along(Readouts::new(sampling, axis, best.echo), kspace, channels, best, sampling));
+        let tried = axes.map(|axis| {
+            let mut readouts = Readouts::new(sampling, axis, best.echo);
+            readouts.trajectory = trajectory;
+            self.try_along(readouts, kspace, channels, best, sampling)
+        });
         let Some((_, readouts, mut signals)) = tried.max_by(|first, second| first.0.total_cmp(&second.0)) else {
             return 0.0;
         };
         self.rows.clear();
         for start in readouts.all() {
             self.rows.push(Row { start, is_fitted: true });
-            self.rows.extend((readouts.passes_at(start) < 1.0).then_some(Row { start, is_fitted: false }));
+            self.rows.extend(readouts.passes_echo(start).then_some(Row { start, is_fitted: false }));
         }
 
         let measured = sampling.mask.iter().filter(|&&is_measured| is_measured).count();
@@ -265,7 +267,7 @@ impl Canceller {
     ) {
         let (layout, count) = (Layout::of(readouts.length), signals.channels.len());
         let (predicted, line) = self.lines.split_at_mut(layout.frequencies());
-        let (line, is_outer) = (&mut line[..readouts.length], readouts.is_outer(row.start));
+        let line = &mut line[..readouts.length];
         readouts.read(&sampling.mask, row.start, &mut self.measured);
         for (signal, &Signal { channel: coil, .. }) in signals.channels.iter().enumerate().skip(signals.antennas) {
             for (strip, cells) in predicted.chunks_exact_mut(LANES * layout.cell).enumerate() {
@@ -281,14 +283,12 @@ impl Canceller {
                 .for_each(|fourier| fourier.transform(predicted, 1, Direction::ToKspace));
             let samples = &mut kspace[coil * sampling.mask.len()..];
             readouts.read(samples, row.start, line);
-            let before = energy(line);
+            self.powers[0] += f64::from(readouts.outer_energy(row.start, line));
             for ((sample, predicted), &is_measured) in line.iter_mut().zip(&predicted[1..]).zip(&self.measured) {
                 *sample -= predicted * f32::from(is_measured);
             }
             readouts.write(line, row.start, samples);
-            if is_outer {
-                self.powers = [self.powers[0] + f64::from(before), self.powers[1] + f64::from(energy(line))];
-            }
+            self.powers[1] += f64::from(readouts.outer_energy(row.start, line));
         }
     }
 }

@@ -70,14 +70,19 @@ impl ChannelSorter {
         if unnamed.count() == 0 {
             return (Channels::default(), flags);
         }
-        let (best, others) = self.roles.best_coil(kspace, unnamed, sampling);
+        let (mut best, others) = self.roles.best_coil(kspace, unnamed, sampling);
+        best.echo = trajectory.map_or(best.echo, off_grid::echo);
         let antennas = named.unwrap_or_else(|| self.roles.antennas(kspace, others, &best, sampling));
         let mut channels = Channels { coils: ChannelSet(live.0 & !antennas.0), antennas, antenna_gain_db: 0.0 };
         let coils = channels.coils;
         if antennas.count() > 0 {
-            let filter = self.roles.tone_filter(samples_of(kspace, best.channel, sampling), sampling);
+            // Off the grid the filter would be fitted to the echo, and take that out.
+            let filter = self
+                .roles
+                .tone_filter(samples_of(kspace, best.channel, sampling), sampling)
+                .filter(|_| trajectory.is_none());
             self.overheard.remember(kspace, coils, best.echo, filter, sampling);
-            channels.antenna_gain_db = self.canceller.cancel(kspace, channels, &best, sampling, readout);
+            channels.antenna_gain_db = self.canceller.cancel(kspace, channels, &best, sampling, (readout, trajectory));
             flags.set(Flag::Overheard, self.overheard.has_lost_signal(kspace, coils, best.echo, filter, sampling));
         }
         // Off the grid every readout holds strong signal, which could pass for a carrier.

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{FewLines, NEAR_ECHO, SIGNIFICANT, some_of, stride};
+use super::{FewLines, NEAR_ECHO, SIGNIFICANT, off_grid, some_of, stride};
 use crate::{
-    Complex32,
+    Complex32, Trajectory,
     acquisition::{Place, SHORTEST_SIDE, Sampling},
     numeric::{
         complex::{energy, inner},
@@ -25,11 +25,20 @@ pub(super) struct Readouts<'a> {
     pub length: usize,
     stride: usize,
     echo: Place,
+    /// Off the grid every readout may pass the echo, and the place of each sample tells how far away it is.
+    pub trajectory: Option<&'a Trajectory>,
 }
 
 impl<'a> Readouts<'a> {
     pub fn new(sampling: &'a Sampling, axis: usize, echo: Place) -> Self {
-        Self { sampling, axis, length: sampling.sides[axis], stride: stride(sampling.sides, axis), echo }
+        Self {
+            sampling,
+            axis,
+            length: sampling.sides[axis],
+            stride: stride(sampling.sides, axis),
+            echo,
+            trajectory: None,
+        }
     }
 
     /// Those of which something was measured, in the order of their storage.
@@ -81,12 +90,41 @@ impl<'a> Readouts<'a> {
     }
 
     pub fn some_outer(self) -> FewLines {
-        some_of(self.all().filter(move |&start| self.is_outer(start)))
+        some_of(self.all().filter(move |&start| self.trajectory.is_some() || self.is_outer(start)))
+    }
+
+    pub fn passes_echo(self, start: usize) -> bool {
+        self.trajectory.is_some() || self.passes_at(start) < 1.0
+    }
+
+    /// One for each sample in the outer half of a trajectory, and zero for the others. On the grid there are none.
+    #[inline(always)]
+    fn outer_shares(self, start: usize) -> impl Iterator<Item = f32> {
+        let distances = self.trajectory.into_iter().flat_map(move |trajectory| off_grid::away(trajectory, start));
+        distances.map(|away| f32::from(away >= (0.25 / NEAR_ECHO).powi(2)))
+    }
+
+    /// The energy that a readout has in the outer half of k-space.
+    #[inline(always)]
+    pub fn outer_energy(self, start: usize, line: &[Complex32]) -> f32 {
+        match self.trajectory {
+            Some(_) => line.iter().zip(self.outer_shares(start)).map(|(sample, share)| share * sample.norm_sqr()).sum(),
+            None if self.is_outer(start) => energy(line),
+            None => 0.0,
+        }
     }
 
     /// Writes a window that is one on the `measured` samples of a readout, and falls smoothly to zero at the echo.
     #[inline(always)]
     pub fn without_echo(self, start: usize, measured: &[bool], window: &mut [f32]) {
+        if let Some(trajectory) = self.trajectory {
+            let shares = measured.iter().zip(off_grid::away(trajectory, start));
+            window
+                .iter_mut()
+                .zip(shares)
+                .for_each(|(window, (&measured, away))| *window = f32::from(measured) * away.min(1.0));
+            return;
+        }
         let passes_at = self.passes_at(start);
         for (at, (window, &is_measured)) in window.iter_mut().zip(measured).enumerate() {
             *window = f32::from(is_measured) * (passes_at + self.away(self.axis, at)).min(1.0);
@@ -108,6 +146,7 @@ impl<'a> Readouts<'a> {
         for &start in some {
             self.read(coil, start, own);
             self.read(antenna, start, heard);
+            own.iter_mut().zip(self.outer_shares(start)).for_each(|(sample, share)| *sample *= share);
             let (products, power) =
                 ([inner(own, &heard[1..]), inner(own, heard), inner(&own[1..], heard)], energy(heard));
             for (explained, product) in explained.iter_mut().zip(products) {
