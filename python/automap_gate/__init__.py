@@ -104,6 +104,9 @@ class Engine:
         *,
         mask: ArrayLike | None = None,
         readout: Literal["row", "column"] | None = None,
+        trajectory: _Source | None = None,
+        matrix: Sequence[int] | None = None,
+        calibration: ArrayLike | None = None,
     ) -> tuple[NDArray[Any], list[Verdict]]:
         """Gives the images of centred complex k-space, and a verdict for each plane.
 
@@ -117,10 +120,17 @@ class Engine:
         `mask` is true where a sample was measured, shaped ([partition,] row, column), and `readout` is the axis that
         counts the samples of a readout. Without them, both are found from the data.
 
+        `trajectory` gives the places of samples that lie off the grid, in cycles over the field of view. It is a file,
+        or an array shaped (readout, sample, axis) with the axes ([partition,] row, column). `matrix` is then the shape
+        of the image in that same order. In `axes`, "row" names the readouts and "column" their samples.
+
+        `calibration` holds lines about the centre that were measured apart, to show the coils' sensitivities. It has
+        the axes of `kspace`, and may have fewer partitions, rows and columns.
+
         Raises TypeError for an array that is not complex, ValueError for a scan or a setting that is refused, and
         MemoryError if memory is short.
         """
-        result = self._run(kspace, axes, mask, readout)
+        result = self._run(kspace, axes, mask, readout, _trajectory(trajectory, matrix), calibration)
         return result.images, result.verdicts
 
     def reconstruct_all(
@@ -130,18 +140,33 @@ class Engine:
         *,
         mask: ArrayLike | None = None,
         readout: Literal["row", "column"] | None = None,
+        trajectory: _Source | None = None,
+        matrix: Sequence[int] | None = None,
+        calibration: ArrayLike | None = None,
     ) -> Reconstruction:
         """As `reconstruct`, with the plain inverse FFT and the uncertainty maps if the engine was made to give them."""
-        return self._run(kspace, axes, mask, readout)
+        return self._run(kspace, axes, mask, readout, _trajectory(trajectory, matrix), calibration)
 
-    def _run(self, kspace: _Source, axes: str | None, mask: ArrayLike | None, readout: str | None) -> Reconstruction:
+    def _run(
+        self,
+        kspace: _Source,
+        axes: str | None,
+        mask: ArrayLike | None,
+        readout: str | None,
+        trajectory: object,
+        calibration: ArrayLike | None,
+    ) -> Reconstruction:
         if not isinstance(kspace, str | os.PathLike) and not np.iscomplexobj(kspace):
             raise TypeError(f"k-space must be complex, not {np.asarray(kspace).dtype}")
         samples = _file_or_array(kspace, np.complex64)
-        measured = None if mask is None else np.asarray(mask) != 0
-        images, plain, maps, report, messages = self._engine.reconstruct(
-            samples, axes.split(",") if axes else [], measured, readout
-        )
+        scan = {
+            "axes": axes.split(",") if axes else [],
+            "mask": None if mask is None else np.asarray(mask) != 0,
+            "readout": readout,
+            "trajectory": trajectory,
+            "calibration": None if calibration is None else np.require(calibration, np.complex64, ("C", "A")),
+        }
+        images, plain, maps, report, messages = self._engine.reconstruct(samples, scan)
         for message in messages:
             warnings.warn(message, stacklevel=3)
         return Reconstruction(images, [Verdict(**entry) for entry in json.loads(report)["slices"]], plain, maps)
@@ -150,6 +175,16 @@ class Engine:
 def reconstruct(kspace: _Source, axes: str | None = None, **options: Any) -> tuple[NDArray[Any], list[Verdict]]:
     """As `Engine.reconstruct`, with the default model and settings. That engine is kept for the next call."""
     return _default_engine().reconstruct(kspace, axes, **options)
+
+
+def _trajectory(places: _Source | None, matrix: Sequence[int] | None) -> tuple[object, list[int]] | None:
+    if places is None and matrix is None:
+        return None
+    if places is None or matrix is None or len(matrix) not in (2, 3) or min(matrix) < 1:
+        raise ValueError("a `trajectory` goes with a `matrix` of ([planes,] rows, columns)")
+    if np.iscomplexobj(np.asarray(places)):
+        raise TypeError("a trajectory must be real")
+    return _file_or_array(places, np.float32), [1, *matrix][-3:]
 
 
 def _file_or_array(source: _Source, dtype: type) -> str | NDArray[Any]:

@@ -8,5 +8,5 @@ class Engine:
     @property
     def model_hash(self) -> str: ...
     def reconstruct(
-        self, kspace: str | NDArray[np.complex64], axes: list[str], mask: NDArray[np.bool_] | None, readout: str | None
+        self, kspace: str | NDArray[np.complex64], scan: dict[str, object]
     ) -> tuple[NDArray[Any], NDArray[np.float32] | None, NDArray[np.float32] | None, bytes, list[str]]: ...

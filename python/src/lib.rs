@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::PathBuf};
 
 use automap_gate::{
     Complex32, LoadError, Model, ModelError, Settings,
-    formats::{Arrangement, Field, FileError, FormatError, ReadOptions, ScanFile, report},
+    formats::{self, Arrangement, Field, FileError, FormatError, ReadOptions, ScanFile, report},
     scan::{Reconstructor, ScanError, ScanSettings},
 };
 use ndarray::ArrayD;
@@ -37,6 +37,7 @@ struct Options {
 
 /// The images, their plain inverse FFT and uncertainty maps if those were asked for, the report as JSON, and the warnings.
 type Outcome<'py> = (Array<'py>, Array<'py>, Array<'py>, Vec<u8>, Vec<String>);
+type Places<'py> = Source<PyReadonlyArrayDyn<'py, f32>>;
 type Array<'py> = Option<Bound<'py, PyAny>>;
 
 #[pyclass(frozen)]
@@ -47,6 +48,17 @@ struct Engine(Reconstructor, Option<Field>);
 enum Source<A> {
     Array(A),
     File(PathBuf),
+}
+
+/// The keyword arguments of `reconstruct`. The trajectory comes with the planes, rows and columns of its image.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Description<'py> {
+    axes: Vec<String>,
+    mask: Option<PyReadonlyArrayDyn<'py, bool>>,
+    readout: Option<String>,
+    trajectory: Option<(Places<'py>, [usize; 3])>,
+    calibration: Option<PyReadonlyArrayDyn<'py, Complex32>>,
 }
 
 #[pymethods]
@@ -93,14 +105,21 @@ impl Engine {
         &self,
         python: Python<'py>,
         kspace: Source<PyReadonlyArrayDyn<'py, Complex32>>,
-        axes: Vec<String>,
-        mask: Option<PyReadonlyArrayDyn<'py, bool>>,
-        readout: Option<&str>,
+        scan: Description<'py>,
     ) -> PyResult<Outcome<'py>> {
-        let mut options = ReadOptions::default();
+        let (Description { axes, mask, readout, trajectory, calibration }, mut options) =
+            (scan, ReadOptions::default());
+        options.calibration = calibration.as_ref().map(copy).transpose()?;
+        options.trajectory = match trajectory {
+            Some((Source::File(path), matrix)) => Some(formats::read_trajectory(&path, matrix).map_err(file_error)?),
+            Some((Source::Array(places), matrix)) => {
+                Some(formats::trajectory_from_array(places.as_array(), matrix).map_err(scan_error)?)
+            }
+            None => None,
+        };
         options.mask = mask.map(|mask| mask.as_array().to_owned());
         options.readout =
-            readout.map(str::parse).transpose().map_err(|cause| value_error(format!("readout: {cause}")))?;
+            readout.as_deref().map(str::parse).transpose().map_err(|cause| value_error(format!("readout: {cause}")))?;
         for name in axes {
             options.axes.push(name.parse().map_err(|cause| value_error(format!("axis {name:?}: {cause}")))?);
         }
@@ -160,7 +179,10 @@ fn value_error(cause: impl ToString) -> PyErr {
 
 /// The library's messages name the command's options.
 fn with_argument_names(message: impl ToString) -> String {
-    message.to_string().replace("--axes", "`axes`").replace("--dwell-time", "`dwell_time`")
+    let names = ["axes", "dwell_time", "mask", "readout", "trajectory", "matrix", "calibration"];
+    let rename =
+        |text: String, name: &str| text.replace(&format!("--{}", name.replace('_', "-")), &format!("`{name}`"));
+    names.into_iter().fold(message.to_string(), rename)
 }
 
 fn model_error(error: ModelError) -> PyErr {

@@ -104,6 +104,38 @@ def test_exceptions_and_warnings_name_their_cause() -> None:
     assert lost.path == "none" and "row 0" in str(lost.error)
 
 
+@pytest.mark.parametrize("shape", [(20, 24), (6, 20, 24)])
+def test_a_shuffled_grid_as_a_trajectory_gives_the_inverse_fft(shape: tuple[int, ...], tmp_path: Path) -> None:
+    kspace, engine = ball(*shape), Engine(force="ifft")
+    order = np.random.default_rng(2).permutation(kspace.size).reshape(-1, 12)
+    places = np.stack(np.unravel_index(order, shape), -1) - np.array(shape) // 2
+    np.save(tmp_path / "places.npy", places)
+    for trajectory in (places, np.asfortranarray(places), tmp_path / "places.npy"):
+        images, _ = engine.reconstruct(kspace.ravel()[order], trajectory=trajectory, matrix=shape)
+        np.testing.assert_allclose(images, abs(transform(kspace)), atol=0.01)
+    with pytest.raises(ValueError, match="`matrix`"):
+        engine.reconstruct(kspace, trajectory=places)
+    with pytest.raises(ValueError, match="12 samples"):
+        engine.reconstruct(kspace.reshape(-1, 24), trajectory=places, matrix=shape)
+    with pytest.raises(ValueError, match="k-space ends"):
+        engine.reconstruct(kspace, trajectory=2 * places, matrix=shape)
+    with pytest.raises(TypeError, match="real"):
+        engine.reconstruct(kspace, trajectory=1j * places, matrix=shape)
+
+
+def test_calibration_lines_unfold_a_scan_without_a_centre() -> None:
+    y, x = np.mgrid[-1:1:64j, -1:1:64j]
+    seen = (np.hypot(y, x) < 0.8) * 0.4 * np.exp((1 + 0.5j) * np.array([y, -y, x, -x]))
+    whole = np.array([transform(coil, forward=True) for coil in seen])
+    noise = np.random.default_rng(3).normal(0, 0.02, (*whole.shape, 2)).view(complex)[..., 0]
+    kspace, engine = (whole + noise) * (np.arange(64) % 2 == 0)[:, None], Engine(threshold=9)
+    assert engine.reconstruct(kspace, "coil,row,column")[1][0].path == "ifft"
+    image, _ = engine.reconstruct(kspace, "coil,row,column", calibration=whole[:, 24:40])
+    assert np.mean(abs(image - np.linalg.norm(seen, axis=0))) < 0.05
+    with pytest.raises(ValueError, match="coils"):
+        engine.reconstruct(kspace, "coil,row,column", calibration=whole[:3])
+
+
 def test_other_threads_run_while_it_works() -> None:
     """With no switching of its own, the interpreter runs this thread only when the worker lets go of its lock."""
     kspace, engine, results = ball(64, 96, 96).astype(np.complex64, order="C"), Engine(), []
