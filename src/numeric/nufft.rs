@@ -260,6 +260,14 @@ impl Spot {
     }
 }
 
+/// The triangle, brightened on the way in and on the way out. Near its edges the fine image folds onto itself, and for
+/// samples on the grid the folds add up. So this undoes the weights at whole distances, whose transform has those folds.
+fn overlap(index: usize, length: usize) -> f32 {
+    let frequency = (index as f32 - (length / 2) as f32) / length as f32;
+    let gain = |frequency: f32| KERNEL.weight(0.0) + 2.0 * KERNEL.weight(1.0) * (TAU * frequency).cos();
+    (1.0 - 2.0 * frequency.abs()) * (brightening(length / 2, length) * gain(0.0) / gain(frequency)).powi(2)
+}
+
 /// One over the transform of the weights. It also makes the transform unitary for the image, and not for the fine one.
 fn brightening(index: usize, length: usize) -> f32 {
     let cycles = (index as f32 - (length / 2) as f32) / length as f32;
