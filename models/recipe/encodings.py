@@ -23,10 +23,6 @@ class Encoded:
 def encode(rng: Generator, images: np.ndarray, noise: list[float], coils: int, *, off_grid: bool) -> Encoded:
     """`images` go by slice, plane, row and column. Each scan takes as long as a whole Cartesian one with its noise."""
     shape = images.shape[1:]
-    if off_grid:
-        # Spokes and spirals encode a round field of view, so a sound scan has nothing in the corners.
-        down, across = (np.linspace(-1, 1, side) for side in shape[1:])
-        images = images * np.clip(10 * (0.98 - np.hypot(down[:, None], across)), 0, 1)
     seen = images[:, None] * sensitivities(rng, coils, shape)
     trajectory = draw_trajectory(rng, shape) if off_grid else None
     if trajectory is None:

@@ -1,16 +1,22 @@
 //! The part of the encoding that is the same for every channel, for samples that follow a trajectory.
 //!
 //! Each sample is weighted by the share of a cell that it stands for, at most one. So the adjoint has the units of the
-//! inverse FFT, and a step by it never overshoots.
+//! inverse FFT, and a step by it has about the right length.
+
+use rand_core::SeedableRng;
+use rand_distr::{Distribution, StandardNormal};
+use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::{
     Complex32, Trajectory,
     acquisition::{Centre, Density},
-    numeric::{memory::Memory, nufft::Nufft},
+    numeric::{complex::energy, memory::Memory, nufft::Nufft},
 };
 
 /// Rounds of Pipe and Menon's iteration for the weights. More change an image by under a hundredth.
 const ROUNDS: usize = 10;
+/// If the round trip multiplies some image by more than this, whole steps by it swing about and hardly settle.
+const MOST_GAIN: f32 = 1.6;
 
 impl Trajectory {
     /// The samples that a scan along it would give of an image, without noise. This is for simulation, and allocates.
@@ -33,6 +39,8 @@ pub(crate) struct OffGrid {
     spectrum: Vec<f32>,
     samples: Vec<Complex32>,
     pub density: Density,
+    /// Whether a whole step overshoots. A spiral's does, as it folds the corners of the image onto the anatomy.
+    pub overshoots: bool,
 }
 
 impl OffGrid {
@@ -42,7 +50,7 @@ impl OffGrid {
         let mut nufft = Nufft::new(places, trajectory.matrix(), memory);
         let mut weights = memory.collect(places.len(), |sample| f32::from(trajectory.is_inside(places[sample])));
         let (mut samples, mut density) = (memory.zeros(places.len()), Density::default());
-        let mut spectrum = memory.zeros(nufft.points());
+        let (mut spectrum, mut overshoots) = (memory.zeros(nufft.points()), false);
         if memory.is_real() {
             for _ in 0..ROUNDS {
                 nufft.crowding(&weights, &mut samples);
@@ -53,8 +61,9 @@ impl OffGrid {
             nufft.spectrum(places, &weights, image, &mut spectrum);
             nufft.adjoint(|sample| weights[sample].into(), image);
             density = Density::of(trajectory, &weights, image);
+            overshoots = largest_gain(&mut nufft, &spectrum, image) > MOST_GAIN;
         }
-        Self { trajectory: trajectory.clone(), nufft, weights, spectrum, samples, density }
+        Self { trajectory: trajectory.clone(), nufft, weights, spectrum, samples, density, overshoots }
     }
 
     /// The samples that one channel would give of this image.
@@ -93,4 +102,16 @@ impl OffGrid {
         });
         (power / f64::from(count)) as f32
     }
+}
+
+/// The most that the round trip multiplies an image by, from repeating it. `image` is scratch.
+fn largest_gain(nufft: &mut Nufft, spectrum: &[f32], image: &mut [Complex32]) -> f32 {
+    let mut generator = Xoshiro256PlusPlus::seed_from_u64(0);
+    image.fill_with(|| Complex32::new(StandardNormal.sample(&mut generator), StandardNormal.sample(&mut generator)));
+    let round = |_| {
+        let before = energy(image);
+        nufft.convolve(image, spectrum);
+        (energy(image) / before).sqrt()
+    };
+    (0..ROUNDS).map(round).fold(0.0, f32::max)
 }

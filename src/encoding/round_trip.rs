@@ -10,10 +10,6 @@ use crate::{
     workers::Workers,
 };
 
-/// With one coil, one step puts the measured samples back. Coils undo folds only bit by bit, and so take this many. More
-/// would bring in noise that the filler is not told of.
-const STEPS_WITH_COILS: usize = 2;
-
 pub(crate) struct RoundTrip {
     pub grid: Grid,
     off_grid: Option<Mutex<OffGrid>>,
@@ -54,9 +50,17 @@ impl RoundTrip {
         self.off_grid.is_some() || self.grid.has_gaps()
     }
 
-    /// How often the filler adds [`RoundTrip::missed_by`] to its estimate before each stage.
-    pub fn steps(&self) -> usize {
-        if self.coils > 0 { STEPS_WITH_COILS } else { 1 }
+    /// The shares of [`RoundTrip::missed_by`] that the filler adds to its estimate before each stage, one after another.
+    pub fn steps(&self) -> &'static [f32] {
+        if self.off_grid().is_some_and(|off_grid| off_grid.overshoots) {
+            // The short step takes back what the whole one overshot.
+            &[1.0, 0.4]
+        } else if self.coils > 0 {
+            // Coils undo folds only bit by bit. More steps would bring in noise that the filler is not told of.
+            &[1.0, 1.0]
+        } else {
+            &[1.0]
+        }
     }
 
     /// Works in place.

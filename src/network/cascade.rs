@@ -188,9 +188,9 @@ impl Pass {
         for stage in Stages::FIRST_FILLER..Stages::FIRST_FILLER + self.filler_stages {
             if stage > Stages::FIRST_FILLER {
                 self.filled.copy_from_slice(estimate);
-                for _ in 0..input.round_trip.steps() {
+                for share in input.round_trip.steps() {
                     input.round_trip.missed_by(self.filled.iter().copied(), image, &mut self.missed, workers)?;
-                    self.filled.iter_mut().zip(&self.missed).for_each(|(filled, missed)| *filled += missed);
+                    self.filled.iter_mut().zip(&self.missed).for_each(|(filled, missed)| *filled += missed * share);
                 }
                 let parts = self.missed.iter_mut().zip(&self.filled).zip(&*estimate);
                 parts.for_each(|((missed, filled), estimate)| *missed = filled - estimate);

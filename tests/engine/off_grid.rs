@@ -157,6 +157,28 @@ fn coils_are_combined_and_an_antenna_cancels_what_it_hears() {
 }
 
 #[test]
+fn a_coil_whose_echo_lies_off_the_centre_is_no_antenna() {
+    let trajectory = spokes(40, PI, 0.0);
+    let seen = |slope: f32| {
+        let turned = head().into_iter().enumerate().map(|(at, pixel)| pixel * Complex32::cis(slope * (at / 40) as f32));
+        noisy(sampled(&trajectory, &Vec::from_iter(turned)), slope.to_bits().into())
+    };
+    assert_eq!(gated(&trajectory, &[seen(0.0), seen(0.7)].concat()).1.channels.coils, ChannelSet(0b11));
+}
+
+#[test]
+fn a_tone_that_no_antenna_hears_is_referred() {
+    let trajectory = spokes(63, PI, 0.0);
+    let mut samples = noisy(sampled(&trajectory, &head()), 1);
+    for (readout, phase) in samples.chunks_mut(80).zip(phantom::noise(7)) {
+        (0..)
+            .zip(readout)
+            .for_each(|(at, sample)| *sample += Complex32::from_polar(0.5, phase.arg() + 0.4 * at as f32));
+    }
+    assert_eq!(gated(&trajectory, &samples).1.path, Path::Ifft);
+}
+
+#[test]
 fn a_trajectory_that_is_wrong_by_half_a_sample_is_referred() {
     let verdict = gated(&spokes(63, PI, 0.0), &noisy(sampled(&spokes(63, PI, 0.5), &head()), 1)).1;
     assert!(verdict.path == Path::Ifft && verdict.scores.residual > verdict.thresholds.residual, "{verdict:?}");

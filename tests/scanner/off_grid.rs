@@ -281,7 +281,7 @@ fn channels_noise_and_discarded_samples_are_read_and_navigators_left_out() {
         [19, 19, 23].map(|number| readout(noise((3, 2 * SIDE), 2).view(), 0, |header| header.flags = flag(number)));
     let readouts = others.iter().cloned().chain((0..SPOKES).map(spoke)).chain([others[2].clone()]).collect();
     let volume = open(radial_header(1, ""), readouts, &ReadOptions::default()).unwrap().remove(0);
-    assert_eq!(volume.kspace.index_axis(Axis(0), 0), channels.slice(s![.., .., 2..-1]));
+    assert_eq!(volume.kspace.index_axis(Axis(0), 0), channels.slice(s![.., .., 2..channels.dim().2 - 1]));
     assert_eq!(volume.trajectory, Some(trajectory(&places, MATRIX)));
     assert_eq!(volume.noise.unwrap().shape(), [2, 3, 2 * SIDE]);
 }

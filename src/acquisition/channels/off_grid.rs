@@ -5,11 +5,13 @@
 use super::{NEAR_ECHO, best_of};
 use crate::{ChannelSet, Complex32, Trajectory, acquisition::Place};
 
-/// The echo lies within this many cells of the centre.
-const ECHO_REACH: f32 = 2.5;
-/// It has over this many times the mean power of the other samples. Even on the 21 samples of a grid there, noise does so under
-/// once in 10^9 times.
-const TOWERING: f32 = 3.0;
+/// The echo is sought within these shares of its surroundings. The first finds a faint one, and the second one that a slope
+/// of phase has moved.
+const REACHES: [f32; 2] = [0.25, 1.0];
+/// The mean power there exceeds that elsewhere by this many of its own deviations. Noise does so under once in 10^7 times.
+const DEVIATIONS: f64 = 8.0;
+/// Interference is never quite steady, so it must also exceed it by this share.
+const UNSTEADY: f64 = 0.25;
 
 /// The square of each sample's distance from the centre, from the `first` on. It is one where the echo's surroundings end.
 #[inline(always)]
@@ -26,15 +28,15 @@ pub(super) fn echo(trajectory: &Trajectory) -> Place {
 
 /// Those of the `live` channels that hear no echo. If none hears one, all count as coils.
 pub(super) fn antennas(kspace: &[Complex32], live: ChannelSet, trajectory: &Trajectory) -> ChannelSet {
-    let places = trajectory.places();
-    let is_deaf = |&channel: &usize| {
+    let samples = trajectory.places().len();
+    let hears = |channel: usize, reach: f32| {
         let (mut near, mut count, mut all) = (0.0, 0.0, 0.0);
-        for (sample, place) in kspace[channel * places.len()..].iter().zip(places) {
-            let is_near = f64::from(place.iter().map(|along| along * along).sum::<f32>() <= ECHO_REACH * ECHO_REACH);
-            let power = f64::from(sample.norm_sqr());
+        for (sample, away) in kspace[channel * samples..].iter().zip(away(trajectory, 0)) {
+            let (is_near, power) = (f64::from(away <= reach * reach), f64::from(sample.norm_sqr()));
             (near, count, all) = (near + is_near * power, count + is_near, all + power);
         }
-        near * (places.len() as f64 - count) < f64::from(TOWERING) * (all - near) * count
+        near / count > (1.0 + UNSTEADY.max(DEVIATIONS / count.sqrt())) * (all - near) / (samples as f64 - count)
     };
-    Some(live.iter().filter(is_deaf).collect()).filter(|&deaf| deaf != live).unwrap_or_default()
+    let deaf = live.iter().filter(|&channel| !REACHES.into_iter().any(|reach| hears(channel, reach))).collect();
+    if deaf == live { ChannelSet::default() } else { deaf }
 }

@@ -8,6 +8,7 @@ use super::{
 use crate::formats::mrd::AcquisitionHeader;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a scan has few of them, and each holds far more on the heap")]
 pub(super) enum Gathered {
     Grid(Group),
     OffGrid(OffGridGroup),
