@@ -13,7 +13,7 @@ GOLDEN_ANGLE = np.pi * (np.sqrt(5) - 1) / 2
 
 @dataclass
 class Encoded:
-    """Samples by slice, partition, coil, row and column, with the magnitude that they should give."""
+    """Samples by slice, partition (only on the grid), coil, row and column, and their true magnitude."""
 
     samples: np.ndarray
     truth: np.ndarray
@@ -32,15 +32,18 @@ def encode(rng: Generator, images: np.ndarray, noise: list[float], coils: int, *
     white = rng.standard_normal((*samples.shape, 2)).view(complex)[..., 0]
     shared = np.einsum("ij,spjrc->spirc", _noise_mixing(rng, coils), white)
     levels = np.reshape(noise, (-1, 1, 1, 1, 1)) * np.sqrt(samples[0, :, 0].size / np.prod(shape))
-    return Encoded((samples + levels * shared).astype(np.complex64), np.linalg.norm(seen, axis=1), trajectory)
+    noisy = (samples + levels * shared).astype(np.complex64)
+    return Encoded(noisy[:, 0] if off_grid else noisy, np.linalg.norm(seen, axis=1), trajectory)
 
 
 def sample(images: np.ndarray, trajectory: np.ndarray) -> np.ndarray:
     """The centred unitary transform of volumes, at places shaped (readout, sample, axis)."""
     sides = images.shape[-trajectory.shape[-1] :]
     angles = [2 * np.pi * trajectory[..., axis].ravel().astype(float) / side for axis, side in enumerate(sides)]
-    transform = finufft.nufft3d2 if len(sides) == 3 else finufft.nufft2d2
-    samples = transform(*angles, images.reshape(-1, *sides).astype(complex), isign=-1, eps=1e-5, nthreads=1)
+    volumes = images.reshape(-1, *sides).astype(complex)
+    plan = finufft.Plan(2, sides, len(volumes), eps=1e-5, isign=-1, nthreads=1)
+    plan.setpts(*angles)
+    samples = plan.execute(volumes)
     return samples.reshape(-1, *trajectory.shape[:2]) / np.sqrt(np.prod(sides))
 
 

@@ -43,7 +43,7 @@ def subject_name(index: int) -> str:
 def write_encoded(
     rng: Generator, subjects: Sequence[list[Scan] | Scan], folder: Path, coils: Sequence[int], *, off_grid: bool
 ) -> None:
-    """As `write`, through coils and along trajectories. The axes are slice, partition, coil, row and column."""
+    """As `write`, through coils and along trajectories."""
     folder.mkdir(parents=True)
     for index, (subject, count) in enumerate(
         zip(subjects, rng.permutation(np.resize(coils, len(subjects))), strict=True)
