@@ -11,6 +11,7 @@ mod off_grid;
 mod residual;
 mod round_trip;
 mod sensitivity;
+mod tones;
 
 pub(crate) use aliasing::wraps_round;
 use coils::Coils;
@@ -244,8 +245,8 @@ impl Encoding {
             let mixture =
                 several.into_iter().flat_map(|(_, whitening)| whitening.mixture(index)).map(|share| share * scale);
             let measured = &self.values[coil * samples..][..samples];
-            let left = self.round_trip.seen_by(mixture, estimate, |seen| off_grid.left_by(seen, measured));
-            left / (noise * scale * scale * several.map_or(1.0, |(_, whitening)| whitening.variances[index]))
+            let noise = noise * scale * scale * several.map_or(1.0, |(_, whitening)| whitening.variances[index]);
+            self.round_trip.seen_by(mixture, estimate, |seen| off_grid.left_by(seen, measured, noise))
         };
         self.channels.coils.iter().enumerate().map(ratio).reduce(f32::max)
     }

@@ -7,6 +7,7 @@ use rand_core::SeedableRng;
 use rand_distr::{Distribution, StandardNormal};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use super::tones::ToneSearch;
 use crate::{
     Complex32, Trajectory,
     acquisition::{Centre, Density},
@@ -38,6 +39,7 @@ pub(crate) struct OffGrid {
     /// That of the round trip.
     spectrum: Vec<f32>,
     samples: Vec<Complex32>,
+    tones: ToneSearch,
     pub density: Density,
     /// Whether a whole step overshoots. A spiral's does, as it folds the corners of the image onto the anatomy.
     pub overshoots: bool,
@@ -63,7 +65,8 @@ impl OffGrid {
             density = Density::of(trajectory, &weights, image);
             overshoots = largest_gain(&mut nufft, &spectrum, image) > MOST_GAIN;
         }
-        Self { trajectory: trajectory.clone(), nufft, weights, spectrum, samples, density, overshoots }
+        let tones = ToneSearch::new(trajectory.samples(), memory);
+        Self { trajectory: trajectory.clone(), nufft, weights, spectrum, samples, tones, density, overshoots }
     }
 
     /// The samples that one channel would give of this image.
@@ -92,15 +95,17 @@ impl OffGrid {
         self.nufft.adjoint(|sample| self.samples[sample] * weight(sample), noise);
     }
 
-    /// The mean power that `image` leaves unexplained in a sample. Samples that contradict each other cancel in the
-    /// adjoint, so only this shows a trajectory that is wrong.
-    pub fn left_by(&mut self, image: &[Complex32], measured: &[Complex32]) -> f32 {
+    /// The mean power that `image` leaves unexplained in a sample, over that of the noise. Samples that contradict each
+    /// other cancel in the adjoint, so only this shows a trajectory that is wrong. A tone does not count as noise.
+    pub fn left_by(&mut self, image: &[Complex32], measured: &[Complex32], noise: f32) -> f32 {
         self.nufft.forward(image, &mut self.samples);
-        let inside = self.samples.iter().zip(measured).zip(&self.weights).filter(|&(_, &weight)| weight > 0.0);
-        let (power, count) = inside.fold((0.0, 0), |(power, count), ((predicted, measured), _)| {
-            (power + f64::from((measured - predicted).norm_sqr()), count + 1)
-        });
-        (power / f64::from(count)) as f32
+        let mut inside = 0;
+        for ((left, measured), &weight) in self.samples.iter_mut().zip(measured).zip(&self.weights) {
+            *left = if weight > 0.0 { measured - *left } else { Complex32::ZERO };
+            inside += usize::from(weight > 0.0);
+        }
+        let (overall, in_tone) = (energy(&self.samples) / inside as f32 / noise, self.tones.ratio(&self.samples));
+        if in_tone > overall { in_tone } else { overall }
     }
 }
 

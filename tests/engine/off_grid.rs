@@ -169,13 +169,14 @@ fn a_coil_whose_echo_lies_off_the_centre_is_no_antenna() {
 #[test]
 fn a_tone_that_no_antenna_hears_is_referred() {
     let trajectory = spokes(63, PI, 0.0);
-    let mut samples = noisy(sampled(&trajectory, &head()), 1);
-    for (readout, phase) in samples.chunks_mut(80).zip(phantom::noise(7)) {
-        (0..)
-            .zip(readout)
-            .for_each(|(at, sample)| *sample += Complex32::from_polar(0.5, phase.arg() + 0.4 * at as f32));
+    for size in [0.2, 0.5] {
+        let mut samples = noisy(sampled(&trajectory, &head()), 1);
+        for (readout, phase) in samples.chunks_mut(80).zip(phantom::noise(7)) {
+            let tone = (0..).map(|at| Complex32::from_polar(size, phase.arg() + 0.4 * at as f32));
+            readout.iter_mut().zip(tone).for_each(|(sample, tone)| *sample += tone);
+        }
+        assert_eq!(gated(&trajectory, &samples).1.path, Path::Ifft, "{size}");
     }
-    assert_eq!(gated(&trajectory, &samples).1.path, Path::Ifft);
 }
 
 #[test]
