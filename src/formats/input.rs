@@ -34,7 +34,8 @@ pub struct ReadOptions {
     pub dataset: Option<String>,
     /// The extent of the images of a bare array.
     pub field_of_view: Option<FieldOfView>,
-    /// Which samples of a bare array were measured, shaped ([partition,] row, column). See [`Frame::mask`](crate::Frame::mask).
+    /// Which samples of a bare array were measured, shaped `([partition,] row, column)`.
+    /// See [`Frame::mask`](crate::Frame::mask).
     pub mask: Option<ArrayD<bool>>,
     /// The axis of a bare array's readout.
     pub readout: Option<ReadoutAxis>,

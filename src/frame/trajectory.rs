@@ -71,7 +71,7 @@ impl Trajectory {
     /// Gradients overshoot, so a sample may lie this many cells beyond the edge of k-space. It is left out.
     pub const OVERSHOOT: f32 = 2.0;
 
-    /// `places` has the `shape` (readout, sample, axis). The axes are ([plane,] row, column), in cycles over the field of
+    /// `places` has the `shape` (readout, sample, axis). The axes are `([plane,] row, column)`, in cycles over the field of
     /// view, so that whole numbers lie on the grid. `matrix` is the image's planes, rows and columns.
     ///
     /// # Errors

@@ -24,7 +24,7 @@ pub(crate) use phase::LocalPhase;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct OperationSummary {
-    /// Its kind, as [`Engine::step_times`](crate::Engine::operation_times) names it.
+    /// Its kind, as [`Engine::step_times`](crate::Engine::step_times) names it.
     pub name: &'static str,
     /// The first node of the graph that it stands for.
     pub node: String,
