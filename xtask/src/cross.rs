@@ -1,4 +1,4 @@
-//! Building for another machine, and `arm`: the kernel, model and engine tests on two emulated ARM cores.
+//! Building for another machine, and `arm`: the tests on two emulated ARM cores.
 
 use std::path::PathBuf;
 
@@ -7,8 +7,11 @@ use xshell::{Cmd, Shell, cmd};
 use crate::root;
 
 const ARM: &str = "aarch64-unknown-linux-gnu";
-/// One with plain NEON and one with `sdot`.
-const CORES: [&str; 2] = ["cortex-a53", "cortex-a76"];
+/// One with plain NEON and one with `sdot`. They differ only in their kernels, so the engine's slow tests run on one.
+const CORES: [(&str, &[&str]); 2] = [
+    ("cortex-a53", &["--test=kernels", "--test=model", "--test=engine"]),
+    ("cortex-a76", &["--test=kernels", "--test=model"]),
+];
 
 /// Apart from the native build, since the compilers may differ.
 fn target_folder() -> PathBuf {
@@ -43,8 +46,8 @@ fn variable(target: &str, name: &str) -> String {
 
 pub fn test_on_arm() -> anyhow::Result<()> {
     let shell = Shell::new()?;
-    for core in CORES {
-        let tests = cargo(&shell, ARM, "test").args(["--test=kernels", "--test=model", "--test=engine"]);
+    for (core, suites) in CORES {
+        let tests = cargo(&shell, ARM, "test").args(suites);
         // An emulated test cannot start the command.
         let tests = tests.args(["--", "--skip=exported::"]);
         tests.env(variable(ARM, "RUNNER"), format!("qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu {core}")).run()?;

@@ -29,7 +29,7 @@ struct Arguments {
 enum Task {
     /// Times whole gated slices and frames, against this machine's limits and other runtimes
     Bench(cross_bench::Arguments),
-    /// Runs the kernel, model and engine tests under qemu, as a Cortex-A53 and a Cortex-A76
+    /// Runs the kernel and model tests under qemu, as a Cortex-A53 and a Cortex-A76, and the engine's as the first
     Arm,
     /// Measures how well the scores rank errors and tell unfamiliar anatomy
     Evaluate(evaluate::Arguments),

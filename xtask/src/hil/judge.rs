@@ -12,6 +12,8 @@ use super::{
 
 /// Attributes that read as numbers, but that name or count something, and so get no tolerance.
 const EXACT: [&str; 4] = ["model", "measured_share", "channels.coils", "channels.antennas"];
+/// A score under this share of its threshold may be a rounded zero, so its tolerance shrinks no further.
+const NEGLIGIBLE: f64 = 0.01;
 
 /// The latency of each image, or the first way in which the device is wrong.
 pub fn judge(
@@ -73,6 +75,7 @@ fn error_text<When>(replies: &[(When, Message)]) -> Option<&str> {
 fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<()> {
     let (wanted, got) = (host.attributes()?, device.attributes()?);
     for name in wanted.keys().chain(got.keys()).filter(|&name| name != "elapsed_us" && name != "ImageComments") {
+        let limit = wanted.get(&format!("thresholds.{name}")).and_then(|values| values.first()?.parse::<f64>().ok());
         let [wanted, got] =
             [&wanted, &got].map(|attributes| attributes.get(name).map_or_else(String::new, |values| values.join(",")));
         let is_near = match (wanted.parse::<f64>(), got.parse::<f64>()) {
@@ -81,7 +84,8 @@ fn compare(scenario: &Scenario, host: &Image, device: &Image) -> anyhow::Result<
                 // instruction set moves them over ten times as far.
                 let factor =
                     if ["disagreement", "regional_noise", "coil_noise"].contains(&name.as_str()) { 5.0 } else { 1.0 };
-                (got - wanted).abs() <= factor * scenario.score_tolerance * wanted.abs()
+                (got - wanted).abs()
+                    <= factor * scenario.score_tolerance * wanted.abs().max(NEGLIGIBLE * limit.unwrap_or(0.0))
             }
             _ => wanted == got,
         };
