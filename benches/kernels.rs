@@ -37,7 +37,7 @@ fn products(criterion: &mut Criterion) {
     for kernels in all_kernels() {
         let id = |name| BenchmarkId::new(name, kernels.set);
         product(criterion, id("f32"), kernels.floats);
-        product(criterion, id("16 x 16 bits"), kernels.words);
+        product(criterion, id("16 x 16 bits"), kernels.tiles);
         product(criterion, id("16 x 8 bits"), kernels.words_by_bytes);
         kernels.bytes.into_iter().for_each(|kernel| product(criterion, id("8 x 8 bits"), kernel));
     }

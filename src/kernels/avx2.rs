@@ -7,7 +7,7 @@ use fearless_simd::{Avx2, Level, f32x8, prelude::*, u8x32};
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
-    multiply::{Inner, blocked},
+    multiply::{Inner, Weights, blocked},
     pipelined,
 };
 
@@ -21,11 +21,20 @@ pub(super) fn kernels() -> Option<Kernels> {
             Kernel::new::<Words<i8>>(run::<Words<i8>>),
         )
     };
-    Some(Kernels { set: InstructionSet::Avx2, level, floats, words, words_by_bytes, bytes: None, signed_bytes: false })
+    Some(Kernels {
+        set: InstructionSet::Avx2,
+        level,
+        floats,
+        words,
+        tiles: words,
+        words_by_bytes,
+        bytes: None,
+        signed_bytes: false,
+    })
 }
 
 #[target_feature(enable = "avx2,fma")]
-unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &Weights<'_, I::Weight, I::Sum>, sums: &mut [I::Sum]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
 }
@@ -33,13 +42,13 @@ unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: 
 /// [`run`], by the faster loop where that applies, which sums only the first `HALVES` halves of a panel.
 unsafe fn run_pipelined<A, I: Inner<Input = A, Weight = A>, const HALVES: usize>(
     rows: &Rows<'_, A>,
-    weights: &[A],
+    weights: &Weights<'_, A, I::Sum>,
     sums: &mut [I::Sum],
 ) {
     // SAFETY: the caller's promises are those of `blocked`, and both of its types are words or floats.
     unsafe {
         if pipelined::suits(rows) {
-            pipelined::multiply::<_, _, HALVES>(rows, weights, sums)
+            pipelined::multiply::<_, _, HALVES>(rows, weights.values, sums)
         } else {
             run::<I>(rows, weights, sums)
         }
@@ -47,8 +56,7 @@ unsafe fn run_pipelined<A, I: Inner<Input = A, Weight = A>, const HALVES: usize>
 }
 
 fearless_simd::kernel!(
-    /// Rounds values of at most `high` to bytes. The packing instructions saturate, which saves the portable code's
-    /// clamps, and one permutation undoes the mixing of halves by all three.
+    /// Rounds values to bytes of at most `high` steps. One permutation undoes the mixing of lanes by all three packings.
     #[inline(always)]
     pub(super) fn round_to_bytes(avx2: Avx2, quad: [f32x8<Avx2>; 4], high: f32, zero: u8) -> u8x32<Avx2> {
         let (high, zero) = (_mm256_set1_ps(high), _mm256_set1_epi16(zero.into()));
@@ -131,17 +139,17 @@ impl<W> Inner for Words<W> {
     }
 
     #[inline(always)]
-    fn prefetch(next: *const W) {
-        prefetch_bytes(next);
+    fn prefetch(step: *const W) {
+        prefetch_bytes(step);
     }
 }
 
-/// A dense layer's int8 weights stream from main memory. They are fetched a tile ahead, and only into the second cache,
+/// A dense layer's int8 weights stream from main memory. They are fetched two pages ahead, and only into the second cache,
 /// since they would push the inputs out of the first.
 #[inline(always)]
-pub(super) fn prefetch_bytes<W>(next: *const W) {
+pub(super) fn prefetch_bytes<W>(step: *const W) {
     if size_of::<W>() == 1 {
         // SAFETY: a prefetch may point anywhere.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(next.cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(step.wrapping_add(8192).cast()) }
     }
 }

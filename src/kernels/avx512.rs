@@ -3,12 +3,12 @@
 
 use std::arch::{asm, x86_64::*};
 
-use fearless_simd::Level;
+use fearless_simd::{Avx512, Level, f32x16, prelude::*, u8x64};
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
-    multiply::{Inner, blocked},
-    paired,
+    multiply::{Inner, Weights, blocked},
+    paired::{self, Paired},
     vnni::{Input, Lanes, Product},
 };
 
@@ -18,9 +18,19 @@ pub(super) fn kernels() -> Option<Kernels> {
     let has_widths = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
     level.as_avx2().filter(|_| has_widths && is_x86_feature_detected!("avx512vnni"))?;
     // SAFETY: those three imply all that the kernels enable.
-    let (floats, mut words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
-    words.shortcut = paired::shortcut();
-    Some(Kernels { set: InstructionSet::Avx512Vnni, level, floats, words, words_by_bytes, bytes, signed_bytes: false })
+    let (floats, words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
+    // SAFETY: likewise.
+    let tiles = if paired::pays() { unsafe { Kernel::new::<Paired>(run::<Paired>) } } else { words };
+    Some(Kernels {
+        set: InstructionSet::Avx512Vnni,
+        level,
+        floats,
+        words,
+        tiles,
+        words_by_bytes,
+        bytes,
+        signed_bytes: false,
+    })
 }
 
 /// # Safety
@@ -31,10 +41,23 @@ unsafe fn kernel<A: Input<__m512i>, W>() -> Kernel<A, W, A::Sum> {
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-pub(super) unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &Weights<'_, I::Weight, I::Sum>, sums: &mut [I::Sum]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
 }
+
+fearless_simd::kernel!(
+    /// As [`super::avx2::round_to_bytes`].
+    #[inline(always)]
+    pub(super) fn round_to_bytes(avx512: Avx512, quad: [f32x16<Avx512>; 4], high: f32, zero: u8) -> u8x64<Avx512> {
+        let (high, zero) = (_mm512_set1_ps(high), _mm512_set1_epi16(zero.into()));
+        let round = |values: f32x16<Avx512>| _mm512_cvtps_epi32(_mm512_min_ps(values.into(), high));
+        let words = |first, second| _mm512_adds_epi16(_mm512_packs_epi32(round(first), round(second)), zero);
+        let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+        let bytes = _mm512_packus_epi16(words(quad[0], quad[1]), words(quad[2], quad[3]));
+        _mm512_permutexvar_epi32(order, bytes).simd_into(avx512)
+    }
+);
 
 impl Lanes for __m512i {
     const ROWS: usize = 8;

@@ -5,7 +5,7 @@ use std::arch::{asm, x86_64::*};
 
 use super::{
     InstructionSet, Kernel, Kernels, Rows, avx2,
-    multiply::{Inner, blocked},
+    multiply::{Inner, Weights, blocked},
     vnni::{Input, Lanes, Product},
 };
 
@@ -15,7 +15,7 @@ pub(super) fn kernels() -> Option<Kernels> {
     let plain = avx2::kernels().filter(|_| is_x86_feature_detected!("avxvnni"))?;
     // SAFETY: those two imply all that the kernels enable.
     let (words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), Some(kernel())) };
-    Some(Kernels { set: InstructionSet::AvxVnni, words, words_by_bytes, bytes, ..plain })
+    Some(Kernels { set: InstructionSet::AvxVnni, words, tiles: words, words_by_bytes, bytes, ..plain })
 }
 
 /// # Safety
@@ -26,7 +26,7 @@ unsafe fn kernel<A: Input<Halves>, W>() -> Kernel<A, W, A::Sum> {
 }
 
 #[target_feature(enable = "avx2,avxvnni")]
-unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
+unsafe fn run<I: Inner>(rows: &Rows<'_, I::Input>, weights: &Weights<'_, I::Weight, I::Sum>, sums: &mut [I::Sum]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<I>(rows, weights, sums) }
 }

@@ -5,10 +5,10 @@ use std::{
     sync::{PoisonError, RwLock},
 };
 
-use fearless_simd::{Level, prelude::*};
+use fearless_simd::Level;
 
 use super::{
-    Aligned, Arithmetic, Call, Cost, Kernel, Layer, PANEL, Panicked, Rows, Threads,
+    Aligned, Arithmetic, Call, Cost, Kernel, Layer, PANEL, PanelPlaces, Panicked, Rows, Threads,
     aligned::{bytes_for, carve},
     epilogue::{CHUNK, Epilogue},
     layer::{Builder, WORD_DEPTH, product_name},
@@ -62,7 +62,7 @@ impl Builder for (DenseShape, &Arithmetic<'_>, &mut Reader<'_>, &mut Memory) {
         let mut layer = Dense {
             shape,
             level: arithmetic.kernels.level,
-            kernel,
+            kernel: kernel.for_rows(passes * shape.rows),
             staging,
             epilogue: Epilogue::new(arithmetic, None, columns, |column| column % shape.columns, memory),
             passes,
@@ -104,7 +104,7 @@ struct Dense<A, W, S> {
     /// Padded for the kernel, as is `columns`.
     depth: usize,
     columns: usize,
-    /// By strip, then block of `WORD_DEPTH`, then panel.
+    /// By strip, then block of `WORD_DEPTH`, then tile.
     weights: Aligned<W>,
     /// What an input of zeros sums to, where the factor for zero is not itself zero.
     totals_of_zero: Vec<f64>,
@@ -124,11 +124,12 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         (bytes_for::<A>(self.depth) | 64) / size_of::<A>()
     }
 
-    #[inline(always)]
-    fn position(&self, depth: usize, column: usize) -> usize {
+    /// Where the block that holds a weight starts, and where its panel lies in that block.
+    fn panel(&self, depth: usize, column: usize) -> (usize, PanelPlaces) {
         let (strip, block) = (column - column % STRIP, depth - depth % WORD_DEPTH);
-        let start = strip * self.depth + block * STRIP.min(self.columns - strip);
-        start + self.kernel.position(WORD_DEPTH.min(self.depth - block), depth - block, column - strip)
+        let width = STRIP.min(self.columns - strip);
+        let places = self.kernel.panel([WORD_DEPTH.min(self.depth - block), width / PANEL], (column - strip) / PANEL);
+        (strip * self.depth + block * width, places)
     }
 
     /// Packs whole lines of the file's matrix, which are padded with zeros to whole groups of `G` and whole panels.
@@ -136,20 +137,23 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
         if self.shape.by_column {
             for (column, line) in (first_line..).zip(slab.chunks(self.depth)) {
                 for (block, values) in line.chunks(WORD_DEPTH).enumerate() {
-                    let targets = weights[self.position(block * WORD_DEPTH, column)..].as_chunks_mut::<G>().0;
-                    targets
-                        .iter_mut()
-                        .step_by(PANEL)
-                        .zip(values.as_chunks().0)
-                        .for_each(|(target, group)| *target = *group);
+                    let (start, panel) = self.panel(block * WORD_DEPTH, column);
+                    for (index, group) in values.as_chunks::<G>().0.iter().enumerate() {
+                        weights[start + panel.of(index * G, column % PANEL)..][..G].copy_from_slice(group);
+                    }
                 }
             }
         } else {
             for column in (0..self.columns).step_by(PANEL) {
+                let (mut start, mut panel) = self.panel(first_line, column);
                 for (depth, lines) in (first_line..).step_by(G).zip(slab.chunks_exact(G * self.columns)) {
+                    if depth.is_multiple_of(WORD_DEPTH) {
+                        (start, panel) = self.panel(depth, column);
+                    }
                     let lines: [_; G] = std::array::from_fn(|line| &lines[line * self.columns + column..][..PANEL]);
                     let groups: [[W; G]; PANEL] = std::array::from_fn(|lane| lines.map(|line| line[lane]));
-                    weights[self.position(depth, column)..][..G * PANEL].copy_from_slice(groups.as_flattened());
+                    weights[start + panel.of(depth % WORD_DEPTH, 0)..][..G * PANEL]
+                        .copy_from_slice(groups.as_flattened());
                 }
             }
         }
@@ -241,7 +245,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
     }
 
     #[inline(always)]
-    fn finish<V: Simd>(&self, simd: V, product: &Product<'_>, amplitude: f32, output: &mut [u8]) {
+    fn finish(&self, product: &Product<'_>, amplitude: f32, output: &mut [u8]) {
         let offset_sums = self.offset_sums.read().unwrap_or_else(PoisonError::into_inner);
         let mut sums = [0.0; CHUNK];
         for (row, output) in output.chunks_mut(self.shape.columns * self.epilogue.size()).enumerate() {
@@ -251,7 +255,7 @@ impl<A: Factor, W: Factor, S: Sum> Dense<A, W, S> {
                     let offsets = &offset_sums[row * self.columns + chunk * CHUNK..];
                     sums.iter_mut().zip(offsets).for_each(|(sum, offset)| *sum += offset * amplitude);
                 }
-                self.epilogue.finish(simd, chunk..chunk + 1, &sums, 1.0, &[], output);
+                self.epilogue.finish(chunk..chunk + 1, &sums, 1.0, &[], output);
             }
         }
     }
@@ -272,7 +276,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Dense<A, W, S> {
     fn run(&self, call: Call<'_>) -> Result<(), Panicked> {
         let multiplied = &call.input[..call.input.len() / (self.rows + self.offset_rows) * self.rows];
         let product = self.multiply(call.threads, call.common, multiplied)?;
-        dispatch!(self.level, simd => self.finish(simd, &product, call.amplitude, call.output));
+        dispatch!(self.level, _ => self.finish(&product, call.amplitude, call.output));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 //! A layer with few filters would leave most of a panel idle, so it computes a small block of pixels at once, as if
 //! they were further filters with a larger window.
 
-use fearless_simd::{Level, prelude::*};
+use fearless_simd::Level;
 
 use super::{
     Aligned, Arithmetic, Call, ConvolutionShape, Cost, Fusion, Kernel, Layer, PANEL, Panicked, Rows, Storage,
@@ -98,7 +98,6 @@ impl Builder for (Block, ConvolutionShape, &Arithmetic<'_>, &[f32], &mut Memory)
             run_length,
             passes: arithmetic.passes.count,
             weights: Aligned::zeroed(block.window[0] * run_length * block.columns, memory),
-            terms: memory.collect(block.columns, |_| S::zeroed()),
         };
         if memory.is_real() {
             layer.pack(windows);
@@ -118,7 +117,6 @@ struct Direct<A, W, S> {
     run_length: usize,
     passes: usize,
     weights: Aligned<W>,
-    terms: Vec<S>,
 }
 
 impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
@@ -134,18 +132,19 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
             let ([down, across], filter) = self.block.meaning(column);
             let weights = &windows[filter * channels * taps..][..channels * taps];
             let corner = down * stride[0] * self.run_length + across * stride[1] * channels;
+            let (part, within) = (self.block.part, column % self.block.part);
+            let panel = self.kernel.panel([depth, part / PANEL], within / PANEL);
+            let packed = &mut self.weights[(column - within) * depth..];
             for (place, &weight) in places.iter().zip(weights) {
-                self.weights[self.kernel.position(depth, corner + place, column)] = W::from_float(weight);
+                packed[panel.of(corner + place, column % PANEL)] = W::from_float(weight);
             }
             if self.staging.zero() != 0 {
                 let sum_of_zeros = f32::from(self.staging.zero()) * weights.iter().sum::<f32>();
-                let (part, within) = (self.block.part, column % self.block.part);
                 (0..QUAD).for_each(|block| {
                     self.epilogue.subtract(QUAD * (column - within) + block * part + within, sum_of_zeros)
                 });
             }
         }
-        self.kernel.study(&self.weights[..depth * self.block.columns], &mut self.terms);
     }
 
     fn blocks(&self, shape: &ConvolutionShape, axis: usize) -> usize {
@@ -170,12 +169,20 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
         self.block.window[0] * self.run_length * self.block.columns
     }
 
-    /// Converts the input rows under a band, and pads them.
+    /// The input rows under a band, converted and padded in `factors` unless they need neither.
     #[inline(always)]
-    fn prepare_factors(&self, band: &Band<'_>, step: f32, factors: &mut [A]) {
+    fn prepare_factors<'a>(&self, band: &Band<'a>, step: f32, factors: &'a mut [A]) -> &'a [A] {
         let shape = &band.shape;
         let zero = A::from_integer(self.staging.zero());
         let row_bytes = band.input.len() / shape.input[0];
+        let is_as_stored = size_of::<A>() == 1 && matches!(self.staging, Staging::Bytes { offset: 0, .. });
+        let stored =
+            band.input.get(band.first_row * shape.stride[0] * row_bytes..).and_then(|rest| rest.get(..factors.len()));
+        if let Some(stored) =
+            stored.filter(|_| is_as_stored && shape.padding == [0; 2] && self.row_length(shape) == row_bytes)
+        {
+            return bytemuck::cast_slice(stored);
+        }
         for (row, factors) in (band.first_row * shape.stride[0]..).zip(factors.chunks_mut(self.row_length(shape))) {
             let Some(row) = row.checked_sub(shape.padding[0]).filter(|&row| row < shape.input[0]) else {
                 factors.fill(zero);
@@ -187,17 +194,18 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
             self.staging.convert(&band.input[row * row_bytes..][..row_bytes], step, middle);
             right.fill(zero);
         }
+        factors
     }
 
     #[inline(always)]
-    fn run_band<V: Simd>(&self, simd: V, mut scratch: &mut [u8], step: f32, band: Band<'_>) {
+    fn run_band(&self, mut scratch: &mut [u8], step: f32, band: Band<'_>) {
         let (Block { pixels, window, fusion, line, columns, part }, shape) = (self.block, band.shape);
         let (size, addend_size) = (self.epilogue.size(), fusion.addend.map_or(0, Storage::size));
         let (row_length, blocks) = (self.row_length(&shape), self.blocks(&shape, 1));
         let factors = carve(&mut scratch, self.input_rows(band.rows) * row_length);
         let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * part);
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
-        self.prepare_factors(&band, step, factors);
+        let factors = self.prepare_factors(&band, step, factors);
 
         // These count values of the stored output.
         let stored_row = shape.output[1] * shape.filters / fusion.lines();
@@ -205,13 +213,11 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
         for (index, output) in band.output.chunks_mut(block_row * size).enumerate() {
             let factors = &factors[index * pixels[0] * shape.stride[0] * row_length..];
             for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
+                let (count, stride) = (BLOCKS_AT_ONCE.min(blocks - first), self.block_stride());
                 let rows = Rows {
-                    values: &factors[first * self.block_stride()..],
-                    count: BLOCKS_AT_ONCE.min(blocks - first),
-                    stride: self.block_stride(),
                     runs: window[0],
                     run_stride: row_length,
-                    run_length: self.run_length,
+                    ..Rows::plain(&factors[first * stride..], count, stride, self.run_length)
                 };
                 let (start, end) = (first * line, stored_row.min((first + rows.count) * line));
                 let stored_rows = output.chunks_mut(stored_row * size).map(|row| &mut row[start * size..end * size]);
@@ -219,11 +225,11 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
                     for (down, target) in stored_rows.enumerate() {
                         let addend = &band.addend[(index * block_row + down * stored_row + start) * addend_size..];
                         self.multiply(&rows, down, sums);
-                        self.finish(simd, (down, sums), step, addend, target);
+                        self.finish((down, sums), step, addend, target);
                     }
                 } else {
                     self.multiply(&rows, 0, sums);
-                    self.finish(simd, (0, sums), step, &[], &mut finished[..rows.count * columns * size]);
+                    self.finish((0, sums), step, &[], &mut finished[..rows.count * columns * size]);
                     for (down, row) in stored_rows.enumerate() {
                         for (target, block) in row.chunks_mut(line * size).zip(finished.chunks(columns * size)) {
                             copy(&block[down * line * size..][..target.len()], target);
@@ -235,16 +241,14 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
     }
 
     fn multiply(&self, rows: &Rows<'_, A>, part: usize, sums: &mut [S]) {
-        let (columns, length) = (self.block.part, self.block.part * rows.runs * rows.run_length);
-        let (weights, terms) = (&self.weights[part * length..][..length], &self.terms[part * columns..][..columns]);
-        self.kernel.multiply_studied(rows, weights, terms, sums);
+        let length = self.block.part * rows.runs * rows.run_length;
+        self.kernel.multiply(rows, &self.weights[part * length..][..length], sums);
     }
 
     /// Fills `target` from the sums of one part.
-    #[inline(always)]
-    fn finish<V: Simd>(&self, simd: V, (part, sums): (usize, &[S]), step: f32, addend: &[u8], target: &mut [u8]) {
+    fn finish(&self, (part, sums): (usize, &[S]), step: f32, addend: &[u8], target: &mut [u8]) {
         let chunks = self.block.part / PANEL;
-        self.epilogue.finish(simd, part * chunks..(part + 1) * chunks, sums, step, addend, target);
+        self.epilogue.finish(part * chunks..(part + 1) * chunks, sums, step, addend, target);
     }
 }
 
@@ -267,7 +271,7 @@ impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
         }
         let bands = shape.bands(self.passes, BAND_ROWS, [call.input, call.addend], call.output);
         call.threads.for_each(bands, |scratch, band| {
-            dispatch!(self.level, simd => self.run_band(simd, scratch, steps[band.pass], band));
+            dispatch!(self.level, _ => self.run_band(scratch, steps[band.pass], band));
         })
     }
 }

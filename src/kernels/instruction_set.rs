@@ -82,6 +82,8 @@ pub struct Kernels {
     pub floats: Kernel<f32, f32, f32>,
     /// 16 bits by 16 bits.
     pub words: Kernel<i16, i16, i32>,
+    /// The same for Winograd's tiles. It may need a [study](Kernel::study), and any input plus any weight must fit 16 bits.
+    pub tiles: Kernel<i16, i16, i32>,
     /// 16 bits by int8.
     pub words_by_bytes: Kernel<i16, i8, i32>,
     /// 8 bits by int8, where an instruction does that exactly. Elsewhere bytes are widened to words.

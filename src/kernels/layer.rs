@@ -108,8 +108,8 @@ pub(super) trait Builder {
     fn build<A: Factor, W: Factor, S: Sum>(self, kernel: Kernel<A, W, S>, staging: Staging) -> Self::Built;
 }
 
-/// The largest 16-bit input. Any weight can be added to it within 16 bits, as the paired product needs.
-const LARGEST_WORD: f32 = 32767.0 - 255.0;
+/// The largest 16-bit input.
+const LARGEST_WORD: f32 = 32767.0;
 /// The deepest sum of 16-bit inputs and int8 weights that cannot pass 32 bits.
 pub(super) const WORD_DEPTH: usize = 512;
 /// The same for 8-bit inputs and weights.

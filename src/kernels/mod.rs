@@ -60,7 +60,7 @@ pub use convolution::{ConvolutionShape, Fusion, plan_convolution};
 pub use dense::{DenseShape, plan_dense};
 pub use instruction_set::{InstructionSet, Kernels};
 pub use layer::{Arithmetic, Call, Cost, Finish, Layer, Passes, WeightKind};
-pub use multiply::{Kernel, PANEL, Rows};
+pub use multiply::{Kernel, PANEL, PanelPlaces, Rows};
 pub use pointwise::{ABSENT, Change, Operand, Pointwise, mean, round_to_own_range};
 pub use threads::{Panicked, Threads};
 pub use values::{Quantization, Storage};

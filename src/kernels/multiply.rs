@@ -19,12 +19,21 @@ pub struct Rows<'a, A> {
     pub run_stride: usize,
     /// The values of a run, which must be a length that [`Kernel::padded`] gives.
     pub run_length: usize,
+    /// Several products of this shape may be made in one call. The weights and the sums of each follow the one before.
+    pub products: usize,
+    /// From the rows of one product to those of the next.
+    pub product_stride: usize,
 }
 
 impl<'a, A> Rows<'a, A> {
-    /// Rows of a single run.
+    /// One product, with rows of a single run.
     pub fn plain(values: &'a [A], count: usize, stride: usize, run_length: usize) -> Self {
-        Self { values, count, stride, runs: 1, run_stride: 0, run_length }
+        Self { values, count, stride, runs: 1, run_stride: 0, run_length, products: 1, product_stride: 0 }
+    }
+
+    /// The weights of one panel.
+    pub(super) fn panel_length(&self) -> usize {
+        self.runs * self.run_length * PANEL
     }
 }
 
@@ -44,6 +53,8 @@ pub(super) trait Inner {
     const PANELS: usize;
     /// The limit on a tile's rows times its panels, which the number of registers sets.
     const SUMS: usize = Self::ROWS * Self::PANELS;
+    /// If it is set, this finds a term for each column of a product's weights at load. They must fit one tile.
+    const STUDY: Option<Study<Self::Weight, Self::Sum>> = None;
 
     /// # Safety
     /// The processor has the instructions. Each of the `R` rows has `STEP` readable inputs, and each of the `P`
@@ -54,45 +65,105 @@ pub(super) trait Inner {
         weights: [*const Self::Weight; P],
     );
 
+    /// With a study: the term of each of `R` rows, from the one at `inputs` on.
+    ///
+    /// # Safety
+    /// The processor has the instructions, and the rows exist. That holds for the next two functions too.
+    #[inline(always)]
+    unsafe fn row_terms<const R: usize, const P: usize>(
+        _rows: &Rows<'_, Self::Input>,
+        _inputs: *const Self::Input,
+    ) -> [i32; 8] {
+        [0; 8]
+    }
+
+    /// What the sums of a tile's panel of this number begin at. With a study, `terms` are those of its columns.
+    #[inline(always)]
+    unsafe fn begin<const P: usize>(_panel: usize, _terms: *const Self::Sum) -> Self::Sums {
+        // SAFETY: sums are plain numbers.
+        unsafe { std::mem::zeroed() }
+    }
+
+    /// What is stored of them.
+    #[inline(always)]
+    unsafe fn end<const P: usize>(_panel: usize, sums: Self::Sums, _row_term: &i32) -> Self::Sums {
+        sums
+    }
+
     /// The most panels in a tile, for a product of this many rows.
     #[inline(always)]
     fn panels_for(_rows: usize) -> usize {
         Self::PANELS
     }
 
-    /// May ask the cache for weights that will be needed soon. `next` is where the next tile will read in the same
-    /// step, and may lie past the end of the weights.
+    /// May ask the cache for the weights that come some way after those of a panel's step.
     #[inline(always)]
-    fn prefetch(_next: *const Self::Weight) {}
+    fn prefetch(_step: *const Self::Weight) {}
 }
 
-type Blocked<A, W, S> = unsafe fn(&Rows<'_, A>, &[W], &mut [S]);
+/// The right side of a product. The panels of a tile lie side by side, a step of each in turn, since memory and the
+/// caches are fastest when they are read as one stream.
+pub(super) struct Weights<'a, W, S> {
+    pub values: &'a [W],
+    /// What a study found for each column.
+    terms: &'a [S],
+    /// The most panels in a tile.
+    width: usize,
+}
+
+type Blocked<A, W, S> = unsafe fn(&Rows<'_, A>, &Weights<'_, W, S>, &mut [S]);
+type Study<W, S> = fn(&[W], &mut [S]);
 
 /// A product of inputs `A` and weights `W` into sums `S`. Integer sums are exact unless they pass 32 bits.
 #[derive(Clone, Copy)]
 pub struct Kernel<A, W, S> {
     group: usize,
     step: usize,
+    /// As [`Inner::ROWS`] and [`Inner::SUMS`].
+    tile: [usize; 2],
+    /// As [`Weights::width`], and [`Inner::panels_for`].
+    width: usize,
+    width_for: fn(usize) -> usize,
     blocked: Blocked<A, W, S>,
     /// Like `blocked`, but it may leave out the second half of each panel.
     half: Blocked<A, W, S>,
-    pub(super) shortcut: Option<Shortcut<A, W, S>>,
+    study: Option<Study<W, S>>,
 }
 
-/// A faster product that needs one term for each column of weights, which `study` works out at load. Its functions
-/// use the kernel's instructions.
+/// See [`Kernel::panel`].
 #[derive(Clone, Copy)]
-pub(super) struct Shortcut<A, W, S> {
-    pub study: fn(&[W], &mut [S]),
-    #[expect(clippy::type_complexity, reason = "`Blocked`, with the terms")]
-    pub blocked: unsafe fn(&Rows<'_, A>, &[W], &[S], &mut [S]),
+pub struct PanelPlaces {
+    start: usize,
+    /// The panels of its tile.
+    width: usize,
+    step: usize,
+    group: usize,
+}
+
+impl PanelPlaces {
+    /// The place of the weight at this depth, in this column of the panel.
+    #[inline(always)]
+    pub fn of(self, depth: usize, column: usize) -> usize {
+        let (within_step, within_group) = (depth & (self.step - 1), depth & (self.group - 1));
+        let groups_before = (depth - within_step) * self.width + within_step - within_group;
+        self.start + groups_before * PANEL + column * self.group + within_group
+    }
 }
 
 impl<A, W, S> Kernel<A, W, S> {
     /// # Safety
     /// `blocked` is [`blocked`] for `I`, compiled for instructions that this processor has.
     pub(super) unsafe fn new<I: Inner<Input = A, Weight = W, Sum = S>>(blocked: Blocked<A, W, S>) -> Self {
-        Self { group: I::GROUP, step: I::STEP, blocked, half: blocked, shortcut: None }
+        Self {
+            group: I::GROUP,
+            step: I::STEP,
+            tile: [I::ROWS, I::SUMS],
+            width: I::panels_for(usize::MAX),
+            width_for: I::panels_for,
+            blocked,
+            half: blocked,
+            study: I::STUDY,
+        }
     }
 
     /// # Safety
@@ -107,6 +178,11 @@ impl<A, W, S> Kernel<A, W, S> {
         Self { blocked: if filters <= PANEL / 2 { self.half } else { self.blocked }, ..self }
     }
 
+    /// The kernel for products of this many rows. Its weights may lie otherwise.
+    pub fn for_rows(self, rows: usize) -> Self {
+        Self { width: (self.width_for)(rows), ..self }
+    }
+
     /// The run length that holds `length` values. The weights of the surplus must be zero.
     pub fn padded(&self, length: usize) -> usize {
         length.next_multiple_of(self.step)
@@ -117,43 +193,55 @@ impl<A, W, S> Kernel<A, W, S> {
         self.group
     }
 
-    /// Where a weight lies among panels that are each `panel_depth` deep.
-    #[inline(always)]
-    pub fn position(&self, panel_depth: usize, depth: usize, column: usize) -> usize {
-        let within_group = depth & (self.group - 1);
-        (column / PANEL * panel_depth + depth - within_group) * PANEL + column % PANEL * self.group + within_group
+    /// The rows whose sums fit in registers, in a product of this many panels.
+    pub(super) fn tile_rows(&self, panels: usize) -> usize {
+        let [rows, sums] = self.tile;
+        (sums / panels).clamp(1, rows)
+    }
+
+    /// Where the weights of one of a product's panels lie.
+    pub fn panel(&self, [depth, panels]: [usize; 2], panel: usize) -> PanelPlaces {
+        let (mut first, mut width) = (0, next_share(panels, self.width));
+        while first + width <= panel {
+            first += width;
+            width = next_share(panels - first, self.width);
+        }
+        let step = self.step;
+        PanelPlaces { start: (first * depth + (panel - first) * step) * PANEL, width, step, group: self.group }
     }
 
     /// Overwrites the start of `sums`, row by row, with the product of `rows` and whole panels of `weights`.
     ///
     /// # Panics
-    /// If a size is zero or a slice is too short.
+    /// If a size is zero, a slice is too short, or the kernel needs a [study](Kernel::study).
     pub fn multiply(&self, rows: &Rows<'_, A>, weights: &[W], sums: &mut [S]) {
-        self.check(rows, weights, sums);
-        // SAFETY: `new` vouches for the instructions, and `check` for every address.
-        unsafe { (self.blocked)(rows, weights, sums) }
+        self.multiply_studied(rows, weights, &[], sums);
     }
 
-    /// Finds what [`Kernel::multiply_studied`] needs to know of whole panels of weights: one term a column.
+    /// Writes what [`Kernel::multiply_studied`] needs to know of one product's weights, which have at most four panels:
+    /// a term for each column. Most kernels need none.
     pub fn study(&self, weights: &[W], terms: &mut [S]) {
-        self.shortcut.iter().for_each(|shortcut| (shortcut.study)(weights, terms));
+        self.study.iter().for_each(|study| study(weights, terms));
     }
 
-    /// [`Kernel::multiply`], faster on some processors. If the factors are words, any input plus any weight must also
-    /// fit 16 bits.
+    /// [`Kernel::multiply`] for any kernel.
     pub fn multiply_studied(&self, rows: &Rows<'_, A>, weights: &[W], terms: &[S], sums: &mut [S]) {
-        let Some(shortcut) = &self.shortcut else { return self.multiply(rows, weights, sums) };
         self.check(rows, weights, sums);
-        // SAFETY: as in `multiply`.
-        unsafe { (shortcut.blocked)(rows, weights, terms, sums) }
+        let has_terms = || terms.len() * rows.runs * rows.run_length == weights.len();
+        assert!(self.study.is_none() || (has_terms() && terms.len() <= rows.products * 4 * PANEL));
+        // SAFETY: `new` vouches for the instructions, and the assertions for every address.
+        unsafe { (self.blocked)(rows, &Weights { values: weights, terms, width: self.width }, sums) }
     }
 
     fn check(&self, rows: &Rows<'_, A>, weights: &[W], sums: &[S]) {
         let wide = |size: usize| size as u128;
-        assert!(rows.count > 0 && rows.runs > 0 && rows.run_length > 0 && rows.run_length & (self.step - 1) == 0);
-        assert!(wide(rows.runs) * wide(rows.run_length) <= wide(weights.len() / PANEL));
-        let last_run = wide(rows.count - 1) * wide(rows.stride) + wide(rows.runs - 1) * wide(rows.run_stride);
-        assert!(last_run + wide(rows.run_length) <= wide(rows.values.len()));
+        assert!(rows.count > 0 && rows.runs > 0 && rows.products > 0 && rows.run_length > 0);
+        assert!(rows.run_length & (self.step - 1) == 0);
+        assert!(wide(rows.runs) * wide(rows.run_length) <= wide(weights.len() / PANEL / rows.products));
+        let steps = [(rows.count, rows.stride), (rows.runs, rows.run_stride), (rows.products, rows.product_stride)];
+        let last_run =
+            steps.iter().fold(0, |sum, &(count, stride)| (wide(count - 1) * wide(stride)).saturating_add(sum));
+        assert!(last_run.saturating_add(wide(rows.run_length)) <= wide(rows.values.len()));
         assert!(wide(rows.count) * wide(weights.len()) <= wide(sums.len()) * wide(rows.runs * rows.run_length));
     }
 }
@@ -161,34 +249,23 @@ impl<A, W, S> Kernel<A, W, S> {
 /// Covers the product with register tiles. Each instruction set inlines this into a function with its features.
 ///
 /// # Safety
-/// The processor has `I`'s instructions, and the assertions of [`Kernel::check`] hold.
+/// The processor has `I`'s instructions, and the assertions of [`Kernel::multiply_studied`] hold.
 #[inline(always)]
-pub(super) unsafe fn blocked<I: Inner>(rows: &Rows<'_, I::Input>, weights: &[I::Weight], sums: &mut [I::Sum]) {
-    // SAFETY: passed on from the caller, and `Sums` are plain numbers.
-    unsafe { blocked_from::<I>(rows, weights, sums, |_, _| std::mem::zeroed()) }
-}
-
-/// [`blocked`], with sums that do not begin at zero. `start` gives their first values for a row, and for a panel
-/// counted from the first of its tile.
-///
-/// # Safety
-/// As for [`blocked`].
-#[inline(always)]
-pub(super) unsafe fn blocked_from<I: Inner>(
+pub(super) unsafe fn blocked<I: Inner>(
     rows: &Rows<'_, I::Input>,
-    weights: &[I::Weight],
+    weights: &Weights<'_, I::Weight, I::Sum>,
     sums: &mut [I::Sum],
-    start: impl Fn(usize, usize) -> I::Sums,
 ) {
-    let panel_length = rows.runs * rows.run_length * PANEL;
-    let panels = weights.len() / panel_length;
+    let Weights { values: weights, terms, width: widest } = *weights;
+    let panel_length = rows.panel_length();
+    let panels = weights.len() / (rows.products * panel_length);
     let mut panel = 0;
     while panel < panels {
-        let width = next_share(panels - panel, I::panels_for(rows.count));
+        let width = next_share(panels - panel, widest);
         // SAFETY: these panels exist, so the caller's bounds cover them.
         unsafe {
             let (weights, sums) = (weights.as_ptr().add(panel * panel_length), sums.as_mut_ptr().add(panel * PANEL));
-            let tiles = Tiles::<I, _> { rows, weights, sums, panels, start: &start };
+            let tiles = Tiles::<I> { rows, weights, terms: terms.as_ptr().wrapping_add(panel * PANEL), sums, panels };
             match width {
                 4 if const { I::PANELS >= 4 } => tiles.sum_all::<4>(),
                 3 if const { I::PANELS >= 3 } => tiles.sum_all::<3>(),
@@ -208,16 +285,16 @@ fn next_share(left: usize, most: usize) -> usize {
 }
 
 /// The tiles that share a few panels of weights.
-struct Tiles<'a, I: Inner, F> {
+struct Tiles<'a, I: Inner> {
     rows: &'a Rows<'a, I::Input>,
     weights: *const I::Weight,
+    terms: *const I::Sum,
     sums: *mut I::Sum,
     /// The panels of the whole product, which give the length of a row of sums.
     panels: usize,
-    start: &'a F,
 }
 
-impl<I: Inner, F: Fn(usize, usize) -> I::Sums> Tiles<'_, I, F> {
+impl<I: Inner> Tiles<'_, I> {
     const fn height(panels: usize) -> usize {
         if I::SUMS / panels < I::ROWS { I::SUMS / panels } else { I::ROWS }
     }
@@ -250,32 +327,32 @@ impl<I: Inner, F: Fn(usize, usize) -> I::Sums> Tiles<'_, I, F> {
     /// As for [`Tiles::sum_all`], and there are `R` rows from `first_row` on.
     #[inline(always)]
     unsafe fn sum<const R: usize, const P: usize>(&self, first_row: usize) {
-        let Rows { values, stride, runs, run_stride, run_length, .. } = *self.rows;
-        let panel_length = runs * run_length * PANEL;
-        // SAFETY: `Sums` are plain numbers, and every offset stays within the tile's rows, runs and panels.
-        unsafe {
-            let mut sums = [[std::mem::zeroed::<I::Sums>(); P]; R];
-            for (row, sums) in sums.iter_mut().enumerate() {
-                for (panel, sums) in sums.iter_mut().enumerate() {
-                    *sums = (self.start)(first_row + row, panel);
+        let Rows { values, count, stride, runs, run_stride, run_length, products, product_stride } = *self.rows;
+        let (panel_length, columns) = (self.rows.panel_length(), self.panels * PANEL);
+        for product in 0..products {
+            // SAFETY: every offset stays within the tile's products, rows, runs and panels.
+            unsafe {
+                let first_input = values.as_ptr().add(product * product_stride + first_row * stride);
+                let row_terms = I::row_terms::<R, P>(self.rows, first_input);
+                let begin = |panel| I::begin::<P>(panel, self.terms.wrapping_add(product * columns + panel * PANEL));
+                let mut sums = [std::array::from_fn::<_, P, _>(begin); R];
+                let mut weights = self.weights.add(product * self.panels * panel_length);
+                for run in 0..runs {
+                    let mut inputs = first_input.add(run * run_stride);
+                    for _ in 0..run_length / I::STEP {
+                        let panels = std::array::from_fn(|panel| weights.add(panel * I::STEP * PANEL));
+                        panels.into_iter().for_each(I::prefetch);
+                        I::step(&mut sums, std::array::from_fn(|row| inputs.add(row * stride)), panels);
+                        inputs = inputs.add(I::STEP);
+                        weights = weights.add(P * I::STEP * PANEL);
+                    }
                 }
-            }
-            let mut weights = self.weights;
-            for run in 0..runs {
-                let mut inputs = values.as_ptr().add(first_row * stride + run * run_stride);
-                for _ in 0..run_length / I::STEP {
-                    (P..2 * P).for_each(|panel| I::prefetch(weights.wrapping_add(panel * panel_length)));
-                    I::step(
-                        &mut sums,
-                        std::array::from_fn(|row| inputs.add(row * stride)),
-                        std::array::from_fn(|panel| weights.add(panel * panel_length)),
-                    );
-                    inputs = inputs.add(I::STEP);
-                    weights = weights.add(I::STEP * PANEL);
+                for (row, sums) in sums.iter().enumerate() {
+                    let target = self.sums.add((product * count + first_row + row) * columns).cast::<I::Sums>();
+                    for (panel, &sums) in sums.iter().enumerate() {
+                        target.add(panel).write_unaligned(I::end::<P>(panel, sums, &row_terms[row]));
+                    }
                 }
-            }
-            for (row, sums) in sums.into_iter().enumerate() {
-                self.sums.add((first_row + row) * self.panels * PANEL).cast::<[I::Sums; P]>().write_unaligned(sums);
             }
         }
     }

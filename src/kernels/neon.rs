@@ -11,7 +11,7 @@ use fearless_simd::Level;
 
 use super::{
     InstructionSet, Kernel, Kernels, PANEL, Rows,
-    multiply::{Inner, blocked},
+    multiply::{Inner, Weights, blocked},
 };
 
 /// The rows of a tile, which take 20 registers of sums, 5 of inputs and 4 of weights. A dense layer with four probes
@@ -28,7 +28,16 @@ pub(super) fn kernels() -> Kernels {
         )
     };
     let level = Level::new();
-    Kernels { set: InstructionSet::Neon, level, floats, words, words_by_bytes, bytes: None, signed_bytes: true }
+    Kernels {
+        set: InstructionSet::Neon,
+        level,
+        floats,
+        words,
+        tiles: words,
+        words_by_bytes,
+        bytes: None,
+        signed_bytes: true,
+    }
 }
 
 pub(super) fn kernels_with_dot() -> Option<Kernels> {
@@ -40,7 +49,7 @@ pub(super) fn kernels_with_dot() -> Option<Kernels> {
 }
 
 #[target_feature(enable = "dotprod")]
-unsafe fn run_with_dot(rows: &Rows<'_, u8>, weights: &[i8], sums: &mut [i32]) {
+unsafe fn run_with_dot(rows: &Rows<'_, u8>, weights: &Weights<'_, i8, i32>, sums: &mut [i32]) {
     // SAFETY: the caller's promises are those of `blocked`.
     unsafe { blocked::<Bytes>(rows, weights, sums) }
 }

@@ -6,42 +6,38 @@
 //! are exact at the end. It pays on AMD's cores, where only two of the four vector pipes multiply.
 #![allow(unsafe_code)]
 
-use std::{arch::x86_64::*, array};
+use std::{arch::x86_64::*, array, ptr};
 
-use super::{
-    PANEL, Rows,
-    avx512::{dpwssd, run},
-    multiply::{Inner, Shortcut, blocked_from},
-    vnni::Product,
-};
+use super::{PANEL, Rows, avx512::dpwssd, multiply::Inner};
+use crate::numeric::lanes::widest;
 
-/// The rows whose terms fit on the stack. A product of more rows is multiplied plainly. So is a single panel, for which
-/// finding the rows' terms would cost more than pairing saves.
-const MOST_ROWS: usize = 48;
-/// This panel of a tile is multiplied plainly, so that the multiplying pipes are as busy as the adding ones.
-const PLAIN_PANEL: usize = 2;
-
-/// `None` on another maker's processor.
-pub(super) fn shortcut() -> Option<Shortcut<i16, i16, i32>> {
-    (__cpuid(0).ebx.to_le_bytes() == *b"Auth").then_some(Shortcut { study, blocked: multiply })
+/// Whether this is one of AMD's processors.
+pub(super) fn pays() -> bool {
+    __cpuid(0).ebx.to_le_bytes() == *b"Auth"
 }
 
 /// Each column's term is minus its sum of `w0 w1`.
 fn study(weights: &[i16], terms: &mut [i32]) {
-    let panels = weights.chunks(weights.len() * PANEL / terms.len());
-    for (panel, terms) in panels.zip(terms.chunks_mut(PANEL)) {
-        terms.fill(0);
-        for step in panel.chunks_exact(Paired::STEP * PANEL) {
-            let (first, second) = step.as_chunks::<2>().0.split_at(PANEL);
-            for ((term, w0), w1) in terms.iter_mut().zip(first).zip(second) {
-                let product = |at: usize| i32::from(w0[at]) * i32::from(w1[at]);
-                *term = term.wrapping_sub(product(0)).wrapping_sub(product(1));
+    let (steps, terms) = (weights.as_chunks::<{ Paired::STEP * PANEL }>().0, terms.as_chunks_mut::<PANEL>().0);
+    let panels = terms.len();
+    widest(
+        #[inline(always)]
+        || {
+            for (panel, terms) in terms.iter_mut().enumerate() {
+                terms.fill(0);
+                for step in steps[panel..].iter().step_by(panels) {
+                    for (column, term) in terms.iter_mut().enumerate() {
+                        let product = |at: usize| i32::from(step[at]) * i32::from(step[2 * PANEL + at]);
+                        *term = term.wrapping_sub(product(2 * column).wrapping_add(product(2 * column + 1)));
+                    }
+                }
             }
-        }
-    }
+        },
+    );
 }
 
-struct Paired;
+/// The last panel of a tile is multiplied plainly, so that the multiplying pipes are as busy as the adding ones.
+pub(super) struct Paired;
 
 impl Inner for Paired {
     type Input = i16;
@@ -52,7 +48,8 @@ impl Inner for Paired {
     const STEP: usize = 4;
     const ROWS: usize = 8;
     const PANELS: usize = 4;
-    const SUMS: usize = 20;
+    const SUMS: usize = 21;
+    const STUDY: Option<fn(&[i16], &mut [i32])> = Some(study);
 
     #[inline(always)]
     unsafe fn step<const R: usize, const P: usize>(
@@ -67,83 +64,82 @@ impl Inner for Paired {
             for row in 0..R {
                 let [a0, a1] = [0, 2].map(|at| inputs[row].add(at).cast::<i32>().read_unaligned());
                 let (a0, a1, sums) = (_mm512_set1_epi32(a0), _mm512_set1_epi32(a1), &mut sums[row]);
-                for panel in 0..P {
+                // The plain panel's second product waits for its first, so the other panels' work goes between them.
+                sums[P - 1] = dpwssd(sums[P - 1], a0, panels[P - 1][0]);
+                for panel in 0..P - 1 {
                     let [w0, w1] = panels[panel];
-                    if panel != PLAIN_PANEL {
-                        sums[panel] = dpwssd(sums[panel], _mm512_add_epi16(a0, w1), _mm512_add_epi16(a1, w0));
-                    }
-                    // The plain panel's second product waits for its first, so another panel's work goes between them.
-                    if panel < 2 && P > PLAIN_PANEL {
-                        sums[PLAIN_PANEL] = dpwssd(sums[PLAIN_PANEL], [a0, a1][panel], panels[PLAIN_PANEL][panel]);
-                    }
+                    sums[panel] = dpwssd(sums[panel], _mm512_add_epi16(a0, w1), _mm512_add_epi16(a1, w0));
                 }
+                sums[P - 1] = dpwssd(sums[P - 1], a1, panels[P - 1][1]);
             }
         }
     }
 
     #[inline(always)]
-    fn prefetch(next: *const i16) {
+    fn prefetch(step: *const i16) {
+        let next = step.wrapping_add(12 * Self::STEP * PANEL);
         // SAFETY: a prefetch may point anywhere.
         unsafe {
             _mm_prefetch::<_MM_HINT_T0>(next.cast());
             _mm_prefetch::<_MM_HINT_T0>(next.wrapping_add(2 * PANEL).cast());
         }
     }
-}
 
-/// # Safety
-/// As for [`blocked_from`].
-#[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
-unsafe fn multiply(rows: &Rows<'_, i16>, weights: &[i16], terms: &[i32], sums: &mut [i32]) {
-    let column_terms = terms.as_chunks::<PANEL>().0;
-    assert_eq!(terms.len() * rows.runs * rows.run_length, weights.len());
-    let is_even = rows.run_length.is_multiple_of(Paired::STEP);
-    if !is_even || rows.count > MOST_ROWS || !(2..=Paired::PANELS).contains(&column_terms.len()) {
-        // SAFETY: passed on from the caller.
-        return unsafe { run::<Product<i16, i16, __m512i>>(rows, weights, sums) };
+    /// The sum of `a0 a1` over each row.
+    #[inline(always)]
+    unsafe fn row_terms<const R: usize, const P: usize>(rows: &Rows<'_, i16>, inputs: *const i16) -> [i32; 8] {
+        const LANES: usize = 32;
+        // SAFETY: the masks end where the runs do.
+        unsafe {
+            let mut totals = [_mm512_setzero_si512(); 4];
+            for run in 0..if P > 1 { rows.runs } else { 0 } {
+                let mut done = 0;
+                while done < rows.run_length {
+                    let start = inputs.add(run * rows.run_stride + done);
+                    done += LANES;
+                    let mask = u32::MAX >> done.saturating_sub(rows.run_length);
+                    for pair in 0..R.div_ceil(2) {
+                        let upper = _mm512_maskz_loadu_epi16(mask, start.add(2 * pair * rows.stride));
+                        let lower = _mm512_maskz_loadu_epi16(mask, start.add((2 * pair + 1).min(R - 1) * rows.stride));
+                        let (upper, lower) = (_mm512_castsi512_ps(upper), _mm512_castsi512_ps(lower));
+                        let a0 = _mm512_castps_si512(_mm512_shuffle_ps::<0x88>(upper, lower));
+                        let a1 = _mm512_castps_si512(_mm512_shuffle_ps::<0xdd>(upper, lower));
+                        totals[pair] = dpwssd(totals[pair], a0, a1);
+                    }
+                }
+            }
+            add_up(totals)
+        }
     }
-    let mut row_terms = [0; MOST_ROWS];
-    for (first, terms) in (0..rows.count).step_by(4).zip(row_terms.as_chunks_mut::<4>().0) {
-        // SAFETY: passed on from the caller.
-        *terms = unsafe { terms_of(rows, array::from_fn(|row| (first + row).min(rows.count - 1))) };
-    }
-    let start = |row: usize, panel: usize| match panel {
-        PLAIN_PANEL => _mm512_setzero_si512(),
+
+    #[inline(always)]
+    unsafe fn begin<const P: usize>(panel: usize, terms: *const i32) -> __m512i {
         // SAFETY: a panel's terms fill a vector.
-        _ => unsafe {
-            _mm512_sub_epi32(_mm512_loadu_epi32(column_terms[panel].as_ptr()), _mm512_set1_epi32(row_terms[row]))
-        },
-    };
-    // SAFETY: passed on from the caller.
-    unsafe { blocked_from::<Paired>(rows, weights, sums, start) }
-}
+        unsafe { if panel == P - 1 { _mm512_setzero_si512() } else { _mm512_loadu_epi32(terms) } }
+    }
 
-/// The sum of `a0 a1` over each of four rows.
-///
-/// # Safety
-/// The rows exist, and their runs lie within `rows.values`.
-#[inline]
-#[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-unsafe fn terms_of(rows: &Rows<'_, i16>, four: [usize; 4]) -> [i32; 4] {
-    let mut totals = [_mm256_setzero_si256(); 2];
-    let mut add = |start: usize, mask: u16| {
-        for (total, pair) in totals.iter_mut().zip(four.as_chunks::<2>().0) {
-            // SAFETY: the mask ends where the run does.
-            let load = |row: usize| unsafe {
-                _mm256_maskz_loadu_epi16(mask, rows.values.as_ptr().add(row * rows.stride + start))
-            };
-            let (upper, lower) = (_mm256_castsi256_ps(load(pair[0])), _mm256_castsi256_ps(load(pair[1])));
-            let (a0, a1) = (_mm256_shuffle_ps::<0x88>(upper, lower), _mm256_shuffle_ps::<0xdd>(upper, lower));
-            *total = _mm256_add_epi32(*total, _mm256_madd_epi16(_mm256_castps_si256(a0), _mm256_castps_si256(a1)));
-        }
-    };
-    let (whole, rest) = (rows.run_length / 16, rows.run_length % 16);
-    for start in (0..rows.runs).map(|run| run * rows.run_stride) {
-        (0..whole).for_each(|part| add(start + 16 * part, u16::MAX));
-        if rest > 0 {
-            add(start + 16 * whole, (1 << rest) - 1);
+    /// The rows' terms are taken off last, so that the products need not wait for them.
+    #[inline(always)]
+    unsafe fn end<const P: usize>(panel: usize, sums: __m512i, row_term: &i32) -> __m512i {
+        // SAFETY: a reference is valid. Broadcasting from memory is free, and from a register it is not.
+        unsafe {
+            if panel == P - 1 { sums } else { _mm512_sub_epi32(sums, _mm512_set1_epi32(ptr::read_volatile(row_term))) }
         }
     }
-    let halves = _mm256_hadd_epi32(totals[0], totals[1]);
-    bytemuck::cast(_mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves)))
+}
+
+/// The totals of eight rows, from vectors that each hold parts of one row and of the next in turns of two lanes.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn add_up(totals: [__m512i; 4]) -> [i32; 8] {
+    let fold = |a, b| {
+        let (a, b) = (_mm512_castsi512_ps(a), _mm512_castsi512_ps(b));
+        let (even, odd) = (_mm512_shuffle_ps::<0x88>(a, b), _mm512_shuffle_ps::<0xdd>(a, b));
+        _mm512_add_epi32(_mm512_castps_si512(even), _mm512_castps_si512(odd))
+    };
+    let (first, second) = (fold(totals[0], totals[1]), fold(totals[2], totals[3]));
+    let halves =
+        _mm512_add_epi32(_mm512_shuffle_i32x4::<0x88>(first, second), _mm512_shuffle_i32x4::<0xdd>(first, second));
+    let sorted = _mm512_shuffle_i32x4::<0xd8>(halves, halves);
+    bytemuck::cast(_mm256_add_epi32(_mm512_castsi512_si256(sorted), _mm512_extracti64x4_epi64::<1>(sorted)))
 }

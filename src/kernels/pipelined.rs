@@ -28,11 +28,12 @@ pub(super) fn suits<A>(rows: &Rows<'_, A>) -> bool {
 /// `i32`, or both `f32`.
 #[target_feature(enable = "avx2,fma")]
 pub(super) unsafe fn multiply<A, S, const HALVES: usize>(rows: &Rows<'_, A>, weights: &[A], sums: &mut [S]) {
-    let panel_length = rows.runs * rows.run_length * PANEL;
-    let columns = weights.len() / panel_length * PANEL;
-    let (whole, rest) = (rows.count / ROWS, rows.count % ROWS);
-    for (index, panel) in weights.chunks_exact(panel_length).enumerate() {
-        let (inputs, sums) = (rows.values.as_ptr(), sums.as_mut_ptr().wrapping_add(index * PANEL));
+    let (panel_length, panels) = (rows.panel_length(), weights.len() / (rows.products * rows.panel_length()));
+    let (whole, rest, columns) = (rows.count / ROWS, rows.count % ROWS, panels * PANEL);
+    let places = (0..rows.products).flat_map(|product| (0..panels).map(move |index| (product, index)));
+    for ((product, index), panel) in places.zip(weights.chunks_exact(panel_length)) {
+        let inputs = rows.values.as_ptr().wrapping_add(product * rows.product_stride);
+        let sums = sums.as_mut_ptr().wrapping_add(product * rows.count * columns + index * PANEL);
         let last = (inputs.wrapping_add(whole * ROWS * rows.stride), sums.wrapping_add(whole * ROWS * columns));
         // SAFETY: the tiles cover exactly the rows and panels that the caller vouches for.
         unsafe {

@@ -19,6 +19,7 @@ pub(super) fn kernels() -> Kernels {
         level: Level::baseline(),
         floats: kernel(),
         words: kernel(),
+        tiles: kernel(),
         words_by_bytes: kernel(),
         bytes: Some(kernel()),
         signed_bytes: false,

@@ -49,6 +49,11 @@ impl Storage {
         }
     }
 
+    /// The byte for zero; for floats, zero.
+    pub(super) fn zero(self) -> u8 {
+        if let Self::Bytes(grid) = self { grid.zero } else { 0 }
+    }
+
     /// What one step of a stored value is worth.
     pub(super) fn step(self) -> f32 {
         match self {

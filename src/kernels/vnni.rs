@@ -98,7 +98,7 @@ impl<A: Input<L>, W, L: Lanes> Inner for Product<A, W, L> {
     }
 
     #[inline(always)]
-    fn prefetch(next: *const W) {
-        prefetch_bytes(next);
+    fn prefetch(step: *const W) {
+        prefetch_bytes(step);
     }
 }

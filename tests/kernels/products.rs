@@ -13,40 +13,41 @@ fn sizes() -> impl Iterator<Item = [usize; 4]> {
 }
 
 fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
-    kernel: Kernel<A, W, S>,
+    (kernel, most_panels): (Kernel<A, W, S>, usize),
     (input_range, to_input): ([i32; 2], impl Fn(i32) -> A),
     (weight_range, to_weight): ([i32; 2], impl Fn(i32) -> W),
     dirt: S,
 ) {
     let with_extremes = |[low, high]: [i32; 2]| [[low, high], [low, low], [high, high]];
-    for [count, runs, length, panels] in sizes() {
-        let (run_length, columns) = (kernel.padded(length), panels * PANEL);
+    for [count, runs, length, panels] in sizes().filter(|size| size[3] <= most_panels) {
+        let (kernel, products) = (kernel.for_rows(count), 1 + count % 2);
+        let (run_length, columns, product_stride) = (kernel.padded(length), panels * PANEL, 5);
         let (stride, run_stride, depth) = (length.div_ceil(2), run_length + 3, runs * run_length);
+        let place = |product: usize, row: usize, k: usize| {
+            product * product_stride + row * stride + k / run_length * run_stride + k % run_length
+        };
         for (inputs, weights) in
             with_extremes(input_range).into_iter().flat_map(|a| with_extremes(weight_range).map(|w| (a, w)))
         {
-            let inputs = random(1, inputs[0], inputs[1], (count - 1) * stride + (runs - 1) * run_stride + run_length);
-            let weights = random(2, weights[0], weights[1], depth * columns);
-            let mut packed = vec![W::default(); depth * columns];
-            for (index, &weight) in weights.iter().enumerate() {
-                packed[kernel.position(depth, index / columns, index % columns)] = to_weight(weight);
+            let inputs = random(1, inputs[0], inputs[1], place(products - 1, count - 1, depth - 1) + 1);
+            let weights = random(2, weights[0], weights[1], products * depth * columns);
+            let (mut packed, mut terms) = (vec![W::default(); weights.len()], vec![dirt; products * columns]);
+            for (product, packed) in packed.chunks_mut(depth * columns).enumerate() {
+                for (k, column) in ndarray::indices((depth, columns)) {
+                    packed[kernel.panel([depth, panels], column / PANEL).of(k, column % PANEL)] =
+                        to_weight(weights[(product * depth + k) * columns + column]);
+                }
+                kernel.study(packed, &mut terms[product * columns..][..columns]);
             }
             let values: Box<[A]> = inputs.iter().map(|&input| to_input(input)).collect();
-            let rows = Rows { values: &values, count, stride, runs, run_stride, run_length };
-            let (mut sums, mut terms) = (vec![dirt; count * columns], vec![dirt; columns]);
-            kernel.multiply(&rows, &packed, &mut sums);
-            if input_range[0] + weight_range[0] >= i16::MIN.into() {
-                let mut studied = vec![dirt; count * columns];
-                kernel.study(&packed, &mut terms);
-                kernel.multiply_studied(&rows, &packed, &terms, &mut studied);
-                assert!(studied.into_iter().map(Into::into).eq(sums.iter().map(|&sum| sum.into())));
-            }
+            let rows = Rows { values: &values, count, stride, runs, run_stride, run_length, products, product_stride };
+            let mut sums = vec![dirt; products * count * columns];
+            kernel.multiply_studied(&rows, &packed, &terms, &mut sums);
 
-            for (index, &sum) in sums.iter().enumerate() {
-                let input = |k: usize| inputs[index / columns * stride + k / run_length * run_stride + k % run_length];
-                let wanted: i64 =
-                    (0..depth).map(|k| i64::from(input(k)) * i64::from(weights[k * columns + index % columns])).sum();
-                assert_eq!(sum.into(), wanted as f64, "sum {index} of {:?}", [count, runs, length, panels]);
+            for ((product, row, column), sum) in ndarray::indices((products, count, columns)).into_iter().zip(sums) {
+                let weight = |k: usize| i64::from(weights[(product * depth + k) * columns + column]);
+                let wanted: i64 = (0..depth).map(|k| i64::from(inputs[place(product, row, k)]) * weight(k)).sum();
+                assert_eq!(sum.into(), wanted as f64, "row {row} of {:?}", [count, runs, length, panels]);
             }
         }
     }
@@ -58,8 +59,8 @@ fn bytes_by_bytes_never_saturate() {
         let range = if kernels.signed_bytes { [-128, 127] } else { [0, 255] };
         let weights = ([-128, 127], |w| w as i8);
         match kernels.bytes {
-            Some(kernel) => check(kernel, (range, |a| a as u8), weights, i32::MIN),
-            None => check(kernels.words_by_bytes, ([-255, 255], |a| a as i16), weights, i32::MIN),
+            Some(kernel) => check((kernel, usize::MAX), (range, |a| a as u8), weights, i32::MIN),
+            None => check((kernels.words_by_bytes, usize::MAX), ([-255, 255], |a| a as i16), weights, i32::MIN),
         }
     });
 }
@@ -67,7 +68,12 @@ fn bytes_by_bytes_never_saturate() {
 #[test]
 fn words_by_bytes_are_exact_at_the_deepest_block() {
     for_each_set(|kernels| {
-        check(kernels.words_by_bytes, ([-32767, 32767], |a| a as i16), ([-128, 127], |w| w as i8), i32::MAX);
+        check(
+            (kernels.words_by_bytes, usize::MAX),
+            ([-32767, 32767], |a| a as i16),
+            ([-128, 127], |w| w as i8),
+            i32::MAX,
+        );
     });
 }
 
@@ -75,23 +81,25 @@ fn words_by_bytes_are_exact_at_the_deepest_block() {
 fn words_by_words_are_exact_with_either_at_its_extreme() {
     for_each_set(|kernels| {
         for [inputs, weights] in [[[-32768, 32767], [-127, 127]], [[-127, 127], [-32768, 32767]]] {
-            check(kernels.words, (inputs, |a| a as i16), (weights, |w| w as i16), -1);
+            check((kernels.words, usize::MAX), (inputs, |a| a as i16), (weights, |w| w as i16), -1);
         }
     });
 }
 
 #[test]
-fn studied_words_are_exact_while_an_input_plus_a_weight_fits_sixteen_bits() {
+fn tiles_are_exact_while_an_input_plus_a_weight_fits_sixteen_bits() {
     for_each_set(|kernels| {
         for [inputs, weights] in [[[-32641, 32640], [-127, 127]], [[-127, 127], [-32641, 32640]]] {
-            check(kernels.words, (inputs, |a| a as i16), (weights, |w| w as i16), -1);
+            check((kernels.tiles, 4), (inputs, |a| a as i16), (weights, |w| w as i16), -1);
         }
     });
 }
 
 #[test]
 fn floats_are_exact_on_small_whole_numbers() {
-    for_each_set(|kernels| check(kernels.floats, ([-99, 99], |a| a as f32), ([-99, 99], |w| w as f32), f32::NAN));
+    for_each_set(|kernels| {
+        check((kernels.floats, usize::MAX), ([-99, 99], |a| a as f32), ([-99, 99], |w| w as f32), f32::NAN)
+    });
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! The two types in which tiles are multiplied: 16 bits for bytes, and floats for floats.
 
 use bytemuck::Pod;
-use fearless_simd::{f32x16, i16x16, i16x32, prelude::*, u8x32};
+use fearless_simd::prelude::*;
 
-use super::transforms::{Floats, Lanes, transform_input};
+use super::transforms::{Floats, Lanes, Words, transform_input};
 use crate::kernels::{
     Kernel, Kernels, PANEL,
     values::{Factor, ROUNDER, Sum, clamp},
@@ -21,8 +21,6 @@ pub(super) trait Domain: Factor {
     /// What to multiply each filter's weights of one product by, if that product's inputs reach this far.
     fn weight_gains(weights: &[[f32; PANEL]], input_reach: f32) -> [f32; PANEL];
 
-    /// The size of a vector.
-    fn bytes<S: Simd>() -> usize;
     fn splat<S: Simd>(simd: S, value: i16) -> Self::Vector<S>;
     /// This and the next two take slices of exactly one vector.
     fn load_stored<S: Simd>(simd: S, values: &[Self::Stored]) -> Self::Vector<S>;
@@ -39,12 +37,12 @@ pub(super) trait Domain: Factor {
 impl Domain for i16 {
     type Stored = u8;
     type Sum = i32;
-    type Vector<S: Simd> = i16x16<S>;
+    type Vector<S: Simd> = Words<S>;
     /// A tile of 6 never takes bytes past this. Weights get the rest of 16 bits, since the paired product adds the two.
     const INPUT_LIMIT: f32 = 17_340.0;
 
     fn kernel(kernels: &Kernels) -> Kernel<i16, i16, i32> {
-        kernels.words
+        kernels.tiles
     }
 
     /// At most 1. It keeps each weight plus an input within 16 bits, and the sum of their products within 32.
@@ -63,47 +61,44 @@ impl Domain for i16 {
     }
 
     #[inline(always)]
-    fn bytes<S: Simd>() -> usize {
-        size_of::<[i16; 16]>()
+    fn splat<S: Simd>(simd: S, value: i16) -> Words<S> {
+        Words(S::i16s::splat(simd, value))
     }
 
     #[inline(always)]
-    fn splat<S: Simd>(simd: S, value: i16) -> i16x16<S> {
-        i16x16::splat(simd, value)
+    fn load_stored<S: Simd>(simd: S, values: &[u8]) -> Words<S> {
+        let mut words = [0; 32];
+        words.iter_mut().zip(values).for_each(|(word, &byte)| *word = byte.into());
+        Words(S::i16s::from_slice(simd, &words[..S::i16s::LEN]))
     }
 
     #[inline(always)]
-    fn load_stored<S: Simd>(simd: S, values: &[u8]) -> i16x16<S> {
-        i16x16::from_fn(simd, |lane| values[lane].into())
+    fn load<S: Simd>(simd: S, bytes: &[u8]) -> Words<S> {
+        Words(S::u8s::from_slice(simd, bytes).bitcast())
     }
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, bytes: &[u8]) -> i16x16<S> {
-        u8x32::from_slice(simd, bytes).bitcast()
+    fn store<S: Simd>(vector: Words<S>, bytes: &mut [u8]) {
+        vector.0.to_bytes().store_slice(bytes);
     }
 
+    /// A tile of 8 would pass 16 bits, so it is transformed in floats and scaled back: first the even lanes, and then
+    /// the odd ones, which takes shifts where halves of the vector would take shuffles.
     #[inline(always)]
-    fn store<S: Simd>(vector: i16x16<S>, bytes: &mut [u8]) {
-        vector.to_bytes().store_slice(bytes);
-    }
-
-    /// A tile of 8 would pass 16 bits, so it is transformed in floats and scaled back.
-    #[inline(always)]
-    fn transform_row<S: Simd, const N: usize>(simd: S, mut row: [i16x16<S>; N], gains: &[f32; N]) -> [i16x16<S>; N] {
+    fn transform_row<S: Simd, const N: usize>(simd: S, mut row: [Words<S>; N], gains: &[f32; N]) -> [Words<S>; N] {
         if N == 6 {
             return transform_input(row);
         }
-        let mut floats = [Floats(f32x16::splat(simd, 0.0), simd); N];
+        let [mut even, mut odd] = [[Floats(S::f32s::splat(simd, 0.0), simd); N]; 2];
         for at in 0..N {
-            let (low, high) = row[at].widen();
-            floats[at].0 = low.combine(high).to_float();
+            let pairs: S::i32s = row[at].0.bitcast();
+            (even[at].0, odd[at].0) = ((pairs << 16).to_float(), (pairs >> 16).to_float());
         }
-        floats = transform_input(floats);
-        for pair in 0..N / 2 {
-            let at = 2 * pair;
-            let first: i16x32<S> = floats[at].0.mul_add(gains[at], ROUNDER).bitcast();
-            let second: i16x32<S> = floats[at + 1].0.mul_add(gains[at + 1], ROUNDER).bitcast();
-            (row[at], row[at + 1]) = first.unzip_low(second).split();
+        (even, odd) = (transform_input(even), transform_input(odd));
+        for at in 0..N {
+            let low: S::i32s = even[at].0.mul_add(gains[at] / 65536.0, ROUNDER).bitcast();
+            let high: S::i32s = odd[at].0.mul_add(gains[at], ROUNDER).bitcast();
+            row[at].0 = ((low & 0xffff) | (high << 16)).bitcast();
         }
         row
     }
@@ -121,11 +116,6 @@ impl Domain for f32 {
 
     fn weight_gains(_: &[[f32; PANEL]], _: f32) -> [f32; PANEL] {
         [1.0; PANEL]
-    }
-
-    #[inline(always)]
-    fn bytes<S: Simd>() -> usize {
-        S::u8s::LEN
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 //! are bytes, in lines of a fixed length: a loop can then reach all of its lines from one pointer, with one check.
 #![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
 
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
 
 use super::{TileGrid, domain::Domain, tiling::Tiling, transforms::transform_input};
 use crate::kernels::ConvolutionShape;
@@ -15,6 +15,9 @@ pub(super) const SPARE: usize = 64;
 pub(super) const LINE: usize = 109 * 64;
 /// The transformed inputs of one product for a batch of tiles, or those of one point for the columns under a run.
 pub(super) type Line = [u8; LINE];
+
+/// With about this much of each line in use, the half-done columns stay in the first cache.
+const RUN_BYTES: usize = 2560;
 
 /// Tiles that follow one another in a band.
 pub(super) struct Run<'a> {
@@ -30,7 +33,8 @@ pub(super) struct Run<'a> {
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     /// The most tiles in a run.
     pub fn run_tiles(&self) -> usize {
-        ((LINE - 2 * SPARE) / (self.depth * size_of::<A>()) - (N - M)) / M
+        let tiles_in = |bytes: usize| (bytes / (self.depth * size_of::<A>())).saturating_sub(N - M) / M;
+        tiles_in(RUN_BYTES).max(3).min(tiles_in(LINE - 2 * SPARE))
     }
 
     /// `half_done` is scratch memory of `N + 1` lines, and `products` are by row and then column.
@@ -69,7 +73,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     ) {
         let ConvolutionShape { input, stride, padding, channels, .. } = *run.shape;
         let (image, size): (&[A::Stored], _) = (bytemuck::cast_slice(run.image), size_of::<A>());
-        let (first, lanes) = (corner[1].saturating_sub(padding[1]).min(input[1]), A::bytes::<S>() / size);
+        let (first, lanes) = (corner[1].saturating_sub(padding[1]).min(input[1]), S::u8s::LEN / size);
         let before = (padding[1].saturating_sub(corner[1]) * channels).min(length);
         let count = ((input[1] - first) * channels).min(length - before);
         let mut sources: [&[A::Stored]; N] = [&[]; N];
@@ -96,7 +100,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             transform!(at, |down| &sources[down][at..at + lanes]);
         }
         if whole < count {
-            let mut rest = [[A::Stored::default(); SPARE / 4]; N];
+            let mut rest = [[A::Stored::default(); SPARE / 2]; N];
             rest.iter_mut()
                 .zip(sources)
                 .for_each(|(rest, source)| rest[..count - whole].copy_from_slice(&source[whole..]));
@@ -120,7 +124,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
         gains: [f32; N],
         products: &mut [Line; N],
     ) {
-        let (bytes, rows) = (A::bytes::<S>(), run.shape.stride[0]);
+        let (bytes, rows) = (S::u8s::LEN, run.shape.stride[0]);
         let mut sources: [&[u8]; N] = [&[]; N];
         for across in 0..N {
             sources[across] = &half_done[across * pixel_bytes..][..LINE];
@@ -146,9 +150,9 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     /// Stores a vector at the same byte of each line.
     #[inline(always)]
     fn store<S: Simd>(vectors: [A::Vector<S>; N], at: usize, lines: &mut [Line; N]) {
-        assert!(at <= LINE - A::bytes::<S>());
+        assert!(at <= LINE - S::u8s::LEN);
         for index in 0..N {
-            A::store(vectors[index], &mut lines[index][at..at + A::bytes::<S>()]);
+            A::store(vectors[index], &mut lines[index][at..at + S::u8s::LEN]);
         }
     }
 }

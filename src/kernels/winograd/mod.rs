@@ -33,6 +33,8 @@ use tiling::Tiling;
 const BATCH: usize = 36;
 /// The most filters that are summed together before the output transform.
 const STRIP: usize = 4 * PANEL;
+/// The most tiles whose products are summed before they are transformed: few enough to stay in the first cache.
+const GROUP: usize = 12;
 /// With more channels, staying within 32 bits would round the weights too much.
 const MAX_CHANNELS: usize = 256;
 /// With fewer float channels, the transforms cost more than the method saves. With more, too few tiles fit a batch.

@@ -1,5 +1,7 @@
 //! The output transform: down each column of products as soon as it is summed, and then along the rows into pixels.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::{
@@ -15,7 +17,7 @@ use crate::kernels::{
 };
 
 /// One value for each tile and each filter of a strip. The spare panel keeps a tile's values out of a single cache set.
-pub(super) type Plane<T> = [[T; PANEL]; BATCH * STRIP / PANEL + 1];
+pub(super) type Plane = [[f32; PANEL]; BATCH * STRIP / PANEL + 1];
 
 /// Room for the pixels in a row of any tile, in whole quads.
 const ROW: usize = 2 * QUAD;
@@ -34,27 +36,33 @@ pub(super) struct Placement<'a, const M: usize> {
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
-    /// Turns the `N` sums of column `across` of `tiles` tiles into `M` values. `gains` has an entry for each panel.
+    /// Turns the `N` sums of one column of some tiles into `M` values. `gains` has an entry for each panel.
     #[inline(always)]
     pub fn finish_column<S: Simd>(
         simd: S,
-        sums: &[Plane<A::Sum>; N],
+        sums: &[[A::Sum; PANEL]],
         gains: &[[[f32; PANEL]; N]],
-        tiles: usize,
-        half_done: &mut [Plane<f32>; M],
+        tiles: Range<usize>,
+        half_done: &mut [Plane; M],
     ) {
-        let (lanes, blank) = (S::f32s::LEN, Floats(S::f32s::splat(simd, 0.0), simd));
-        for tile in 0..tiles {
-            for (panel, gains) in gains.iter().enumerate().map(|(panel, these)| (tile * gains.len() + panel, these)) {
-                for part in 0..PANEL / lanes {
-                    let (at, [mut column, mut factors]) = (part * lanes, [[blank; N]; 2]);
+        let (lanes, blank, panels) = (S::f32s::LEN, Floats(S::f32s::splat(simd, 0.0), simd), gains.len());
+        let mut products: [&[[A::Sum; PANEL]]; N] = [&[]; N];
+        for down in 0..N {
+            products[down] = &sums[down * tiles.len() * panels..][..tiles.len() * panels];
+        }
+        for (panel, gains) in gains.iter().enumerate() {
+            for at in (0..PANEL / lanes).map(|part| part * lanes) {
+                let [mut column, mut factors] = [[blank; N]; 2];
+                for down in 0..N {
+                    factors[down].0 = <f32 as Sum>::load(simd, &gains[down][at..]);
+                }
+                for from in (0..tiles.len()).map(|tile| tile * panels + panel) {
                     for down in 0..N {
-                        column[down].0 = A::Sum::load(simd, &sums[down][panel][at..]);
-                        factors[down].0 = <f32 as Sum>::load(simd, &gains[down][at..]);
+                        column[down].0 = A::Sum::load(simd, &products[down][from][at..]);
                     }
                     let column: [_; M] = transform_output(column, Some(factors));
                     for down in 0..M {
-                        column[down].0.store_slice(&mut half_done[down][panel][at..at + lanes]);
+                        column[down].0.store_slice(&mut half_done[down][tiles.start * panels + from][at..at + lanes]);
                     }
                 }
             }
@@ -66,7 +74,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     pub fn finish_rows<S: Simd>(
         &self,
         simd: S,
-        half_done: &[[Plane<f32>; M]; N],
+        half_done: &[[Plane; M]; N],
         [strip, panels]: [usize; 2],
         placement: &mut Placement<'_, M>,
     ) {
@@ -75,18 +83,13 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
         let band = &mut **band;
         match rounding.output {
             // Whole panels of bytes, which is the common case.
-            Storage::Bytes(grid) if !self.fusion.spreads && filters.is_multiple_of(PANEL) => {
+            Storage::Bytes(_) if !self.fusion.spreads && filters.is_multiple_of(PANEL) => {
                 for down in 0..M {
                     for (tile, starts) in starts.iter().enumerate() {
                         for (panel, bias) in biases.iter().enumerate() {
                             let values = Self::finish_row(simd, half_done, [down, tile * panels + panel], bias);
                             let mut pixels = [[0; PANEL]; ROW];
-                            rounding.store_bytes(
-                                simd,
-                                &values[..M * PANEL / S::f32s::LEN],
-                                grid.zero,
-                                pixels.as_flattened_mut(),
-                            );
+                            rounding.store_bytes(simd, &values[..M * PANEL / S::f32s::LEN], pixels.as_flattened_mut());
                             for across in 0..M {
                                 place(&pixels[across], starts[across] + down * row_bytes + strip + panel * PANEL, band);
                             }
@@ -123,7 +126,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     #[inline(always)]
     fn finish_row<S: Simd>(
         simd: S,
-        half_done: &[[Plane<f32>; M]; N],
+        half_done: &[[Plane; M]; N],
         [down, panel]: [usize; 2],
         bias: &[f32; PANEL],
     ) -> [S::f32s; ROW * PANEL / 4] {

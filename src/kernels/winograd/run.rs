@@ -1,9 +1,11 @@
 //! One band of a layer: transform a batch of tiles, multiply, and transform back.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 
 use super::{
-    BATCH, STRIP, TileGrid, Tiles,
+    BATCH, GROUP, STRIP, TileGrid, Tiles,
     domain::Domain,
     input::{LINE, Line, Run, SPARE},
     output::{NOWHERE, Placement, Plane},
@@ -32,21 +34,22 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
     }
 
     fn scratch_bytes(&self) -> usize {
-        bytes_for::<Line>(N * N + N + 1) + bytes_for::<Plane<A::Sum>>(N) + bytes_for::<Plane<f32>>(N * M)
+        bytes_for::<Line>(N * N + N + 1) + bytes_for::<A::Sum>(N * GROUP * STRIP) + bytes_for::<Plane>(N * M)
     }
 
     fn run_band(&self, mut scratch: &mut [u8], band: Band<'_>) {
         let inputs = &mut carve_arrays(&mut scratch, N * N).as_chunks_mut().0.as_chunks_mut().0[0];
         let half_done = carve_arrays(&mut scratch, N + 1);
-        let sums = &mut carve_arrays(&mut scratch, N).as_chunks_mut().0[0];
+        let sums = carve_arrays(&mut scratch, N * GROUP * STRIP / PANEL);
         let columns = &mut carve_arrays(&mut scratch, N * M).as_chunks_mut().0.as_chunks_mut().0[0];
         let (shape, grid) = (&band.shape, TileGrid::new(&band.shape, M));
         let row_bytes = band.output.len() / band.rows;
         let pixel_bytes = row_bytes / shape.output[1] / self.fusion.lines();
         let tiles = grid.tiles(band.rows);
-        // The kernels take rows in threes or sixes, and leftover ones more slowly.
+        let group = self.kernel.tile_rows(self.strip / PANEL);
+        let group = if group < 5 { GROUP } else { group };
         let most = BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()));
-        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(3).min(most);
+        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(group).min(most);
 
         for first in (0..tiles).step_by(batch) {
             let (count, mut starts) = (batch.min(tiles - first), [[NOWHERE; M]; BATCH]);
@@ -71,16 +74,22 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
                 tile += tiles;
             }
             let tall = grid.tall_tiles(band.rows).saturating_sub(first).min(count);
+            let (groups, mut bounds) = (count.div_ceil(group), [0; BATCH + 1]);
+            (0..=groups).for_each(|index| bounds[index] = index * count / groups);
             let mut placement =
                 Placement { band: band.output, starts: &starts[..count], row_bytes, filters: shape.filters };
-            for strip in (0..self.columns).step_by(STRIP) {
-                let panels = STRIP.min(self.columns - strip) / PANEL;
-                for (across, column) in columns.iter_mut().enumerate() {
-                    self.multiply(inputs, [count, tall], [strip, across], sums);
-                    let gains =
-                        &self.output_gains.as_chunks().0.as_chunks().0[strip / PANEL * N + across * panels..][..panels];
-                    dispatch!(self.level, simd => Self::finish_column(simd, sums, gains, count, column));
-                }
+            for strip in (0..self.columns).step_by(self.strip) {
+                let panels = self.strip.min(self.columns - strip) / PANEL;
+                dispatch!(self.level, simd => {
+                    for (across, column) in columns.iter_mut().enumerate() {
+                        let gains = self.output_gains.as_chunks().0.as_chunks().0;
+                        let gains = &gains[strip / PANEL * N + across * panels..][..panels];
+                        for tiles in bounds[..=groups].array_windows().map(|&[first, end]| first..end) {
+                            self.multiply(inputs, &tiles, tall, [strip, across], sums);
+                            Self::finish_column(simd, sums, gains, tiles, column);
+                        }
+                    }
+                });
                 dispatch!(self.level, simd => self.finish_rows(simd, columns, [strip, panels], &mut placement));
             }
         }
@@ -88,25 +97,27 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
 }
 
 impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
-    /// Sums the products in column `across` of `count` tiles, for the filters from `strip` on. The last product of a
-    /// column feeds only the last row of a tile, so it is summed only for the `tall` tiles that have that row.
+    /// Sums the products in column `across` of some tiles, for the filters from `strip` on. The last product of a
+    /// column feeds only the last row of a tile, so it is summed only for the first `tall` tiles, which have that row.
+    #[inline(always)]
     fn multiply(
         &self,
         inputs: &[[Line; N]; N],
-        [count, tall]: [usize; 2],
+        tiles: &Range<usize>,
+        tall: usize,
         [strip, across]: [usize; 2],
-        sums: &mut [Plane<A::Sum>; N],
+        sums: &mut [[A::Sum; PANEL]],
     ) {
-        let (depth, width) = (self.depth, STRIP.min(self.columns - strip));
-        for (down, sums) in sums.iter_mut().enumerate() {
-            let count = if down + 1 < N { count } else { tall };
-            if count == 0 {
-                break;
-            }
-            let column = strip * N * N + (across * N + down) * width;
-            let rows = Rows::plain(bytemuck::cast_slice(&inputs[down][across]), count, depth, depth);
-            let (weights, terms) = (&self.weights[column * depth..][..width * depth], &self.terms[column..][..width]);
-            self.kernel.multiply_studied(&rows, weights, terms, sums.as_flattened_mut());
-        }
+        let (depth, width) = (self.depth, self.strip.min(self.columns - strip));
+        let products = if tiles.start < tall { N } else { N - 1 };
+        let inputs: &[A] = bytemuck::cast_slice(inputs.as_flattened()[across..].as_flattened());
+        let rows = Rows {
+            products,
+            product_stride: N * LINE / size_of::<A>(),
+            ..Rows::plain(&inputs[tiles.start * depth..], tiles.len(), depth, depth)
+        };
+        let (first, columns) = (strip * N * N + across * N * width, products * width);
+        let (weights, terms) = (&self.weights[first * depth..][..columns * depth], &self.terms[first..][..columns]);
+        self.kernel.multiply_studied(&rows, weights, terms, sums.as_flattened_mut());
     }
 }

@@ -9,7 +9,7 @@ use super::{
     transforms::{points, powers, transform_input},
 };
 use crate::{
-    kernels::{Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, PANEL, Storage, epilogue::Rounding},
+    kernels::{Aligned, Arithmetic, ConvolutionShape, Fusion, Kernel, PANEL, PanelPlaces, epilogue::Rounding},
     numeric::memory::Memory,
 };
 
@@ -23,6 +23,8 @@ pub(super) struct Tiling<A: Domain, const N: usize, const M: usize> {
     pub depth: usize,
     /// The filters, in whole panels.
     pub columns: usize,
+    /// The filters that are summed together. The last strip may have fewer.
+    pub strip: usize,
     /// By strip, then column and row of the product, then panel.
     pub weights: Aligned<A>,
     /// In the same order: the term that [`Kernel::study`] found for each column of them.
@@ -45,7 +47,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
     ) -> Self {
         let depth = shape.channels * shape.stride[0] * shape.stride[1];
         let columns = shape.filters.next_multiple_of(PANEL);
-        let zero = if let Storage::Bytes(input) = arithmetic.input { input.zero } else { 0 };
+        let zero = arithmetic.input.zero();
         let mut tiling = Self {
             level: arithmetic.kernels.level,
             kernel: A::kernel(&arithmetic.kernels).for_filters(shape.filters),
@@ -53,6 +55,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
             fusion,
             depth,
             columns,
+            strip: (columns / PANEL).div_ceil(columns.div_ceil(STRIP)) * PANEL,
             weights: Aligned::zeroed(N * N * depth * columns, memory),
             terms: Aligned::zeroed(N * N * columns, memory),
             input_gains: [[1.0; N]; N],
@@ -96,19 +99,19 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
                 places.iter().zip(windows).for_each(|(&place, &weight)| planes[place][lane] = weight);
             }
             let scales: [f32; PANEL] = std::array::from_fn(|lane| arithmetic.scale_of((first + lane) % shape.filters));
-            let strip = first - first % STRIP;
-            let width = STRIP.min(self.columns - strip);
+            let strip = first - first % self.strip;
+            let width = self.strip.min(self.columns - strip);
+            let panel = self.kernel.panel([depth, width / PANEL], (first - strip) / PANEL);
             dispatch!(self.level, _ => {
                 for down in 0..N {
                     weigh(&planes, &point_powers[down], &mut half_done);
                     for across in 0..N {
                         weigh(&half_done, &point_powers[across], &mut weights);
                         let gains = A::weight_gains(&weights, reaches[down * N + across]);
-                        let column = strip * N * N + (across * N + down) * width + first - strip;
-                        let packed = &mut self.weights[column * depth..][..PANEL * depth];
+                        let packed = &mut self.weights[(strip * N * N + (across * N + down) * width) * depth..];
                         match self.kernel.group() {
-                            1 => interleave::<A, 1>(&weights, gains, packed),
-                            _ => interleave::<A, 2>(&weights, gains, packed),
+                            1 => interleave::<A, 1>(&weights, gains, panel, packed),
+                            _ => interleave::<A, 2>(&weights, gains, panel, packed),
                         }
                         let common = self.input_gains[down][across] * norms[down] * norms[across];
                         let at = (strip * N + across * width + first - strip) * N + down * PANEL;
@@ -119,7 +122,12 @@ impl<A: Domain, const N: usize, const M: usize> Tiling<A, N, M> {
                 }
             });
         }
-        self.kernel.study(&self.weights[..N * N * depth * self.columns], &mut self.terms);
+        let strips = self.weights[..N * N * depth * self.columns].chunks(N * N * depth * self.strip);
+        for (weights, terms) in strips.zip(self.terms.chunks_mut(N * N * self.strip)) {
+            let width = weights.len() / (N * N * depth);
+            let products = weights.chunks(width * depth).zip(terms.chunks_mut(width));
+            products.for_each(|(weights, terms)| self.kernel.study(weights, terms));
+        }
     }
 }
 
@@ -146,9 +154,14 @@ fn weigh(planes: &[[f32; PANEL]], factors: &[f32], sum: &mut [[f32; PANEL]]) {
 
 /// Packs a panel of weights, each times its filter's gain, for a kernel that takes `G` terms together.
 #[inline(always)]
-fn interleave<A: Domain, const G: usize>(weights: &[[f32; PANEL]], gains: [f32; PANEL], packed: &mut [A]) {
-    let targets = packed.as_chunks_mut::<G>().0.as_chunks_mut::<PANEL>().0;
-    for (target, weights) in targets.iter_mut().zip(weights.as_chunks::<G>().0) {
+fn interleave<A: Domain, const G: usize>(
+    weights: &[[f32; PANEL]],
+    gains: [f32; PANEL],
+    panel: PanelPlaces,
+    packed: &mut [A],
+) {
+    for (group, weights) in weights.as_chunks::<G>().0.iter().enumerate() {
+        let target = packed[panel.of(group * G, 0)..][..G * PANEL].as_chunks_mut::<G>().0;
         for (lane, target) in target.iter_mut().enumerate() {
             for (target, weights) in target.iter_mut().zip(weights) {
                 *target = A::from_float(weights[lane] * gains[lane]);

@@ -5,7 +5,7 @@
 
 use std::ops::{Add, Sub};
 
-use fearless_simd::{i16x16, prelude::*};
+use fearless_simd::prelude::*;
 
 /// The points as fractions. The last is infinity.
 pub(super) fn points<const N: usize>() -> [(i32, i32); N] {
@@ -33,10 +33,32 @@ impl Lanes for i32 {
     }
 }
 
-impl<S: Simd> Lanes for i16x16<S> {
+/// The widest vector of 16-bit integers.
+#[derive(Clone, Copy)]
+pub(super) struct Words<S: Simd>(pub S::i16s);
+
+impl<S: Simd> Add for Words<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl<S: Simd> Sub for Words<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 - other.0)
+    }
+}
+
+impl<S: Simd> Lanes for Words<S> {
     #[inline(always)]
     fn times(self, factor: i16) -> Self {
-        self * factor
+        Self(self.0 * factor)
     }
 }
 

@@ -33,7 +33,7 @@ impl Limits {
         let memory = vec![1_u64; MEMORY_BYTES / size_of::<u64>()];
         Self {
             floats: arithmetic(kernels.floats),
-            words: arithmetic(kernels.words),
+            words: arithmetic(kernels.tiles),
             bytes: kernels.bytes.map(arithmetic),
             memory: [1, 2, 4, 8]
                 .map(|streams| best_rate(MEMORY_BYTES, || read(&memory, streams)))
@@ -67,7 +67,7 @@ fn read(memory: &[u64], streams: usize) {
 }
 
 fn arithmetic<A: Copy + Default, W: Copy + Default, S: Copy + Default>(kernel: Kernel<A, W, S>) -> f64 {
-    const ROWS: usize = 48;
+    const ROWS: usize = 42;
     const COLUMNS: usize = 3 * PANEL;
     let depth = 256 / size_of::<W>();
     let (inputs, weights) = (vec![A::default(); depth + ROWS * 8], vec![W::default(); depth * COLUMNS + 64]);
