@@ -250,7 +250,7 @@ typedef struct AutomapVerdict {
 extern "C" {
 #endif // __cplusplus
 
-// The library's version, as static text such as "0.2.0".
+// The library's version, as static text such as "0.3.0".
 const char *automap_version(void);
 
 // What an `AutomapStatus` means, as static text.

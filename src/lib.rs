@@ -21,6 +21,9 @@ struct Readme;
 #[doc = include_str!("../docs/integration.md")]
 struct Integration;
 
+#[macro_use]
+mod numeric;
+
 mod acquisition;
 mod delivery;
 mod encoding;
@@ -35,7 +38,6 @@ mod gate;
 pub mod kernels;
 pub mod model;
 mod network;
-mod numeric;
 pub mod scan;
 mod scores;
 mod tools;

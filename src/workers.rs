@@ -9,13 +9,14 @@ use crate::{
     SliceError,
     frame::Geometry,
     kernels::Threads,
-    numeric::{fourier::Fourier, memory::Memory, phase::Leveller},
+    numeric::{filter::Filter, fourier::Fourier, memory::Memory},
 };
 
 pub(crate) struct Worker {
     number: usize,
     pub fourier: Fourier,
-    pub leveller: Leveller,
+    /// The room of a [`Filter`].
+    pub lines: Vec<f32>,
     /// One float for each pixel of a working plane.
     pub scratch: Vec<f32>,
     pub has_failed: bool,
@@ -34,7 +35,7 @@ impl Workers {
         let worker = |number| Worker {
             number,
             fourier: Fourier::with_lengths(matrix, geometry.lengths(), memory),
-            leveller: Leveller::new(matrix, memory),
+            lines: memory.zeros(Filter::room(matrix.columns)),
             scratch: memory.zeros(matrix.pixels()),
             has_failed: false,
         };

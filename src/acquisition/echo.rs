@@ -2,7 +2,7 @@
 
 use crate::{
     Complex32,
-    numeric::{fourier::Sides, lanes::widest},
+    numeric::{complex::energy, fourier::Sides, lanes::widest},
 };
 
 /// A plane, a row and a column of k-space.
@@ -52,7 +52,7 @@ pub(crate) fn find_echo(kspace: &[Complex32], sides: Sides, measured: impl Fn(us
     for (line, samples) in kspace.chunks_exact(columns).enumerate() {
         let is_promising = widest(
             #[inline(always)]
-            || may_exceed(samples, most, allowance(line % rows, columns / 2)),
+            || energy(samples) > most && may_exceed(samples, most, allowance(line % rows, columns / 2)),
         );
         for (column, sample) in samples.iter().enumerate().take(if is_promising { columns } else { 0 }) {
             let place = [line / rows, line % rows, column];

@@ -228,7 +228,7 @@ impl Acquisition {
             (true, true) => Corners::Exactly(in_corners),
             (true, false) => Corners::MaybeFiltered(in_corners),
         };
-        self.noise.measure(image, corners, frame.readout, &mut worker.leveller);
+        self.noise.measure(image, corners, frame.readout, &mut worker.lines);
         let given = frame.noise_sd.map(|level| (f64::from(level) / self.unit.value()) as f32).or(self.readouts.level);
         let in_image = given.map(|level| level * left_by_coils * self.noise_share().sqrt());
         self.is_noise_mismatched = in_image.is_some_and(|level| self.noise.map.weigh_given(level, is_filled))

@@ -108,7 +108,12 @@ impl Delivery {
         for volume in volumes.take_while(|_| wanted().next().is_some()) {
             self.follow((volume, origin), &is_wanted, workers, images, |sum, pixel| *sum += pixel.norm_sqr())?;
         }
-        wanted().for_each(|plane| images[plane].iter_mut().for_each(|sum| *sum = sum.sqrt()));
+        for plane in wanted() {
+            widest(
+                #[inline(always)]
+                || images[plane].iter_mut().for_each(|sum| *sum = sum.sqrt()),
+            );
+        }
         Ok(())
     }
 

@@ -53,8 +53,7 @@ impl FramePath {
     ) -> Result<Self, LoadError> {
         let (own_mask, calibration) = (lowered.and(model.mask()).unwrap_or_default(), model.calibration());
         let (has_filler, has_own_mask) = (lowered.is_some_and(Lowered::has_filler), !own_mask.is_empty());
-        let network =
-            lowered.map(|lowered| lowered.build(model, geometry, settings.probes.is_none(), memory)).transpose()?;
+        let network = lowered.map(|lowered| lowered.build(model, geometry, memory)).transpose()?;
         let operations = network.as_ref().map_or(0, |network| network.operations().len());
         let (workers, planes) = (lowered.map_or(1, |lowered| lowered.workers), geometry.work[0]);
         let mut encoding = Encoding::new(geometry, has_filler, has_own_mask, memory);
@@ -67,7 +66,8 @@ impl FramePath {
             acquisition: Acquisition::new(geometry, own_mask, encoding.density(), memory),
             encoding,
             faults: Faults::new(geometry, calibration.map(|found| found.anatomy).unwrap_or_default().faults, memory),
-            prober: network.map(|network| Prober::new(network, model.is_complex(), has_own_mask, geometry, memory)),
+            prober: network
+                .map(|network| Prober::new(network, model.is_complex(), has_own_mask, geometry, workers, memory)),
             has_filler,
             has_own_mask,
             has_own_trajectory,

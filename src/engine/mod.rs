@@ -289,10 +289,16 @@ impl Engine {
         self.network().map_or(&[], Network::operations)
     }
 
-    /// How many inputs go through the network for one plane at the least: the clean one and the probes, twice over if
+    /// How many inputs go through the network for one plane: the clean one and the probes, twice over if
     /// the network runs twice.
     pub fn passes(&self) -> usize {
-        self.network().map_or(0, Network::least_passes)
+        self.network().map_or(0, Network::passes)
+    }
+
+    /// The most work that the network and its probes can take for one frame, whatever the frame holds: the multiply-adds in
+    /// the definition of its layers. An uncertainty map comes on top.
+    pub fn most_multiply_adds(&self) -> u64 {
+        self.network().map_or(0, Network::most_multiply_adds) * self.path.geometry.work[0] as u64
     }
 
     /// For the benchmark: runs these stages of the default model on one plane, with none of the engine's work around them.

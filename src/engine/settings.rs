@@ -6,11 +6,14 @@ use crate::{InstructionSet, MAX_PROBES, Model, Path, gate::Overrides, model::Net
 /// The most threads that one engine can use.
 pub const MAX_THREADS: usize = 64;
 
+/// With the terms that need no probe, a window of this share ranks errors as well as a probe of the whole plane.
+const PROBE_SHARE: f32 = 0.16;
+
 /// How an engine runs. The default takes the model's own probes and thresholds, on one thread.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// The number of probes, from 1 to [`MAX_PROBES`]. `None` takes the model's: four for an imported AUTOMAP, and for
-    /// the default model one, or two on a very noisy scan.
+    /// The number of probes, from 1 to [`MAX_PROBES`]. `None` takes the model's: four for an imported AUTOMAP, and one
+    /// for the default model.
     pub probes: Option<usize>,
     /// A probe's deviation, from 0.0001 to 1: over that of the noise for the default model, and over that of the input
     /// for an imported AUTOMAP. `None` takes the model's. With any other size, its thresholds do not apply.
@@ -61,6 +64,12 @@ impl Settings {
         (self.probes.unwrap_or(count), self.probe_size.unwrap_or(size))
     }
 
+    /// The share of a plane that a probe covers.
+    pub(crate) fn probe_share_for(model: &Model) -> f32 {
+        let uncalibrated = if model.has_stages() { PROBE_SHARE } else { 1.0 };
+        model.calibration().map_or(uncalibrated, |found| found.probe_share)
+    }
+
     pub(super) fn overrides_for(&self, model: &Model) -> Overrides {
         let Self { threshold, refer_unfamiliar, .. } = *self;
         Overrides { probe_size: self.probes_for(model).1, threshold, refer_unfamiliar }
@@ -69,7 +78,14 @@ impl Settings {
     pub(super) fn network_options(&self, model: &Model) -> NetworkOptions {
         let (probes, probe_size) = self.probes_for(model);
         let Self { threads, instruction_set, allow_allocation, .. } = *self;
-        NetworkOptions { probes, probe_size, threads, instruction_set, allow_allocation }
+        NetworkOptions {
+            probes,
+            probe_size,
+            probe_share: Self::probe_share_for(model),
+            threads,
+            instruction_set,
+            allow_allocation,
+        }
     }
 
     pub(super) fn check(&self, model: &Model) -> Result<(), LoadError> {

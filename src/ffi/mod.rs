@@ -50,7 +50,7 @@ fn invalid(cause: impl Into<String>) -> Refusal {
     Refusal(AutomapStatus::InvalidArgument, cause.into())
 }
 
-/// The library's version, as static text such as "0.2.0".
+/// The library's version, as static text such as "0.3.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn automap_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()

@@ -99,6 +99,10 @@ pub struct Calibration {
     pub probes: usize,
     /// Their size.
     pub probe_size: f32,
+    /// About the share of a fully sampled plane that each covers. It is 1 for an imported AUTOMAP, and for any model that
+    /// was calibrated before format 3.
+    #[serde(default = "whole_plane")]
+    pub probe_share: f32,
     /// The limits on the scores.
     pub thresholds: Thresholds,
     /// How they were found, in words.
@@ -168,6 +172,10 @@ impl Default for AnatomyLimits {
     }
 }
 
+fn whole_plane() -> f32 {
+    1.0
+}
+
 fn first_version() -> u32 {
     1
 }
@@ -207,8 +215,8 @@ impl fmt::Display for Calibration {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(
             formatter,
-            "{} probes of size {}, for version {} of the scores",
-            self.probes, self.probe_size, self.scores_version
+            "{} probes of size {} on {} of the plane, for version {} of the scores",
+            self.probes, self.probe_size, self.probe_share, self.scores_version
         )?;
         let unfamiliar = if self.delivers_unfamiliar { "delivered and marked" } else { "referred" };
         write!(formatter, "{}unfamiliar anatomy is {unfamiliar}\n{}", self.thresholds, self.method.escape_debug())?;

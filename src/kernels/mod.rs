@@ -3,29 +3,6 @@
 //! Every layer comes down to [`Kernel::multiply`], whose inner loops are written for each instruction set. The code
 //! around it is written once. A layer never changes after it is made, so any number of plans may share it.
 
-/// Compiles `$work` for each level that [`Kernels`] can hold, and runs it at `$level`.
-macro_rules! dispatch {
-    ($level:expr, $simd:pat => $work:expr) => {
-        match $level {
-            #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Avx512(simd) => dispatch!(@at simd, $simd => $work),
-            #[cfg(target_arch = "x86_64")]
-            fearless_simd::Level::Avx2(simd) => dispatch!(@at simd, $simd => $work),
-            #[cfg(target_arch = "x86_64")]
-            level => {
-                let Some(simd) = level.as_sse2() else { unreachable!("every x86-64 processor has SSE2") };
-                dispatch!(@at simd, $simd => $work)
-            }
-            #[cfg(not(target_arch = "x86_64"))]
-            level => fearless_simd::dispatch!(level, $simd => $work),
-        }
-    };
-    (@at $token:ident, $simd:pat => $work:expr) => {{
-        let $simd = $token;
-        fearless_simd::Simd::vectorize($token, #[inline(always)] || $work)
-    }};
-}
-
 mod aligned;
 #[cfg(target_arch = "x86_64")]
 mod avx2;

@@ -26,6 +26,8 @@ const KNOWN_TOLERANCE: f32 = 0.05;
 pub(crate) struct NetworkOptions {
     pub probes: usize,
     pub probe_size: f32,
+    /// As [`Calibration::probe_share`](crate::Calibration::probe_share).
+    pub probe_share: f32,
     pub threads: usize,
     /// The fastest set that may be used; `None` leaves it to the processor.
     pub instruction_set: Option<InstructionSet>,
@@ -35,8 +37,14 @@ pub(crate) struct NetworkOptions {
 
 impl NetworkOptions {
     /// The clean pass alone, by whatever means.
-    pub(crate) const OFFLINE: Self =
-        Self { probes: 0, probe_size: 0.0, threads: 1, instruction_set: None, allow_allocation: true };
+    pub(crate) const OFFLINE: Self = Self {
+        probes: 0,
+        probe_size: 0.0,
+        probe_share: 1.0,
+        threads: 1,
+        instruction_set: None,
+        allow_allocation: true,
+    };
 
     pub(crate) fn kernels(self) -> Result<Kernels> {
         let kernels = InstructionSet::fastest(self.instruction_set).and_then(Kernels::new);

@@ -169,8 +169,8 @@ impl Stages {
         self.instruction_set
     }
 
-    pub fn denoiser_summaries(&self) -> &[OperationSummary] {
-        self.plan.summaries(Self::DENOISER)
+    pub fn summaries(&self, stage: usize) -> &[OperationSummary] {
+        self.plan.summaries(stage)
     }
 
     /// The name of each of the denoiser's operators, and its time in the last run.

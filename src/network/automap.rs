@@ -1,18 +1,19 @@
 //! An imported AUTOMAP. It takes one plane at a time, with the clean and the perturbed passes in one batch, so that its
 //! weights are read once.
 
-use super::{Input, Network, Perturbed, Probing};
+use super::{Input, Network, Perturbed, Probing, multiply_adds};
 use crate::{
     Complex32, InstructionSet, Matrix, Model, ModelError, SliceError,
     frame::Stopwatch,
     model::{Batch, BatchInput, Blueprint, OperationSummary, Sampler},
-    numeric::{complex::energy, memory::Memory},
-    scores::{Probes, Region},
+    numeric::{complex::energy, matrix::Region, memory::Memory},
+    scores::Probes,
     workers::Workers,
 };
 
 pub(super) struct Automap {
     batch: Batch,
+    matrix: Matrix,
     probes: usize,
     /// A probe's deviation over the norm of the network's input, as Bhutto et al. size it.
     amplitude_per_norm: f32,
@@ -53,7 +54,7 @@ impl Automap {
         }
         let samples = samples - mask.iter().filter(|&&read| !read).count();
         let amplitude_per_norm = probe_size / ((2 * samples) as f32).sqrt();
-        Ok(Self { batch, probes, amplitude_per_norm, amplitude: 0.0, probe_images, probe_kspace })
+        Ok(Self { batch, matrix, probes, amplitude_per_norm, amplitude: 0.0, probe_images, probe_kspace })
     }
 }
 
@@ -89,12 +90,13 @@ impl Network for Automap {
         Ok(())
     }
 
-    fn probing(&self, input: &Input<'_>, _: f32) -> Probing {
+    fn probing(&self, input: &Input<'_>) -> Probing {
         let Self { probes, amplitude, .. } = *self;
         let share = if input.samples.is_empty() { 1.0 } else { input.acquisition.noise_share() };
         Probing {
             for_scores: probes,
             for_spread: probes,
+            window: self.matrix,
             deviation: amplitude,
             deviation_in_image: amplitude * share.sqrt(),
             is_like_noise: false,
@@ -113,8 +115,12 @@ impl Network for Automap {
         Ok(Perturbed { probe: &probe[..pixels], amplitude: self.amplitude, image: &image[..pixels] })
     }
 
-    fn least_passes(&self) -> usize {
+    fn passes(&self) -> usize {
         self.batch.passes()
+    }
+
+    fn most_multiply_adds(&self) -> u64 {
+        multiply_adds(self.operations())
     }
 
     fn operations(&self) -> &[OperationSummary] {

@@ -4,33 +4,31 @@
 use std::ops::Range;
 
 use super::{
-    Input, Network, Perturbed, Probing,
-    sweep::{Feed, Sweep},
+    Input, Network, Perturbed, Probing, multiply_adds,
+    sweep::{Feed, Sweep, read_by_sweep},
 };
 use crate::{
     Complex32, InstructionSet, Matrix, ModelError, SliceError,
     frame::{Geometry, Stopwatch},
-    model::{OperationSummary, StageBlueprint, Stages},
-    numeric::{lanes::widest, memory::Memory, phase::Slope},
-    scores::{MAX_PROBES, Probes, Region},
+    model::{NetworkOptions, OperationSummary, StageBlueprint, Stages},
+    numeric::{filter::REACH, lanes::widest, matrix::Region, memory::Memory, phase::Slope},
+    scores::{MAX_PROBES, Probes, window_size},
     workers::{PerWorker, Workers},
 };
 
-/// With noise in this range, as a share of the brightness, so little of a probe comes through that one no longer ranks
-/// errors well. Beyond the range the slice is referred anyway.
-const VERY_NOISY: Range<f32> = 0.1..0.2;
-const PROBES_WHEN_VERY_NOISY: usize = 2;
 /// The uncertainty map rests on single pixels, and so on more probes than the scores.
 const PROBES_FOR_SPREAD: usize = 4;
 
 pub(super) struct Cascade {
-    least_probes: usize,
-    /// Whether a very noisy slice may take more.
-    may_add_probes: bool,
+    probes: usize,
+    /// What one of the denoiser's probes covers.
+    window: Matrix,
     probe_size: f32,
     pool: Probes,
     pass: Pass,
     summaries: Vec<OperationSummary>,
+    /// Those of one pass of each stage.
+    multiply_adds: Vec<u64>,
     instruction_set: InstructionSet,
     /// The input plus a probe during a pass, and the probe alone after it.
     probe: Vec<Complex32>,
@@ -55,8 +53,7 @@ impl Cascade {
     pub fn new(
         blueprint: &StageBlueprint,
         geometry: &Geometry,
-        (least_probes, probe_size): (usize, f32),
-        may_add_probes: bool,
+        NetworkOptions { probes, probe_size, probe_share, .. }: NetworkOptions,
         workers: usize,
         memory: &mut Memory,
     ) -> Result<Self, ModelError> {
@@ -64,11 +61,12 @@ impl Cascade {
         let twins = (1..workers).map(|_| stages.twin(memory)).collect::<Result<Vec<_>, _>>()?;
         let for_filler = if filler_stages > 0 { geometry.voxels() } else { 0 };
         Ok(Self {
-            least_probes,
-            may_add_probes,
+            probes,
+            window: window_size(geometry.matrix(), probe_share),
             probe_size,
             pool: Probes::pool(geometry.matrix().pixels(), memory),
-            summaries: stages.denoiser_summaries().to_vec(),
+            summaries: stages.summaries(Stages::DENOISER).to_vec(),
+            multiply_adds: (0..stages.count).map(|stage| multiply_adds(stages.summaries(stage))).collect(),
             instruction_set: stages.instruction_set(),
             pass: Pass {
                 matrix: geometry.matrix(),
@@ -99,10 +97,7 @@ impl Network for Cascade {
     ) -> Result<(), SliceError> {
         let matrix = self.pass.matrix;
         workers.each(input.plain.chunks_exact(matrix.pixels()).zip(&mut self.pass.slopes), |_, (plane, slope)| {
-            *slope = widest(
-                #[inline(always)]
-                || Slope::of(plane, matrix.columns),
-            );
+            *slope = Slope::of(plane, matrix.columns);
         })?;
         self.pass.run(input.plain, input, &|_| Region::whole(matrix), image, workers)?;
         if self.planes_at_once() == 1 && !input.round_trip.has_gaps() {
@@ -111,14 +106,13 @@ impl Network for Cascade {
         Ok(())
     }
 
-    fn probing(&self, input: &Input<'_>, brightness: f32) -> Probing {
+    fn probing(&self, input: &Input<'_>) -> Probing {
         let Feed { noise, noise_sd, unit } = Feed::of(input);
-        // The planes of a volume lend each other their probes, so only a slice needs more.
-        let needs_more =
-            self.may_add_probes && self.planes_at_once() == 1 && VERY_NOISY.contains(&(noise.level / brightness));
         let deviation = self.probe_size * unit;
         Probing {
-            for_scores: self.least_probes.max(if needs_more { PROBES_WHEN_VERY_NOISY } else { 1 }),
+            for_scores: self.probes,
+            // The filler mixes all pixels.
+            window: if input.round_trip.has_gaps() { self.pass.matrix } else { self.window },
             for_spread: PROBES_FOR_SPREAD,
             deviation,
             deviation_in_image: deviation * (noise.level / noise_sd),
@@ -134,21 +128,46 @@ impl Network for Cascade {
         workers: &mut Workers,
     ) -> Result<Perturbed<'_>, SliceError> {
         let (Feed { noise, unit, .. }, planes) = (Feed::of(input), self.planes_at_once());
-        let (pool, level, pixels) = (&self.pool, self.probe_size * unit, self.pass.matrix.pixels());
+        let (pool, level, matrix) = (&self.pool, self.probe_size * unit, self.pass.matrix);
+        let (pixels, read) = (matrix.pixels(), |plane| read_by_sweep(plane, planes, region_of).grown(REACH, matrix));
         input.round_trip.noise(&mut self.probe, workers, |coil, white, workers| {
             workers.each(white.chunks_exact_mut(pixels).enumerate(), |worker, (index, plane)| {
                 let number = (coil * MAX_PROBES + probe) * planes + index;
-                noise.shape(pool.plane(number), level, &mut worker.leveller, plane);
+                noise.shape(pool.plane(number), level, &read(index), &mut worker.lines, plane);
             })
         })?;
-        self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe += plain);
+        let add_input = |probe: &mut [Complex32], sign: f32, workers: &mut Workers| {
+            let planes = probe.chunks_exact_mut(pixels).zip(input.plain.chunks_exact(pixels)).enumerate();
+            workers.each(planes, |_, (index, (probe, plain))| {
+                widest(
+                    #[inline(always)]
+                    || {
+                        for line in read(index).lines(matrix.columns) {
+                            probe[line.clone()]
+                                .iter_mut()
+                                .zip(&plain[line])
+                                .for_each(|(probe, plain)| *probe += plain * sign);
+                        }
+                    },
+                );
+            })
+        };
+        add_input(&mut self.probe, 1.0, workers)?;
         self.pass.run(&self.probe, input, region_of, &mut self.perturbed, workers)?;
-        self.probe.iter_mut().zip(input.plain).for_each(|(probe, plain)| *probe -= plain);
+        add_input(&mut self.probe, -1.0, workers)?;
         Ok(Perturbed { probe: &self.probe, amplitude: 1.0, image: &self.perturbed })
     }
 
-    fn least_passes(&self) -> usize {
-        1 + self.least_probes
+    fn passes(&self) -> usize {
+        1 + self.probes
+    }
+
+    fn most_multiply_adds(&self) -> u64 {
+        let (extended, stages) = (Stages::extended(self.pass.matrix), &self.multiply_adds);
+        let window = Stages::extended(self.window).pixels() as u64;
+        let denoiser = stages[Stages::DENOISER];
+        let whole = denoiser + self.probes as u64 * (denoiser * window).div_ceil(extended.pixels() as u64);
+        whole.max(self.passes() as u64 * stages[Stages::FIRST_FILLER..].iter().sum::<u64>())
     }
 
     fn operations(&self) -> &[OperationSummary] {
@@ -167,8 +186,7 @@ impl Network for Cascade {
 }
 
 impl Pass {
-    /// Writes the network's image of `image`. The denoiser works only on the region of each plane, and passes the rest
-    /// on. The filler mixes all pixels, and so ignores the regions.
+    /// Writes the network's image of `image`. The denoiser works only on the region of each plane.
     fn run(
         &mut self,
         image: &[Complex32],

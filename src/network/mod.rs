@@ -12,13 +12,12 @@ use cascade::Cascade;
 pub(crate) use probing::Prober;
 
 use crate::{
-    Complex32, InstructionSet, Model, ModelError, SliceError,
+    Complex32, InstructionSet, Matrix, Model, ModelError, SliceError,
     acquisition::Acquisition,
     encoding::RoundTrip,
     frame::{Geometry, Stopwatch},
     model::{Blueprint, NetworkOptions, OperationSummary, StageBlueprint},
-    numeric::memory::Memory,
-    scores::Region,
+    numeric::{matrix::Region, memory::Memory},
     workers::Workers,
 };
 
@@ -37,12 +36,14 @@ pub(crate) struct Input<'a> {
 /// How a network is probed on the planes in hand.
 pub(crate) struct Probing {
     for_scores: usize,
+    /// The size of the window that each of those covers.
+    window: Matrix,
     /// The number of probes behind the uncertainty map.
     for_spread: usize,
     /// The deviation of a part of a probe's sample, and of one of its pixels.
     deviation: f32,
     deviation_in_image: f32,
-    /// Whether the probes vary across the image as the noise does. Those are run and measured only around the anatomy.
+    /// Whether the probes vary across the image as the noise does. Those are measured only in the anatomy.
     is_like_noise: bool,
 }
 
@@ -67,8 +68,7 @@ pub(crate) trait Network: Send {
         stopwatch: &mut Stopwatch,
     ) -> Result<(), SliceError>;
 
-    /// `brightness` is that of its image.
-    fn probing(&self, input: &Input<'_>, brightness: f32) -> Probing;
+    fn probing(&self, input: &Input<'_>) -> Probing;
 
     /// Its image under the probe of this number. Outside the region of each plane, that may hold anything.
     fn perturb(
@@ -79,8 +79,11 @@ pub(crate) trait Network: Send {
         workers: &mut Workers,
     ) -> Result<Perturbed<'_>, SliceError>;
 
-    /// How many inputs go through it for one plane at the least.
-    fn least_passes(&self) -> usize;
+    /// How many inputs go through it for one plane.
+    fn passes(&self) -> usize;
+
+    /// The most that those passes can take, by the definition of its layers.
+    fn most_multiply_adds(&self) -> u64;
 
     fn operations(&self) -> &[OperationSummary];
 
@@ -90,6 +93,10 @@ pub(crate) trait Network: Send {
     fn run_bare(&mut self, _stages: Range<usize>, _workers: &mut Workers) -> usize {
         0
     }
+}
+
+fn multiply_adds(operations: &[OperationSummary]) -> u64 {
+    operations.iter().map(|operation| operation.multiply_adds).sum()
 }
 
 /// A network lowered for one matrix, with nothing large reserved yet.
@@ -130,12 +137,10 @@ impl Lowered {
         matches!(&self.blueprint, AnyBlueprint::Cascade(blueprint) if blueprint.filler_stages() > 0)
     }
 
-    /// With `may_add_probes`, a very noisy slice may take more than the options say.
     pub fn build(
         &self,
         model: &Model,
         geometry: &Geometry,
-        may_add_probes: bool,
         memory: &mut Memory,
     ) -> Result<Box<dyn Network>, ModelError> {
         let probes = (self.options.probes, self.options.probe_size);
@@ -144,7 +149,7 @@ impl Lowered {
                 Box::new(Automap::new(blueprint, model, geometry.matrix(), probes, memory)?)
             }
             AnyBlueprint::Cascade(blueprint) => {
-                Box::new(Cascade::new(blueprint, geometry, probes, may_add_probes, self.workers, memory)?)
+                Box::new(Cascade::new(blueprint, geometry, self.options, self.workers, memory)?)
             }
         };
         memory.note(size_of_val(&*network));

@@ -8,14 +8,10 @@ use super::{Input, Network};
 use crate::{
     Complex32, Matrix, SliceError,
     frame::{Geometry, Stopwatch},
-    model::Stages,
-    numeric::{complex::in_phase, lanes, memory::Memory},
-    scores::{self, ANATOMY, PassSummary, PassSums, PlaneImages, PlaneRecord, Region},
-    workers::Workers,
+    numeric::{complex::in_phase, lanes, matrix::Region, memory::Memory},
+    scores::{self, ANATOMY, Blocks, PassSummary, PassSums, PlaneImages, PlaneRecord, ProbePass},
+    workers::{PerWorker, Workers},
 };
-
-/// A probe runs on the anatomy and this many pixels around it. What lies beyond moves the scores by about 1%.
-const MARGIN: usize = 2;
 
 pub(crate) struct Prober {
     pub network: Box<dyn Network>,
@@ -28,6 +24,7 @@ pub(crate) struct Prober {
     scratch: Vec<Complex32>,
     /// The input without the samples that the model's own mask leaves out. It is empty if there is no such mask.
     under_mask: Vec<Complex32>,
+    blocks: PerWorker<Blocks>,
     pub planes: Vec<PlaneRecord>,
     pub passes: PassSummary,
 }
@@ -38,6 +35,7 @@ impl Prober {
         is_complex: bool,
         has_own_mask: bool,
         geometry: &Geometry,
+        workers: usize,
         memory: &mut Memory,
     ) -> Self {
         let matrix = geometry.matrix();
@@ -47,6 +45,7 @@ impl Prober {
             image: memory.zeros(geometry.voxels()),
             scratch: memory.zeros(geometry.voxels()),
             under_mask: memory.zeros(if has_own_mask { geometry.voxels() } else { 0 }),
+            blocks: PerWorker::new((0..workers).map(|_| Blocks::new(matrix, memory)).collect::<Vec<_>>(), memory),
             planes: memory.zeros(geometry.work[0]),
             passes: PassSummary::default(),
             network,
@@ -124,13 +123,10 @@ impl Prober {
         stopwatch.lap("rest of the network");
 
         let shading_of = |plane: usize| shading.map(|shading| &shading[plane * pixels..][..pixels]);
-        workers.each(
-            clean.chunks_exact(pixels).zip(&mut *records).enumerate(),
-            |worker, (plane, (image, record))| {
-                scores::shaded_magnitudes(image, shading_of(plane), &mut worker.scratch);
-                record.brightness = lanes::brightness(&worker.scratch);
-            },
-        )?;
+        workers.each(clean.chunks_exact(pixels).zip(&mut *records).enumerate(), |_, (plane, (image, record))| {
+            let gain = |at: usize| shading_of(plane).map_or(1.0, |shading| shading[at] * shading[at]);
+            record.brightness = lanes::brightness(pixels, |at| image[at].norm_sqr() * gain(at));
+        })?;
         // Until all planes have been through the network, the inverse FFT says how bright the frame is.
         let brightness = if is_whole_frame { brightest(records) } else { noise.brightness };
         let images_of = |plane: usize| {
@@ -151,14 +147,13 @@ impl Prober {
             scratch.iter_mut().zip(estimate()).for_each(|(missed, estimate)| *missed += estimate);
             measured = scratch;
         }
-        let probing = self.network.probing(input, brightness);
+        let probing = self.network.probing(input);
         workers.each(
             measured.chunks_exact(pixels).zip(&mut *records).enumerate(),
             |worker, (plane, (measured, record))| {
-                let (totals, anatomy) =
-                    PassSums::of_clean(&PlaneImages { measured, ..images_of(plane) }, &mut worker.scratch);
-                record.totals = totals;
-                record.region = if probing.is_like_noise { around(&anatomy, matrix) } else { Region::whole(matrix) };
+                let (images, blocks) = (&PlaneImages { measured, ..images_of(plane) }, &mut self.blocks.of(worker));
+                (record.totals, record.region) =
+                    PassSums::of_clean(images, probing.window, &mut worker.scratch, blocks);
             },
         )?;
         stopwatch.lap("scores");
@@ -167,10 +162,11 @@ impl Prober {
         for probe in 0..probing.for_scores {
             let pass = self.network.perturb(input, probe, &|plane| records[plane].region.clone(), workers)?;
             let planes = records.iter_mut().zip(scratch.chunks_exact_mut(pixels)).enumerate();
-            workers.each(planes, |_, (plane, (PlaneRecord { totals, region, .. }, total_change))| {
+            workers.each(planes, |worker, (plane, (PlaneRecord { totals, region, .. }, total_change))| {
                 let [push, image] = [pass.probe, pass.image].map(|volume| &volume[plane * pixels..][..pixels]);
-                let push = (push, pass.amplitude);
-                totals.add_probe(&images_of(plane), probe, push, image, total_change, region, probing.is_like_noise);
+                let (amplitude, in_anatomy) = (pass.amplitude, probing.is_like_noise);
+                let pass = ProbePass { index: probe, probe: push, amplitude, image, window: region, in_anatomy };
+                totals.add_probe(&images_of(plane), &pass, &mut worker.scratch, total_change);
             })?;
         }
         stopwatch.lap("probes");
@@ -198,18 +194,4 @@ impl Prober {
 
 fn brightest(planes: &[PlaneRecord]) -> f32 {
     planes.iter().map(|plane| plane.brightness).fold(0.0, f32::max)
-}
-
-/// The region that a probe runs on. It lies on the grid that the stages' strides lay over the whole plane, or the same
-/// input would give another output.
-fn around(anatomy: &Region, matrix: Matrix) -> Region {
-    let widened = |span: &Range<usize>, side: usize| {
-        let end = side.min((span.end + MARGIN).next_multiple_of(Stages::MULTIPLE).max(Stages::SIDES[0]));
-        let start = span.start.saturating_sub(MARGIN).min(end - Stages::SIDES[0]);
-        start - start % Stages::MULTIPLE..end
-    };
-    if anatomy.rows.is_empty() {
-        return Region::default();
-    }
-    Region { rows: widened(&anatomy.rows, matrix.rows), columns: widened(&anatomy.columns, matrix.columns) }
 }

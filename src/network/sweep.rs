@@ -2,13 +2,19 @@
 //!
 //! A stage sees a plane and its two neighbours, each turned by its own local phase, and predicts the plane's error.
 
+use fearless_simd::{Level, prelude::*};
+
 use super::Input;
 use crate::{
     Complex32, Matrix, SliceError,
     acquisition::NoiseMap,
     model::Stages,
-    numeric::{lanes::widest, phase::Slope},
-    scores::Region,
+    numeric::{
+        matrix::Region,
+        phase::{Slope, local_phase},
+        vector::Pixels,
+        wide::LANES,
+    },
     workers::{PerWorker, Workers},
 };
 
@@ -43,7 +49,18 @@ pub(super) struct Sweep<'a> {
     pub missed: Option<&'a [Complex32]>,
 }
 
+/// The pixels of a plane that a sweep reads the phase of: its own region, and those of its neighbours. A region at the far
+/// edge may go on by wrapping round.
+pub(super) fn read_by_sweep(plane: usize, planes: usize, region_of: impl Fn(usize) -> Region) -> Region {
+    let Region { rows, columns } =
+        (plane.saturating_sub(1)..planes.min(plane + 2)).map(region_of).fold(Region::default(), Region::with);
+    let wrapped =
+        |span: std::ops::Range<usize>| if span.end.is_multiple_of(Stages::MULTIPLE) { span } else { 0..span.end };
+    Region { rows: wrapped(rows), columns: wrapped(columns) }
+}
+
 impl Sweep<'_> {
+    /// Outside the region of each plane, `estimate` may then hold anything.
     pub fn run(
         &self,
         slopes: &[Slope],
@@ -53,18 +70,15 @@ impl Sweep<'_> {
         stages: &PerWorker<Stages>,
         workers: &mut Workers,
     ) -> Result<(), SliceError> {
-        let pixels = self.matrix.pixels();
-        let planes = self.image.chunks_exact(pixels).zip(slopes).zip(phase.chunks_exact_mut(pixels));
-        workers.each(planes, |worker, ((plane, &slope), phase)| {
-            widest(
-                #[inline(always)]
-                || worker.leveller.phase(plane, slope, self.feed.unit, phase),
-            );
+        let (matrix, pixels) = (self.matrix, self.matrix.pixels());
+        let planes = self.image.chunks_exact(pixels).zip(phase.chunks_exact_mut(pixels)).enumerate();
+        workers.each(planes, |worker, (plane, (image, phase))| {
+            let region = read_by_sweep(plane, slopes.len(), &region_of);
+            local_phase((image, matrix), (slopes[plane], self.feed.unit), &region, &mut worker.lines, phase);
         })?;
         workers.each(estimate.chunks_exact_mut(pixels).enumerate(), |worker, (plane, estimate)| {
-            estimate.copy_from_slice(&self.image[plane * pixels..][..pixels]);
             let region = region_of(plane);
-            if !region.rows.is_empty() {
+            if !region.is_empty() {
                 let done = self.correct(&mut stages.of(worker), plane, &region, phase, estimate);
                 worker.has_failed |= done.is_none();
             }
@@ -82,23 +96,22 @@ impl Sweep<'_> {
     ) -> Option<()> {
         let size = Stages::extended(Matrix::new(region.rows.len(), region.columns.len()));
         let fill = |input: &mut [f32]| {
-            widest(
-                #[inline(always)]
-                || self.write_input(plane, region, size, phase, input),
-            );
+            dispatch!(Level::new(), simd => match input.len() / size.pixels() {
+                3 => self.write_input::<_, 3>(simd, plane, region, phase, input.as_chunks_mut().0),
+                5 => self.write_input::<_, 5>(simd, plane, region, phase, input.as_chunks_mut().0),
+                7 => self.write_input::<_, 7>(simd, plane, region, phase, input.as_chunks_mut().0),
+                _ => self.write_input::<_, 9>(simd, plane, region, phase, input.as_chunks_mut().0),
+            });
         };
-        let phase = &phase[plane * self.matrix.pixels()..];
+        let [image, phase] = [self.image, phase].map(|volume| &volume[plane * self.matrix.pixels()..]);
         let subtract = |errors: &[Complex32]| {
-            widest(
-                #[inline(always)]
-                || {
-                    for (row, errors) in region.rows.clone().zip(errors.chunks_exact(size.columns)) {
-                        let start = row * self.matrix.columns + region.columns.start;
-                        let line = estimate[start..][..region.columns.len()].iter_mut().zip(&phase[start..]);
-                        line.zip(errors).for_each(|((pixel, phase), error)| *pixel -= phase * error * self.feed.unit);
-                    }
-                },
-            )
+            dispatch!(Level::new(), simd => for (row, line) in region.lines(self.matrix.columns).enumerate() {
+                for at in line.clone().step_by(LANES) {
+                    let error = Pixels::load(simd, errors, row * size.columns + at - line.start);
+                    let turned = (Pixels::load(simd, phase, at) * error).times(self.feed.unit);
+                    (Pixels::load(simd, image, at) - turned).store(estimate, at);
+                }
+            });
         };
         stages.run(self.stage, size, fill, subtract).ok()
     }
@@ -106,41 +119,54 @@ impl Sweep<'_> {
     /// The channels of a pixel are the parts of the plane, of the one before and the one after if it is in a volume, and
     /// of `missed`, and then its noise. A region that is too small for the stages goes on by wrapping round.
     #[inline(always)]
-    fn write_input(&self, plane: usize, region: &Region, size: Matrix, phase: &[Complex32], input: &mut [f32]) {
+    fn write_input<S: Simd, const CHANNELS: usize>(
+        &self,
+        simd: S,
+        plane: usize,
+        region: &Region,
+        phase: &[Complex32],
+        input: &mut [[f32; CHANNELS]],
+    ) {
         let (Matrix { rows, columns }, Feed { noise, noise_sd, unit, .. }) = (self.matrix, self.feed);
-        let (planes, channels, scale) =
-            (self.image.len() / (rows * columns), input.len() / size.pixels(), unit.recip());
-        let neighbours = [plane.wrapping_sub(1), plane + 1].into_iter().filter(|_| planes > 1);
-        let sources = [plane]
-            .into_iter()
-            .chain(neighbours)
-            .map(|plane| (self.image, plane))
-            .chain(self.missed.map(|missed| (missed, plane)));
-        let straight = size.columns.min(columns - region.columns.start);
+        let (planes, scale) = (self.image.len() / (rows * columns), unit.recip());
+        let mut sources = [(self.image, plane), (self.image, plane.wrapping_sub(1)), (self.image, plane + 1), (&[], 0)];
+        if let Some(missed) = self.missed {
+            sources[CHANNELS / 2 - 1] = (missed, plane);
+        }
         // The denoiser was trained on the map less one.
         let offset = if self.missed.is_some() { 0.0 } else { -1.0 };
-        for (row, line) in
-            (region.rows.start..).map(|row| row % rows).zip(input.chunks_exact_mut(size.columns * channels))
-        {
-            let (front, back) = line.split_at_mut(straight * channels);
-            for (first, part) in [(region.columns.start, front), (0, back)] {
-                for (index, (volume, plane)) in sources.clone().enumerate() {
-                    let pixels = part.chunks_exact_mut(channels).map(|pixel| &mut pixel[2 * index..][..2]);
-                    if plane >= planes {
-                        pixels.for_each(|parts| parts.fill(0.0));
-                        continue;
+        let width = region.columns.len().next_multiple_of(Stages::MULTIPLE);
+        let spans = [(0, region.columns.clone()), (region.columns.len(), 0..width - region.columns.len())];
+        for (line, row) in (region.rows.start..).map(|row| row % rows).take(input.len() / width).enumerate() {
+            for (before, span) in spans.clone() {
+                for column in span.clone().step_by(LANES) {
+                    let mut channels = [[0.0; LANES]; CHANNELS];
+                    for (index, &(volume, plane)) in sources[..CHANNELS / 2].iter().enumerate() {
+                        if plane < planes {
+                            let at = (plane * rows + row) * columns + column;
+                            let turned = Pixels::load(simd, volume, at).turned_back(Pixels::load(simd, phase, at));
+                            channels[2 * index] = (turned.re * scale).to_array();
+                            channels[2 * index + 1] = (turned.im * scale).to_array();
+                        }
                     }
-                    let start = (plane * rows + row) * columns + first;
-                    for ((parts, value), phase) in pixels.zip(&volume[start..]).zip(&phase[start..]) {
-                        let turned = value * phase.conj() * scale;
-                        (parts[0], parts[1]) = (turned.re, turned.im);
+                    channels[CHANNELS - 1] =
+                        (noise.factors(simd, [row, column]) * (noise_sd * scale) + offset).to_array();
+                    let pixels = &mut input[line * width + before + column - span.start..];
+                    match pixels.first_chunk_mut::<LANES>() {
+                        Some(pixels) => interleave(&channels, pixels),
+                        None => interleave(&channels, pixels),
                     }
-                }
-                let level = noise_sd * scale * noise.rows[row];
-                for (pixel, factor) in part.chunks_exact_mut(channels).zip(&noise.columns[first..]) {
-                    pixel[channels - 1] = level * factor + offset;
                 }
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn interleave<const CHANNELS: usize>(channels: &[[f32; LANES]; CHANNELS], pixels: &mut [[f32; CHANNELS]]) {
+    for (lane, pixel) in pixels.iter_mut().enumerate().take(LANES) {
+        for (value, channel) in pixel.iter_mut().zip(channels) {
+            *value = channel[lane];
         }
     }
 }

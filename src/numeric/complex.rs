@@ -16,9 +16,10 @@ pub(crate) fn inner(first: &[Complex32], second: &[Complex32]) -> Complex32 {
     for (first, second) in runs.iter().zip(other_runs) {
         for lane in 0..RUN {
             straight[lane] += first[lane] * second[lane];
-            crossed[lane] += first[lane] * second[lane ^ 1] * if lane % 2 == 0 { -1.0 } else { 1.0 };
+            crossed[lane] += first[lane] * second[lane ^ 1];
         }
     }
+    crossed.iter_mut().step_by(2).for_each(|sum| *sum = -*sum);
     let mut sum = Complex32::new(lanes::sum(&straight), lanes::sum(&crossed));
     for (first, second) in first[whole..].iter().zip(&second[whole..]) {
         sum += first * second.conj();

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use rustfft::{Fft, FftPlanner};
 
 use crate::{
     Complex32, Matrix,
-    numeric::{lanes::widest, memory::Memory},
+    numeric::{lanes::widest, memory::Memory, transpose::transpose},
 };
 
 /// Lines are transformed this many at a time, so that they stay in the first-level cache.
@@ -74,11 +75,16 @@ impl LineFourier {
                     for first in (0..stride).step_by(BAND) {
                         let lines = BAND.min(stride - first);
                         let band = &mut self.band[..lines * length];
-                        transpose(&late[first..], stride, [rest, lines], band, length, before);
-                        transpose(&early[first..], stride, [half, lines], &mut band[rest..], length, before);
+                        turn((&late[first..], stride), [rest, lines], (band, length), [1.0, sign]);
+                        turn((&early[first..], stride), [half, lines], (&mut band[rest..], length), [1.0, sign]);
                         self.plan.process_with_scratch(band, &mut self.scratch);
-                        transpose(band, length, [lines, rest], &mut late[first..], stride, after);
-                        transpose(&band[rest..], length, [lines, half], &mut early[first..], stride, after);
+                        turn((band, length), [lines, rest], (&mut late[first..], stride), [scale, sign * scale]);
+                        turn(
+                            (&band[rest..], length),
+                            [lines, half],
+                            (&mut early[first..], stride),
+                            [scale, sign * scale],
+                        );
                     }
                 }
             },
@@ -86,38 +92,13 @@ impl LineFourier {
     }
 }
 
+fn turn(source: (&[Complex32], usize), size: [usize; 2], target: (&mut [Complex32], usize), gains: [f32; 2]) {
+    transpose((cast_slice(source.0), source.1), size, (cast_slice_mut(target.0), target.1), gains);
+}
+
 #[inline(always)]
 fn map(source: &[Complex32], target: &mut [Complex32], change: impl Fn(Complex32) -> Complex32) {
     target.iter_mut().zip(source).for_each(|(target, &source)| *target = change(source));
-}
-
-/// Writes some rows and columns of `source` as the columns and rows of `target`. Each comes with the distance between its
-/// rows. Squares of four go together, so that whole vectors are written.
-#[inline(always)]
-fn transpose(
-    source: &[Complex32],
-    source_stride: usize,
-    [rows, columns]: [usize; 2],
-    target: &mut [Complex32],
-    target_stride: usize,
-    change: impl Fn(Complex32) -> Complex32 + Copy,
-) {
-    const SIDE: usize = 4;
-    let [whole_rows, whole_columns] = [rows, columns].map(|side| side - side % SIDE);
-    for row in (0..whole_rows).step_by(SIDE) {
-        let line = |down: usize| source[(row + down) * source_stride..][..whole_columns].as_chunks::<SIDE>().0;
-        for (run, (((a, b), c), d)) in line(0).iter().zip(line(1)).zip(line(2)).zip(line(3)).enumerate() {
-            for across in 0..SIDE {
-                let turned = [change(a[across]), change(b[across]), change(c[across]), change(d[across])];
-                target[(run * SIDE + across) * target_stride + row..][..SIDE].copy_from_slice(&turned);
-            }
-        }
-    }
-    for row in if whole_columns == columns { whole_rows } else { 0 }..rows {
-        for column in if row < whole_rows { whole_columns } else { 0 }..columns {
-            target[column * target_stride + row] = change(source[row * source_stride + column]);
-        }
-    }
 }
 
 /// The centred unitary transform of a slice, planned for one matrix. It does not allocate after [`Fourier::new`].

@@ -5,14 +5,10 @@ use crate::Complex32;
 const LANES: usize = 16;
 const SUBSAMPLE: usize = 1024;
 
-/// Runs `work` compiled for AVX2 where the processor has it. Mark the closure and its callees `#[inline(always)]`.
+/// Runs `work` compiled for the widest vectors that the processor has. Mark the closure and its callees `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn widest<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
-        return fearless_simd::Simd::vectorize(avx2, work);
-    }
-    work()
+    dispatch!(fearless_simd::Level::new(), _ => work())
 }
 
 #[inline(always)]
@@ -81,13 +77,15 @@ pub(crate) fn quantile(values: &mut [f32], share: f32) -> f32 {
     *values.select_nth_unstable_by(rank, f32::total_cmp).1
 }
 
-/// The 99th percentile of a magnitude image, from an even subsample, so that the time is bounded whatever the size.
-pub(crate) fn brightness(magnitudes: &[f32]) -> f32 {
+/// The 99th percentile of an image's magnitudes, from an even subsample, so that the time is bounded whatever the size.
+/// `power_of` gives the square of a pixel's magnitude.
+pub(crate) fn brightness(pixels: usize, power_of: impl Fn(usize) -> f32) -> f32 {
     // Steps of the golden ratio never line up with the rows.
     const GOLDEN: u32 = 0x9E37_79B9;
-    let mut sample: [f32; SUBSAMPLE] = std::array::from_fn(|step| {
+    // Powers order like their bits, with NaN above all.
+    let mut sample: [u32; SUBSAMPLE] = std::array::from_fn(|step| {
         let fraction = u64::from((step as u32).wrapping_mul(GOLDEN));
-        magnitudes[((fraction * magnitudes.len() as u64) >> 32) as usize]
+        power_of(((fraction * pixels as u64) >> 32) as usize).to_bits()
     });
-    quantile(&mut sample, 0.99)
+    f32::from_bits(*sample.select_nth_unstable(SUBSAMPLE - 1 - SUBSAMPLE / 100).1).sqrt()
 }

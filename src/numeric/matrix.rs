@@ -1,6 +1,6 @@
-//! The size of a slice.
+//! The size of a slice, and parts of one.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,5 +47,46 @@ impl FromStr for Matrix {
             .and_then(|(rows, columns)| Some(Self::new(rows.parse().ok()?, columns.parse().ok()?)))
             .filter(|matrix| matrix.is_within_limits())
             .ok_or_else(|| format!("expected ROWSxCOLUMNS, such as 96x128, with sides from 1 to {}", Self::MAX_SIDE))
+    }
+}
+
+/// Some rows and columns of a plane.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Region {
+    pub fn whole(matrix: Matrix) -> Self {
+        Self { rows: 0..matrix.rows, columns: 0..matrix.columns }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// With this many more pixels on each side, as far as the plane goes.
+    pub fn grown(&self, margin: usize, plane: Matrix) -> Self {
+        let grown = |span: &Range<usize>, side: usize| span.start.saturating_sub(margin)..side.min(span.end + margin);
+        if self.is_empty() {
+            return Self::default();
+        }
+        Self { rows: grown(&self.rows, plane.rows), columns: grown(&self.columns, plane.columns) }
+    }
+
+    /// The smallest region that holds both.
+    pub fn with(self, other: Self) -> Self {
+        let both = |one: Range<usize>, other: Range<usize>| one.start.min(other.start)..one.end.max(other.end);
+        match (self.is_empty(), other.is_empty()) {
+            (true, _) => other,
+            (_, true) => self,
+            _ => Self { rows: both(self.rows, other.rows), columns: both(self.columns, other.columns) },
+        }
+    }
+
+    /// The pixels of each of its rows, in a plane of this width.
+    pub fn lines(&self, width: usize) -> impl Iterator<Item = Range<usize>> {
+        self.rows.clone().map(move |row| row * width + self.columns.start..row * width + self.columns.end)
     }
 }

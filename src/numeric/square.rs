@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use rustfft::{Fft, FftPlanner};
 
-use super::{fourier::Direction, memory::Memory};
+use super::{fourier::Direction, memory::Memory, transpose::transpose};
 use crate::Complex32;
 
 pub(crate) const SIDE: usize = 48;
@@ -50,12 +50,7 @@ impl Square {
 
     #[inline(always)]
     pub fn transpose(&mut self, values: &mut Vec<Complex32>) {
-        // As bytes, each value moves in one instruction.
-        let source: &[[u8; 8]] = cast_slice(&values[..AREA]);
-        let target: &mut [[u8; 8]] = cast_slice_mut(&mut self.scratch[..AREA]);
-        for row in 0..SIDE {
-            (0..SIDE).for_each(|column| target[row * SIDE + column] = source[column * SIDE + row]);
-        }
+        transpose((cast_slice(values), SIDE), [SIDE; 2], (cast_slice_mut(&mut self.scratch), SIDE), [1.0; 2]);
         std::mem::swap(values, &mut self.scratch);
     }
 

@@ -66,7 +66,9 @@ pub(crate) fn copy<T: Copy + Default, D: Dimension>(array: &ArrayRef<T, D>) -> R
     /// Columns that are copied together. All of a column-major array's would not stay in the cache.
     const BAND: usize = 16;
     if let Some(values) = array.as_slice() {
-        return collect(array.raw_dim(), values.iter().copied());
+        let mut elements = room(values.len())?;
+        elements.extend_from_slice(values);
+        return Ok(Array::from_shape_vec(array.raw_dim(), elements).expect("it has their shape"));
     }
     let mut copy = collect(array.raw_dim(), iter::repeat(T::default()))?;
     // The columns go innermost, and around them the axes along which the source is read most cheaply.

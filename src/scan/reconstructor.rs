@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ndarray::{Array2, Axis};
+use ndarray::{Array2, ArrayView2, Axis};
 
 use super::{Framing, ScanError, Volume, limits};
 use crate::{
@@ -207,6 +207,10 @@ impl Reconstructor {
     }
 }
 
-fn plane_of<T: Copy>(volume: &[T], plane: usize, [rows, columns]: [usize; 2]) -> Result<Array2<T>, ScanError> {
-    limits::collect(ndarray::Ix2(rows, columns), volume[plane * rows * columns..].iter().copied())
+fn plane_of<T: Copy + Default>(
+    volume: &[T],
+    plane: usize,
+    [rows, columns]: [usize; 2],
+) -> Result<Array2<T>, ScanError> {
+    limits::copy(&ArrayView2::from_shape((rows, columns), &volume[plane * rows * columns..]).expect("the plane exists"))
 }

@@ -4,7 +4,7 @@
 //! slice is. In a 3D scan only the partitions near the centre have one. The others are weaker and hold the object's
 //! edges, so their signal is spread out. A small slice is spread out too, but it covers less of the field of view.
 
-use ndarray::{ArrayView2, ArrayView3, s};
+use ndarray::{ArrayView2, ArrayView3, Zip, s};
 use num_complex::Complex64;
 
 use super::repeats::wide;
@@ -110,12 +110,8 @@ impl Signal {
         let energy = energy_of(block);
         // The narrower an image is, the more alike are neighbouring samples of its k-space.
         let likeness = |block: ArrayView2<'_, Complex32>| {
-            block
-                .windows((1, 2))
-                .into_iter()
-                .map(|pair| wide(&pair[[0, 1]]) * wide(&pair[[0, 0]]).conj())
-                .sum::<Complex64>()
-                .norm()
+            let pairs = Zip::from(block.slice(s![.., 1..])).and(block.slice(s![.., ..-1]));
+            pairs.fold(Complex64::ZERO, |sum, next, own| sum + wide(next) * wide(own).conj()).norm()
         };
         (energy > SIGNIFICANCE * noise * (block.len() as f64).sqrt()).then(|| Self {
             energy,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::response::{Means, Response};
 use crate::numeric::covariance::Covariance;
 
-const TERMS: usize = 9;
+const TERMS: usize = 11;
 /// Holds a fit to where it started along directions that the slices hardly vary in. It counts for each slice.
 const RIDGE: f64 = 5e-4;
 
@@ -25,10 +25,10 @@ impl From<Vec<f64>> for ErrorModel {
 
 impl ErrorModel {
     /// Stein's unbiased risk estimate, with normal errors.
-    pub const STEIN: Self = Self([-FRAC_2_PI, FRAC_2_PI, 2.0 * FRAC_2_PI, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
+    pub const STEIN: Self = Self([-FRAC_2_PI, FRAC_2_PI, 2.0 * FRAC_2_PI, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     /// Stein's estimate does not reach samples that were never measured. With those, the squared error is about 0.79
     /// times the noise that comes through, plus 0.076 times the power that was filled in.
-    pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0]);
+    pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0, 0.0, 0.0]);
 
     /// Least squares on the relative miss, from responses and their true errors as shares of the brightness.
     pub fn fitted(self, cases: &[(Response, f64)]) -> Self {
@@ -54,12 +54,14 @@ impl ErrorModel {
     /// Stein's three terms come first. The next three bend them: probes that are large beside the noise overstate the
     /// divergence, and the noisier a slice is, the less of its error is detail. Those level off, so that a fit
     /// extrapolates safely. Then come the noise that passes through, and what was filled in, by its power and its size.
+    /// The last two need no probe, and so cover all of the anatomy when the probe covers a window.
     fn terms(response: &Response) -> [f64; TERMS] {
-        let &Response { weighted, probe_amplitude, brightness, .. } = response;
-        let Means { noise_sd, residual, divergence, squared_gain, filled } = weighted;
+        let &Response { even, weighted, probe_amplitude, brightness, .. } = response;
+        let Means { noise_sd, residual, divergence, squared_gain, filled, detail, .. } = weighted;
         let probe = probe_amplitude / (probe_amplitude + noise_sd);
         let noisiness = noise_sd / (noise_sd + 0.1 * brightness);
-        [1.0, residual, divergence, divergence * divergence, probe, noisiness, squared_gain, filled, filled.sqrt()]
+        let (square, size) = (divergence * divergence, filled.sqrt());
+        [1.0, residual, divergence, square, probe, noisiness, squared_gain, filled, size, detail, even.flattened]
     }
 
     /// The mean absolute error as a share of the image's brightness.

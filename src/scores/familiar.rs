@@ -76,8 +76,10 @@ fn distance<'a>(code: &Code, others: impl Iterator<Item = &'a Code>) -> f64 {
     let mut nearest = [i32::MAX; NEIGHBOURS];
     for other in others {
         let mut squared = code.iter().zip(other).map(|(&own, &other)| (i32::from(own) - i32::from(other)).pow(2)).sum();
-        for kept in &mut nearest {
-            (*kept, squared) = ((*kept).min(squared), (*kept).max(squared));
+        if squared < nearest[NEIGHBOURS - 1] {
+            for kept in &mut nearest {
+                (*kept, squared) = ((*kept).min(squared), (*kept).max(squared));
+            }
         }
     }
     let found = nearest.iter().filter(|&&squared| squared < i32::MAX);

@@ -1,22 +1,26 @@
 //! Everything that is measured from a network's passes.
 
+mod cells;
+mod clean_pass;
 mod error_model;
 mod familiar;
 mod planes;
 mod probes;
 mod response;
 mod shape;
-mod tile_row;
 mod tissue;
+mod window;
 
+pub(crate) use clean_pass::{ANATOMY, PlaneImages, shaded_magnitudes};
 pub(crate) use error_model::ErrorModel;
 pub(crate) use familiar::Familiar;
 pub(crate) use planes::{Estimate, Gaps, PassSummary, PlaneRecord, Scorer, Yardstick};
 pub use probes::MAX_PROBES;
 pub(crate) use probes::Probes;
-pub(crate) use response::{ANATOMY, PassSums, PlaneImages, Region, Response, add_spread, shaded_magnitudes};
+pub(crate) use response::{Blocks, PassSums, ProbePass, Response, add_spread};
 use serde::Serialize;
 pub(crate) use shape::FEATURES;
+pub(crate) use window::window_size;
 
 /// Thresholds hold only for the scores that they were found on. Raise this with any change to what a score measures,
 /// and add the step to `Calibration::migrated`.
@@ -30,9 +34,10 @@ pub(crate) const VERSION: u32 = 3;
 #[non_exhaustive]
 pub struct Scores {
     /// The mean over the probes e of `|net(x + e) - net(x)| / |e|`, in the L2 norm. The default model takes both norms
-    /// inside the anatomy, and an imported AUTOMAP over the whole image.
+    /// inside the anatomy, as estimated from the window that it probes, and an imported AUTOMAP over the whole image.
     pub lipschitz: Option<f64>,
-    /// The mean over pixels of the variance of the perturbed outputs, in the image's units squared. With one probe it is
+    /// The mean over pixels of the variance of the perturbed outputs, in the image's units squared. The default model
+    /// counts none outside the anatomy. With one probe it is
     /// taken about the unperturbed output.
     pub variance: Option<f64>,
     /// The expected mean absolute error of the network's image inside the anatomy, in the image's units.

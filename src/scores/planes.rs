@@ -4,14 +4,14 @@
 use std::f64::consts::FRAC_2_PI;
 
 use super::{
-    ErrorModel, FEATURES, Familiar, PassSums, Region, Response, Scores,
+    ErrorModel, FEATURES, Familiar, PassSums, Response, Scores,
     error_model::{error_ratio, error_ratio_when_filled},
     shaded_magnitudes, shape,
     tissue::typical_signal,
 };
 use crate::{
     Complex32, Matrix, SliceError,
-    numeric::{lanes, memory::Memory},
+    numeric::{lanes, matrix::Region, memory::Memory},
     workers::Workers,
 };
 

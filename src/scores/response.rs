@@ -3,69 +3,76 @@
 //! Only the magnitude is delivered, so errors are taken along the phase of the network's image: what the network
 //! removes at right angles to that is no gain.
 
-use std::ops::Range;
+use fearless_simd::{Level, prelude::*};
 
 use super::{
-    MAX_PROBES, PassSummary,
-    tile_row::{TILE, TileRow},
+    MAX_PROBES, PassSummary, PlaneImages,
+    cells::{CELL, Cells},
+    clean_pass::Clean,
+    window,
 };
 use crate::{
     Complex32, Matrix,
-    acquisition::NoiseMap,
-    numeric::lanes::{self, widest},
+    numeric::{
+        lanes,
+        matrix::Region,
+        memory::Memory,
+        vector::{Pixels, Reals, only},
+        wide::LANES,
+    },
 };
 
-/// Anatomy is where the network's image exceeds this share of its brightness.
-pub(crate) const ANATOMY: f32 = 0.1;
-/// A row or column with no more anatomy than this many pixels holds only a speck of noise, and needs no probe.
-const SPECK: f32 = 4.0;
 /// The side of the squares in which the image is compared with the data.
-const BLOCK: usize = 8;
+const BLOCK: usize = 2 * CELL;
 
-/// Some rows and columns of a plane.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Region {
-    pub rows: Range<usize>,
-    pub columns: Range<usize>,
-}
-
-impl Region {
-    pub fn whole(matrix: Matrix) -> Self {
-        Self { rows: 0..matrix.rows, columns: 0..matrix.columns }
-    }
-
-    fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
-        self.columns.clone().step_by(TILE).map(|first| first..self.columns.end.min(first + TILE))
-    }
-}
-
-/// The unperturbed images of one plane, in working units.
-pub(crate) struct PlaneImages<'a> {
-    pub matrix: Matrix,
-    /// The inverse FFT.
-    pub plain: &'a [Complex32],
-    /// The image of the measured samples, with the network's own in the gaps, so that removed aliasing is no residual.
-    pub measured: &'a [Complex32],
-    pub clean: &'a [Complex32],
-    /// Otherwise `clean` is real, and stands for the magnitude.
-    pub is_complex: bool,
-    /// What the images will be multiplied by before they are delivered. All sums but those of the Lipschitz value and of
-    /// the disagreement are taken as if they had been.
-    pub shading: Option<&'a [f32]>,
-    pub noise: &'a NoiseMap,
-    /// The shaded magnitude under which a pixel is no anatomy.
-    pub air: f32,
-}
-
-/// The terms that are summed over the anatomy. The first four come from the clean pass, and the rest from the probes.
+/// The terms that are summed over the anatomy. The first six come from the clean pass, and the rest from the probes.
 const WEIGHT: usize = 0;
-const NOISE: usize = 1;
-const RESIDUAL: usize = 2;
-const FILLED: usize = 3;
-const RESPONSE_BY_PUSH: usize = 4;
-const SQUARED_PUSH: usize = 5;
-const SQUARED_RESPONSE: usize = 6;
-type Terms = [f64; 7];
+const DETAIL: usize = 1;
+const NOISE: usize = 2;
+const RESIDUAL: usize = 3;
+const FILLED: usize = 4;
+const FLATTENED: usize = 5;
+const SQUARED_PUSH: usize = 6;
+const RESPONSE_BY_PUSH: usize = 7;
+const SQUARED_RESPONSE: usize = 8;
+type Terms = [f64; 9];
+
+/// One worker's room for finding the blocks of a plane that have the most of something.
+pub(crate) struct Blocks([Cells; 4]);
+
+impl Blocks {
+    pub fn new(matrix: Matrix, memory: &mut Memory) -> Self {
+        Self([(); 4].map(|()| Cells::new(matrix, memory)))
+    }
+}
+
+/// One perturbed pass over a plane.
+pub(crate) struct ProbePass<'a> {
+    /// Its number among the probes.
+    pub index: usize,
+    /// Times `amplitude`, this was added to the inverse FFT.
+    pub probe: &'a [Complex32],
+    pub amplitude: f32,
+    pub image: &'a [Complex32],
+    /// Both images may hold anything outside this.
+    pub window: &'a Region,
+    /// Whether the Lipschitz value covers the anatomy alone.
+    pub in_anatomy: bool,
+}
+
+/// Sums over the anatomy: with every pixel alike, and with each weighted by its magnitude.
+#[inline(always)]
+fn add<S: Simd, const N: usize>(sums: &mut [[Reals<S>; N]; 2], clean: &Clean<S>, terms: [Reals<S>; N]) {
+    for (term, value) in terms.into_iter().enumerate() {
+        sums[0][term] += clean.inside * value;
+        sums[1][term] += clean.inside * clean.shaded * value;
+    }
+}
+
+#[inline(always)]
+fn total<S: Simd>(sums: Reals<S>) -> f64 {
+    lanes::sum(sums.as_slice()).into()
+}
 
 /// What the passes of one plane, or of several, add up to.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,111 +94,99 @@ pub(crate) struct PassSums {
 }
 
 impl PassSums {
-    /// Compares the clean pass with the data. Also returns the smallest region that holds the anatomy, which is empty if
-    /// there is none. `scratch` has the size of the plane.
-    pub fn of_clean(images: &PlaneImages<'_>, scratch: &mut [f32]) -> (Self, Region) {
+    /// Compares the clean pass with the data. Also returns where a window of this size is best probed. `magnitudes` is
+    /// scratch of the size of the plane.
+    pub fn of_clean(
+        images: &PlaneImages<'_>,
+        window: Matrix,
+        magnitudes: &mut [f32],
+        Blocks([disagreement, noise, raised_noise, detail]): &mut Blocks,
+    ) -> (Self, Region) {
         let (matrix, mut totals) = (images.matrix, Self::default());
-        let (mut first, mut end) = ([matrix.rows, matrix.columns], [0; 2]);
-        widest(
-            #[inline(always)]
-            || {
-                for columns in Region::whole(matrix).tiles() {
-                    let (length, mut sums) = (columns.len().min(TILE), [[[0.0; TILE]; 4]; 2]);
-                    for row in 0..matrix.rows {
-                        let (line, start) = (TileRow::of(images, row, &columns), row * matrix.columns + columns.start);
-                        let (plain, measured) = (&images.plain[start..][..length], &images.measured[start..][..length]);
-                        let (factors, level) = (
-                            &images.noise.columns[columns.start..][..length],
-                            images.noise.level * images.noise.rows[row],
-                        );
-                        let in_noise = &mut scratch[start..][..length];
-                        for at in 0..length {
-                            let (variance, data) = ((level * factors[at]).powi(2), line.data.part_of(measured[at], at));
-                            let residual = (data - line.magnitude[at]).powi(2);
-                            let (filled, gain) = ((data - line.data.part_of(plain[at], at)).powi(2), line.gain[at]);
-                            line.add(&mut sums, at, [1.0, gain * variance, gain * residual, gain * filled]);
-                            in_noise[at] = residual / variance;
-                        }
-                        if lanes::sum(&line.inside) > SPECK {
-                            (first[0], end[0]) = (first[0].min(row), end[0].max(row + 1));
-                        }
-                    }
-                    for (column, _) in columns.zip(sums[0][WEIGHT]).filter(|&(_, pixels)| pixels > SPECK) {
-                        (first[1], end[1]) = (first[1].min(column), column + 1);
-                    }
-                    totals.take(&sums, WEIGHT);
+        dispatch!(Level::new(), simd => {
+            lanes::magnitudes(images.clean, magnitudes);
+            let mut sums = [[Reals::splat(simd, 0.0); FLATTENED + 1]; 2];
+            for row in 0..matrix.rows {
+                for column in (0..matrix.columns).step_by(LANES) {
+                    let (place, at) = ([row, column], row * matrix.columns + column);
+                    let clean = Clean::of(simd, images, magnitudes, place, matrix.columns);
+                    let data = Pixels::load(simd, images.measured, at).along(clean.data_phase);
+                    let filled = data - Pixels::load(simd, images.plain, at).along(clean.data_phase);
+                    let (removed, variance) = (only(clean.valid, data - clean.magnitude), clean.noise * clean.noise);
+                    let [own, left, filled] = [variance, removed * removed, filled * filled];
+                    let (gain, flattened) = (clean.gain, removed * clean.peak * clean.noise);
+                    let one = Reals::splat(simd, 1.0);
+                    add(&mut sums, &clean, [one, clean.detail, own * gain, left * gain, filled * gain, flattened * gain]);
+                    disagreement.add(place, left / variance);
+                    noise.add(place, clean.inside * variance * gain);
+                    raised_noise.add(place, clean.inside * variance * (gain - 1.0));
+                    detail.add(place, clean.inside * clean.detail);
                 }
-                totals.worst_block = worst_block(scratch, matrix);
-                noise_in_anatomy(images, 0.0, scratch);
-                totals.worst_noise = worst_block(scratch, matrix);
-                if images.shading.is_some() {
-                    noise_in_anatomy(images, 1.0, scratch);
-                    totals.worst_raised_noise = worst_block(scratch, matrix);
-                }
-            },
-        );
-        (totals, Region { rows: first[0].min(end[0])..end[0], columns: first[1].min(end[1])..end[1] })
+            }
+            for (totals, sums) in [&mut totals.even, &mut totals.weighted].into_iter().zip(sums) {
+                totals.iter_mut().zip(sums).for_each(|(target, sums)| *target = total(sums));
+            }
+            let pixels = (BLOCK.min(matrix.rows) * BLOCK.min(matrix.columns)) as f32;
+            totals.worst_block = disagreement.heaviest([BLOCK / CELL; 2]).0 / pixels;
+            totals.worst_noise = noise.heaviest([BLOCK / CELL; 2]).0 / pixels;
+            if images.shading.is_some() {
+                totals.worst_raised_noise = raised_noise.heaviest([BLOCK / CELL; 2]).0 / pixels;
+            }
+            (totals, if window == matrix { Region::whole(matrix) } else { window::place(detail, window, matrix) })
+        })
     }
 
-    /// Adds one perturbed pass, over `region`. `probe` times `amplitude` was added to the inverse FFT, and `total_change`
-    /// sums what the probes so far did to each pixel. The Lipschitz value covers the anatomy alone if `in_anatomy`.
-    #[expect(clippy::too_many_arguments, reason = "each is one fact about the pass")]
+    /// Adds one perturbed pass, as if it had covered the plane: the rest of the anatomy is taken to respond in proportion to
+    /// its detail. `total_change` sums what the probes so far did to each pixel.
     pub fn add_probe(
         &mut self,
         images: &PlaneImages<'_>,
-        index: usize,
-        (probe, amplitude): (&[Complex32], f32),
-        perturbed: &[Complex32],
+        pass: &ProbePass<'_>,
+        magnitudes: &mut [f32],
         total_change: &mut [Complex32],
-        region: &Region,
-        in_anatomy: bool,
     ) {
-        let (elsewhere, earlier) = (f32::from(!in_anatomy), f32::from(index > 0));
-        self.squared_total_change = 0.0;
-        widest(
-            #[inline(always)]
-            || {
-                for columns in region.tiles() {
-                    let (length, mut sums, mut norms) =
-                        (columns.len().min(TILE), [[[0.0; TILE]; 3]; 2], [[0.0; TILE]; 4]);
-                    for row in region.rows.clone() {
-                        let (line, start) =
-                            (TileRow::of(images, row, &columns), row * images.matrix.columns + columns.start);
-                        let (clean, perturbed) = (&images.clean[start..][..length], &perturbed[start..][..length]);
-                        let (probe, total) = (&probe[start..][..length], &mut total_change[start..][..length]);
-                        for at in 0..length {
-                            let (change, probe) = (perturbed[at] - clean[at], probe[at] * amplitude);
-                            let (response, push) = (line.output.part_of(change, at), line.data.part_of(probe, at));
-                            line.add(
-                                &mut sums,
-                                at,
-                                [response * push, push * push, response * response].map(|term| term * line.gain[at]),
-                            );
-                            // A product with zero would keep a NaN of the frame before.
-                            total[at] = if earlier > 0.0 { total[at] + change } else { change };
-                            let counts = if line.inside[at] > elsewhere { line.inside[at] } else { elsewhere };
-                            norms[0][at] += counts * change.norm_sqr();
-                            norms[1][at] += counts * probe.norm_sqr();
-                            norms[2][at] += line.gain[at] * change.norm_sqr();
-                            norms[3][at] += line.gain[at] * total[at].norm_sqr();
-                        }
-                    }
-                    self.take(&sums, RESPONSE_BY_PUSH);
-                    let [change, probe, all_change, total] =
-                        [0, 1, 2, 3].map(|term| f64::from(lanes::sum(&norms[term])));
-                    self.norms[index] = [self.norms[index][0] + change, self.norms[index][1] + probe];
-                    self.squared_change += all_change;
-                    self.squared_total_change += total;
-                }
-            },
-        );
-    }
+        let (matrix, scored) = (images.matrix, window::inside(pass.window, images.matrix));
+        dispatch!(Level::new(), simd => {
+            let rows = scored.grown(1, matrix).rows;
+            let read = rows.start * matrix.columns..rows.end * matrix.columns;
+            lanes::magnitudes(&images.clean[read.clone()], &mut magnitudes[read]);
+            let (zero, one) = (Reals::splat(simd, 0.0), Reals::splat(simd, 1.0));
+            let (mut sums, mut norms) = ([[zero; 5]; 2], [zero; 4]);
+            for row in scored.rows.clone() {
+                for column in scored.columns.clone().step_by(LANES) {
+                    let at = row * matrix.columns + column;
+                    let clean = Clean::of(simd, images, magnitudes, [row, column], scored.columns.end);
+                    let change = (Pixels::load(simd, pass.image, at) - clean.image).only(clean.valid);
+                    let probe = Pixels::load(simd, pass.probe, at).times(pass.amplitude).only(clean.valid);
+                    let (response, push) = (change.along(clean.phase), probe.along(clean.data_phase));
+                    let [pushed, followed, responded] = [push * push, response * push, response * response];
+                    let gain = clean.gain;
+                    add(&mut sums, &clean, [one, clean.detail, pushed * gain, followed * gain, responded * gain]);
 
-    #[inline(always)]
-    fn take<const N: usize>(&mut self, columns: &[[[f32; TILE]; N]; 2], first_term: usize) {
-        for (sums, columns) in [&mut self.even, &mut self.weighted].into_iter().zip(columns) {
-            sums[first_term..].iter_mut().zip(columns).for_each(|(sum, term)| *sum += f64::from(lanes::sum(term)));
-        }
+                    // Lanes beyond the row belong to the next, and keep what they hold.
+                    let before = Pixels::load(simd, total_change, at);
+                    let so_far = if pass.index > 0 { before + change } else { before.only(!clean.valid) + change };
+                    so_far.store(total_change, at);
+                    let counts = if pass.in_anatomy { clean.inside } else { one };
+                    norms[0] += counts * change.power();
+                    norms[1] += counts * probe.power();
+                    norms[2] += counts * gain * change.power();
+                    norms[3] += counts * gain * so_far.only(clean.valid).power();
+                }
+            }
+            let scales = [(&mut self.even, sums[0]), (&mut self.weighted, sums[1])].map(|(totals, sums)| {
+                let scale = |term: usize| if total(sums[term]) > 0.0 { totals[term] / total(sums[term]) } else { 1.0 };
+                let (area, detail) = (scale(WEIGHT), scale(DETAIL));
+                totals[SQUARED_PUSH] += area * total(sums[2]);
+                totals[RESPONSE_BY_PUSH] += detail * total(sums[3]);
+                totals[SQUARED_RESPONSE] += detail * total(sums[4]);
+                [area, detail]
+            });
+            let [area, detail] = scales[0];
+            self.norms[pass.index] = [detail * total(norms[0]), area * total(norms[1])];
+            self.squared_change += detail * total(norms[2]);
+            self.squared_total_change = detail * total(norms[3]);
+        });
     }
 
     /// Adds `share` of another plane's sums over the anatomy.
@@ -218,6 +213,8 @@ impl PassSums {
             noise_sd: (sums[NOISE] / sums[WEIGHT]).sqrt(),
             residual: sums[RESIDUAL] / sums[NOISE],
             filled: sums[FILLED] / sums[NOISE],
+            flattened: sums[FLATTENED] / sums[NOISE],
+            detail: sums[DETAIL] / sums[WEIGHT],
             divergence: sums[RESPONSE_BY_PUSH] / sums[SQUARED_PUSH],
             squared_gain: sums[SQUARED_RESPONSE] / sums[SQUARED_PUSH],
         };
@@ -237,7 +234,7 @@ impl PassSums {
     }
 }
 
-/// What a [`PassSums`] comes to, in working units. A value that is not finite in any pass makes `lipschitz` so.
+/// What a [`PassSums`] comes to, in working units. A value that is not finite in any pass spoils one of them.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Response {
     pub lipschitz: f64,
@@ -263,6 +260,11 @@ pub(crate) struct Means {
     pub residual: f64,
     /// The mean square of what the network put where nothing was measured, in noise variances.
     pub filled: f64,
+    /// How much the network took off the image's own peaks and pits, in noise deviations. Where it is sure of the signal, or
+    /// sure that there is none, that is nothing. For a Wiener filter it grows with the error.
+    pub flattened: f64,
+    /// How sharply the image bends, from 0 to 1.
+    pub detail: f64,
     /// The share of a pixel's own perturbation that reaches its output.
     pub divergence: f64,
     /// The power of the response over that of the probe.
@@ -287,48 +289,4 @@ pub(crate) fn add_spread(
             *spread += (response / amplitude_at(row, column)).powi(2);
         }
     }
-}
-
-/// Writes the variance of the shaded noise in each pixel of the anatomy, less this share of the unshaded, and zero elsewhere.
-#[inline(always)]
-fn noise_in_anatomy(images: &PlaneImages<'_>, less: f32, variances: &mut [f32]) {
-    shaded_magnitudes(images.clean, images.shading, variances);
-    for (line, row) in variances.chunks_exact_mut(images.matrix.columns).zip(&images.noise.rows) {
-        for (value, column) in line.iter_mut().zip(&images.noise.columns) {
-            *value = if *value < images.air { 0.0 } else { (images.noise.level * row * column).powi(2) };
-        }
-    }
-    variances
-        .iter_mut()
-        .zip(images.shading.unwrap_or_default())
-        .for_each(|(value, shading)| *value *= shading * shading - less);
-}
-
-/// The magnitudes that an image will be delivered with.
-pub(crate) fn shaded_magnitudes(image: &[Complex32], shading: Option<&[f32]>, magnitudes: &mut [f32]) {
-    widest(
-        #[inline(always)]
-        || {
-            lanes::magnitudes(image, magnitudes);
-            magnitudes
-                .iter_mut()
-                .zip(shading.unwrap_or_default())
-                .for_each(|(magnitude, shading)| *magnitude *= shading);
-        },
-    );
-}
-
-/// The largest mean among blocks that overlap by half. `values` are used up.
-#[inline(always)]
-fn worst_block(values: &mut [f32], Matrix { rows, columns }: Matrix) -> f32 {
-    let (height, width) = (BLOCK.min(rows), BLOCK.min(columns));
-    let starts = |last: usize| (0..last).step_by(BLOCK / 2).chain([last]);
-    let mut worst = 0.0_f32;
-    for top in starts(rows - height) {
-        // No later block reads this row, so it can hold the sums down the columns.
-        let (sums, below) = values[top * columns..].split_at_mut(columns);
-        below.chunks_exact(columns).take(height - 1).for_each(|row| lanes::add_to(sums, row));
-        worst = starts(columns - width).fold(worst, |worst, left| worst.max(sums[left..left + width].iter().sum()));
-    }
-    worst / (height * width) as f32
 }

@@ -23,6 +23,9 @@ const INTERIOR: (usize, usize) = (6, 22);
 const RIM: usize = 20;
 const SKULL: [usize; 2] = [26, 28];
 
+/// Added to a smaller whole number, this leaves that number in the low bits of a float, which is faster than a cast.
+const WHOLE: f32 = 8_388_608.0;
+
 /// One value for each ray.
 type Ring = [f32; SAMPLES];
 
@@ -34,23 +37,45 @@ struct Picture<'a> {
 }
 
 impl Picture<'_> {
-    /// Bilinear, and level beyond the edges. Both sides are at least one pixel.
+    /// One point on each ray. It is bilinear, and level beyond the edges. Both sides are at least one pixel.
     #[inline(always)]
-    fn at(&self, [down, across]: [f32; 2]) -> f32 {
-        let locate = |position: f32, side: usize| {
-            let position = (position * side as f32 - 0.5).clamp(0.0, (side - 1) as f32);
-            let before = position as u16;
-            (usize::from(before), (usize::from(before) + 1).min(side - 1), position - f32::from(before))
-        };
-        let (top, bottom, lower) = locate(down, self.matrix.rows);
-        let (left, right, further) = locate(across, self.matrix.columns);
-        let in_row = |row: usize| {
-            let [left, right] = [left, right].map(|column| self.pixels[row * self.matrix.columns + column]);
-            left + further * (right - left)
-        };
-        let top = in_row(top);
-        (top + lower * (in_row(bottom) - top)) * self.scale
+    fn at(&self, [down, across]: [Ring; 2]) -> Ring {
+        let Matrix { rows, columns } = self.matrix;
+        let ((tops, lower), (lefts, further)) = (locate(down, rows), locate(across, columns));
+        let (next_row, next_column) = (if rows > 1 { columns } else { 0 }, usize::from(columns > 1));
+        let starts = ring(|ray| tops[ray] * columns as f32 + lefts[ray] + WHOLE);
+        let mut corners = [[0.0; SAMPLES]; 4];
+        for ray in 0..SAMPLES {
+            let square =
+                &self.pixels[starts[ray].to_bits() as usize & (WHOLE as usize - 1)..][..=next_row + next_column];
+            (corners[0][ray], corners[1][ray]) = (square[0], square[next_column]);
+            (corners[2][ray], corners[3][ray]) = (square[next_row], square[next_row + next_column]);
+        }
+        let between = |from: f32, to: f32, share: f32| from + share * (to - from);
+        ring(|ray| {
+            let [top, bottom] = [0, 2].map(|left| between(corners[left][ray], corners[left + 1][ray], further[ray]));
+            between(top, bottom, lower[ray]) * self.scale
+        })
     }
+}
+
+/// The pixel before each place on an axis of the unit square, which is never the last of several, and how far beyond it
+/// the place lies.
+#[inline(always)]
+fn locate(places: Ring, side: usize) -> (Ring, Ring) {
+    let places = ring(|ray| (places[ray] * side as f32 - 0.5).max(0.0).min((side - 1) as f32));
+    let before = ring(|ray| places[ray].floor().min(side.saturating_sub(2) as f32));
+    (before, ring(|ray| places[ray] - before[ray]))
+}
+
+/// As `array::from_fn`, which is not inlined, and so not vectorized.
+#[inline(always)]
+fn ring(of_ray: impl Fn(usize) -> f32) -> Ring {
+    let mut values = [0.0; SAMPLES];
+    for (ray, value) in values.iter_mut().enumerate() {
+        *value = of_ray(ray);
+    }
+    values
 }
 
 /// The ellipse with the object's second moments.
@@ -63,17 +88,24 @@ struct Ellipse {
 }
 
 impl Ellipse {
+    /// The point at this distance along each ray.
+    #[inline(always)]
+    fn points(&self, directions: &[Ring; 2], radii: Ring) -> [Ring; 2] {
+        let along = |axis: usize, ray: usize| self.centre[axis] + radii[ray] * directions[axis][ray];
+        [ring(|ray| along(0, ray)), ring(|ray| along(1, ray))]
+    }
+
     fn around(picture: &Picture<'_>) -> Self {
         let position = |index: usize| (index as f32 + 0.5) / SAMPLES as f32;
         let Matrix { rows, columns } = picture.matrix;
-        let mut sums = [0.0; 6];
-        for down in (0..SAMPLES).map(position) {
+        let (across, mut sums) = (ring(position), [0.0; 6]);
+        let chosen = across.map(|across| (across * columns as f32) as usize);
+        for down in across {
             let row = &picture.pixels[(down * rows as f32) as usize * columns..][..columns];
-            for across in (0..SAMPLES).map(position) {
-                let inside = f32::from(row[(across * columns as f32) as usize] * picture.scale > OBJECT);
-                let terms = [1.0, down, across, down * down, across * across, down * across];
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += inside * term);
-            }
+            let inside = ring(|at| f32::from(row[chosen[at]] * picture.scale > OBJECT));
+            let moments = ring(|at| inside[at] * across[at]);
+            let (count, moment, second) = (lanes::sum(&inside), lanes::sum(&moments), lanes::dot(&moments, &across));
+            lanes::add_to(&mut sums, &[count, down * count, moment, down * down * count, second, down * moment]);
         }
         let [_, down, across, down_squared, across_squared, product] = sums.map(|sum| sum / sums[0].max(1.0));
         // The grid's own spread keeps the ellipse from collapsing.
@@ -102,24 +134,29 @@ struct Rays {
 }
 
 impl Rays {
+    #[inline(always)]
     fn through(picture: &Picture<'_>, ellipse: &Ellipse) -> Self {
+        let turns: [_; SAMPLES] = array::from_fn(|ray| (TAU * ray as f32 / SAMPLES as f32).sin_cos());
+        let directions = ellipse.stretch.map(|row| ring(|ray| row[0] * turns[ray].1 + row[1] * turns[ray].0));
+        let radius = |step: f32| 0.5 + step / SAMPLES as f32;
+        let [mut values, mut in_view] = [[[0.0; SAMPLES]; SAMPLES + 1]; 2];
+        for step in 0..=SAMPLES {
+            let points @ [down, across] = ellipse.points(&directions, [radius(step as f32); SAMPLES]);
+            in_view[step] =
+                ring(|ray| f32::from((down[ray].min(across[ray]) >= 0.0) & (down[ray].max(across[ray]) <= 1.0)));
+            let seen = picture.at(points);
+            values[step] = ring(|ray| seen[ray] * in_view[step][ray]);
+        }
         let mut rays = Self { rings: [[0.0; SAMPLES]; SAMPLES], outline: [0.0; SAMPLES], open: 0.0 };
         for ray in 0..SAMPLES {
-            let (sine, cosine) = (TAU * ray as f32 / SAMPLES as f32).sin_cos();
-            let direction = ellipse.stretch.map(|row| row[0] * cosine + row[1] * sine);
-            let point = |radius: f32| [0, 1].map(|axis| ellipse.centre[axis] + radius * direction[axis]);
-            let radius = |step: f32| 0.5 + step / SAMPLES as f32;
-            let in_view = |step: usize| point(radius(step as f32)).iter().all(|along| (0.0..=1.0).contains(along));
-            let values: [f32; SAMPLES + 1] =
-                array::from_fn(|step| picture.at(point(radius(step as f32))) * f32::from(in_view(step)));
-            let last = values[..SAMPLES].iter().rposition(|&value| value > OBJECT).unwrap_or(0);
-            let beyond = ((values[last] - OBJECT) / (values[last] - values[last + 1]).max(1e-6)).clamp(0.0, 1.0);
-            let outline = radius(last as f32 + beyond);
-            rays.outline[ray] = outline;
-            rays.open += f32::from(!in_view(last + 1)) / SAMPLES as f32;
-            for (step, ring) in rays.rings.iter_mut().enumerate() {
-                ring[ray] = picture.at(point(outline * (step as f32 + 0.5) / SAMPLES as f32));
-            }
+            let last = values[..SAMPLES].iter().rposition(|ring| ring[ray] > OBJECT).unwrap_or(0);
+            let (inner, outer) = (values[last][ray], values[last + 1][ray]);
+            rays.outline[ray] = radius(last as f32 + ((inner - OBJECT) / (inner - outer).max(1e-6)).clamp(0.0, 1.0));
+            rays.open += (1.0 - in_view[last + 1][ray]) / SAMPLES as f32;
+        }
+        for step in 0..SAMPLES {
+            let radii = ring(|ray| rays.outline[ray] * (step as f32 + 0.5) / SAMPLES as f32);
+            rays.rings[step] = picture.at(ellipse.points(&directions, radii));
         }
         rays
     }
@@ -167,7 +204,10 @@ impl Rays {
 pub(crate) fn features(image: &[f32], matrix: Matrix, brightness: f32) -> [f32; FEATURES] {
     let picture = Picture { pixels: image, matrix, scale: brightness.max(f32::MIN_POSITIVE).recip() };
     let ellipse = Ellipse::around(&picture);
-    let rays = Rays::through(&picture, &ellipse);
+    let rays = lanes::widest(
+        #[inline(always)]
+        || Rays::through(&picture, &ellipse),
+    );
     let [skull_depth, skull_place, scalp] = rays.skull_and_scalp();
 
     let interior = &rays.rings[INTERIOR.0..INTERIOR.1];

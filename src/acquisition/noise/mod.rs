@@ -13,7 +13,8 @@ mod whitening;
 
 use std::f32::consts::FRAC_PI_2;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
+use fearless_simd::{Level, prelude::*};
 use profile::{Fields, Profiler};
 pub(super) use readouts::NoiseReadouts;
 pub(crate) use whitening::Whitening;
@@ -23,16 +24,20 @@ use crate::{
     Complex32, Matrix, ReadoutAxis,
     frame::Geometry,
     numeric::{
-        lanes::{self, widest},
+        filter::{Filter, REACH, SUM, WINDOW},
+        lanes,
+        matrix::Region,
         memory::Memory,
-        phase::{Leveller, SUM, Slope, WINDOW, filter},
+        phase::Slope,
+        vector::{Pixels, Reals, load, store},
+        wide::LANES,
     },
 };
 
 /// This many planes of a volume give each position along the readout to 3%.
 const MOST_PLANES: usize = 6;
 /// The fourth difference, which passes the outer third of k-space, scaled to leave white noise as it is.
-const HIGH_PASS: [f32; WINDOW] = [0.119_523, -0.478_091, 0.717_137, -0.478_091, 0.119_523];
+const HIGH_PASS: [f32; REACH + 1] = [0.717_137, -0.478_091, 0.119_523];
 /// The neighbourhood's mean takes this much of the pixel's own noise with it: sqrt(1 - 1 / 25).
 const KEPT_BY_WINDOW: f32 = 0.979_796;
 /// Interference lifts a line to this many times the typical level. A tuned coil alone stays under it.
@@ -59,22 +64,20 @@ pub(crate) struct NoiseMap {
 }
 
 impl NoiseMap {
-    /// Writes `white` with the colour of the noise, times `level` and the factors of each pixel. Stein's estimate holds
-    /// only for probes that are like the noise.
-    pub fn shape(&self, white: &[Complex32], level: f32, room: &mut Leveller, plane: &mut [Complex32]) {
-        let taps = [0.0, self.blur, 1.0, self.blur, 0.0].map(|tap| tap / (1.0 + 2.0 * self.blur * self.blur).sqrt());
-        let white = if self.blur == 0.0 {
-            white
-        } else {
-            filter(cast_slice(white), 2 * self.columns.len(), 2, taps, &mut room.line, cast_slice_mut(&mut room.plane));
-            &room.plane
-        };
-        let lines = plane.chunks_exact_mut(self.columns.len()).zip(white.chunks_exact(self.columns.len()));
-        for ((line, white), row) in lines.zip(&self.rows) {
-            for ((pixel, white), column) in line.iter_mut().zip(white).zip(&self.columns) {
-                *pixel = white * (level * row * column);
-            }
-        }
+    /// The factors of sixteen pixels of a row.
+    #[inline(always)]
+    pub fn factors<S: Simd>(&self, simd: S, [row, column]: [usize; 2]) -> Reals<S> {
+        load(simd, &self.columns, column) * self.rows[row]
+    }
+
+    /// Writes a region of `white` with the colour of the noise, times `level` and the factors of each pixel. Stein's
+    /// estimate holds only for probes that are like the noise. `room` is that of a [`Filter`].
+    pub fn shape(&self, white: &[Complex32], level: f32, region: &Region, room: &mut [f32], plane: &mut [Complex32]) {
+        let taps = [1.0, self.blur, 0.0].map(|tap| tap / (1.0 + 2.0 * self.blur * self.blur).sqrt());
+        let (filter, matrix) = (Filter::new(taps, Slope::NONE), Matrix::new(self.rows.len(), self.columns.len()));
+        dispatch!(Level::new(), simd => filter.run(simd, (white, matrix), region, room, #[inline(always)] |place, coloured| {
+            coloured.times(self.factors(simd, place) * level).store(plane, place[0] * matrix.columns + place[1]);
+        }));
     }
 
     /// Takes the level that the caller gave for the whole readout, unless the data show less. Returns whether the two
@@ -130,7 +133,7 @@ pub(super) fn power_in_corners(place: f32) -> f32 {
 
 pub(crate) struct NoiseMeter {
     matrix: Matrix,
-    filtered: Vec<Complex32>,
+    powers: Vec<Complex32>,
     fields: Fields,
     /// For noise that varies from column to column, and from row to row.
     profilers: [Profiler; 2],
@@ -146,36 +149,26 @@ impl NoiseMeter {
         let Matrix { rows, columns } = matrix;
         Self {
             matrix,
-            filtered: memory.zeros(matrix.pixels()),
+            powers: memory.zeros(matrix.pixels()),
             fields: Fields::new(planes.min(MOST_PLANES) * matrix.pixels(), memory),
-            profilers: [columns, rows].map(|length| Profiler::new(length, memory)),
+            profilers: [[rows, columns], [columns, rows]]
+                .map(|[down, across]| Profiler::new([planes.min(MOST_PLANES) * down, across], memory)),
             map: NoiseMap { level: 0.0, rows: memory.zeros(rows), columns: memory.zeros(columns), blur: 0.0 },
             brightness: 0.0,
             readout: ReadoutAxis::Column,
         }
     }
 
-    /// Finds the map from the inverse FFT of a frame.
-    pub fn measure(
-        &mut self,
-        image: &[Complex32],
-        corners: Corners,
-        readout: Option<ReadoutAxis>,
-        leveller: &mut Leveller,
-    ) {
+    /// Finds the map from the inverse FFT of a frame. `room` is that of a [`Filter`].
+    pub fn measure(&mut self, image: &[Complex32], corners: Corners, readout: Option<ReadoutAxis>, room: &mut [f32]) {
         let (Matrix { rows, columns }, pixels) = (self.matrix, self.matrix.pixels());
-        let [across, down] = widest(
-            #[inline(always)]
-            || {
-                for (index, plane) in Self::chosen_planes(image, pixels).enumerate() {
-                    self.fill_fields(plane, index * pixels, leveller);
-                }
-                self.brightness = lanes::brightness(&self.fields.magnitude);
-                let across = self.profilers[0].measure(&self.fields, rows, corners);
-                self.fields.transpose(self.matrix, cast_slice_mut(&mut self.filtered));
-                [across, self.profilers[1].measure(&self.fields, columns, corners)]
-            },
-        );
+        for (index, plane) in Self::chosen_planes(image, pixels).enumerate() {
+            dispatch!(Level::new(), simd => self.fill_fields(simd, plane, index * pixels, room));
+        }
+        self.brightness = lanes::brightness(self.fields.magnitude.len(), |at| self.fields.magnitude[at].powi(2));
+        let across = self.profilers[0].measure(&self.fields, rows, corners);
+        self.fields.transpose(self.matrix, cast_slice_mut(&mut self.powers));
+        let down = self.profilers[1].measure(&self.fields, columns, corners);
 
         // A bare array does not say which axis is the readout. It is the one along which the noise varies more.
         let NoiseMap { level, rows, columns, blur } = &mut self.map;
@@ -206,25 +199,50 @@ impl NoiseMeter {
     }
 
     #[inline(always)]
-    fn fill_fields(&mut self, plane: &[Complex32], start: usize, leveller: &mut Leveller) {
-        let (columns, span) = (self.matrix.columns, start..start + plane.len());
-        let Fields { quadrature, corners, magnitude, surroundings } = &mut self.fields;
-        leveller.level(plane, Slope::of(plane, columns));
-        let Leveller { plane, line, .. } = leveller;
+    fn fill_fields<S: Simd>(&mut self, simd: S, plane: &[Complex32], start: usize, room: &mut [f32]) {
+        let (matrix, powers, whole) = (self.matrix, &mut self.powers, &Region::whole(self.matrix));
+        let [quadrature, corners, magnitude, surroundings] =
+            self.fields.each().map(|field| &mut field[start..start + plane.len()]);
+        let slope = Slope::of(plane, matrix.columns);
+        let index = |[row, column]: [usize; 2]| row * matrix.columns + column;
 
-        filter(cast_slice(plane), 2 * columns, 2, SUM, line, cast_slice_mut(&mut self.filtered));
-        for ((part, pixel), sum) in quadrature[span.clone()].iter_mut().zip(&*plane).zip(&self.filtered) {
-            *part = (pixel * sum.conj()).im.abs() / (KEPT_BY_WINDOW * sum.norm_sqr().sqrt() + f32::MIN_POSITIVE);
+        Filter::new(SUM, slope).run(
+            simd,
+            (plane, matrix),
+            whole,
+            room,
+            #[inline(always)]
+            |place, sum| {
+                let across = Pixels::load(simd, plane, index(place)).turned_back(sum).im.abs();
+                store(across / (sum.power().sqrt() * KEPT_BY_WINDOW + f32::MIN_POSITIVE), quadrature, index(place));
+            },
+        );
+        Filter::new(HIGH_PASS, slope).run(
+            simd,
+            (plane, matrix),
+            whole,
+            room,
+            #[inline(always)]
+            |place, passed| {
+                store(passed.power().sqrt(), corners, index(place));
+            },
+        );
+        for at in (0..plane.len()).step_by(LANES) {
+            let power = Pixels::load(simd, plane, at).power();
+            store(power.sqrt(), magnitude, at);
+            Pixels { re: power, im: Reals::splat(simd, 0.0) }.store(powers, at);
         }
-        filter(cast_slice(plane), 2 * columns, 2, HIGH_PASS, line, cast_slice_mut(&mut self.filtered));
-        lanes::magnitudes(&self.filtered, &mut corners[span.clone()]);
-        lanes::magnitudes(plane, &mut magnitude[span.clone()]);
-
         // A pixel is left out of its own surroundings, or choosing the dark ones as air would bias them.
-        let power = &mut cast_slice_mut::<_, f32>(&mut self.filtered)[..plane.len()];
-        power.iter_mut().zip(&*plane).for_each(|(power, pixel)| *power = pixel.norm_sqr());
-        filter(power, columns, 1, SUM, line, &mut surroundings[span.clone()]);
-        let others = (2 * (WINDOW * WINDOW - 1)) as f32;
-        surroundings[span].iter_mut().zip(&*power).for_each(|(sum, own)| *sum = (*sum - own) / others);
+        Filter::new(SUM, Slope::NONE).run(
+            simd,
+            (powers, matrix),
+            whole,
+            room,
+            #[inline(always)]
+            |place, sum| {
+                let others = sum.re - Pixels::load(simd, powers, index(place)).re;
+                store(others * (0.5 / (WINDOW * WINDOW - 1) as f32), surroundings, index(place));
+            },
+        );
     }
 }

@@ -1,9 +1,17 @@
 //! The noise level of each column of an image, on the assumption that it is even down the column.
 
+use fearless_simd::{Level, prelude::*};
+
 use super::Corners;
 use crate::{
     Matrix,
-    numeric::{lanes, memory::Memory},
+    numeric::{
+        lanes::{self, widest},
+        memory::Memory,
+        transpose::transpose,
+        vector::{Reals, load, only, store},
+        wide::LANES,
+    },
 };
 
 /// Levels are averaged over this many columns on each side, with falling weights.
@@ -45,19 +53,15 @@ impl Fields {
         Self { quadrature, corners, magnitude, surroundings }
     }
 
+    pub fn each(&mut self) -> [&mut Vec<f32>; 4] {
+        [&mut self.quadrature, &mut self.corners, &mut self.magnitude, &mut self.surroundings]
+    }
+
     /// Turns the rows of each plane into its columns.
-    #[inline(always)]
-    pub fn transpose(&mut self, matrix: Matrix, scratch: &mut [f32]) {
-        let scratch = &mut scratch[..matrix.pixels()];
-        for field in [&mut self.quadrature, &mut self.corners, &mut self.magnitude, &mut self.surroundings] {
-            for plane in field.chunks_exact_mut(matrix.pixels()) {
-                scratch.copy_from_slice(plane);
-                for (column, line) in plane.chunks_exact_mut(matrix.rows).enumerate() {
-                    line.iter_mut()
-                        .zip(scratch[column..].iter().step_by(matrix.columns))
-                        .for_each(|(to, from)| *to = *from);
-                }
-            }
+    pub fn transpose(&mut self, matrix @ Matrix { rows, columns }: Matrix, scratch: &mut [f32]) {
+        for plane in self.each().into_iter().flat_map(|field| field.chunks_exact_mut(matrix.pixels())) {
+            scratch[..plane.len()].copy_from_slice(plane);
+            transpose((scratch, columns), [rows, columns], (plane, rows), [1.0]);
         }
     }
 }
@@ -102,32 +106,40 @@ pub(super) struct Profiler {
     raw: Vec<f32>,
     counts: Vec<f32>,
     sums: Vec<f32>,
+    behind: Vec<f32>,
+    /// What is smoothed, between margins of zeros.
+    padded: [Vec<f32>; 3],
+    /// One for each row of the fields.
+    chosen: Vec<[f32; LANES]>,
 }
 
 impl Profiler {
-    pub fn new(columns: usize, memory: &mut Memory) -> Self {
-        let [levels, sharpness, quadrature, limits, raw, counts, sums] = [(); 7].map(|()| memory.zeros(columns));
-        Self { levels, sharpness, quadrature, limits, raw, counts, sums }
+    pub fn new([rows, columns]: [usize; 2], memory: &mut Memory) -> Self {
+        let [levels, sharpness, quadrature, limits, raw, counts, sums, behind] =
+            [(); 8].map(|()| memory.zeros(columns));
+        let padded = [(); 3].map(|()| memory.zeros(columns + 2 * SMOOTHING + LANES));
+        Self { levels, sharpness, quadrature, limits, raw, counts, sums, behind, padded, chosen: memory.zeros(rows) }
     }
 
     /// `rows` are those of one plane.
-    #[inline(always)]
     pub fn measure(&mut self, fields: &Fields, rows: usize, corners: Corners) -> Summary {
-        let (columns, height) = (self.levels.len(), (fields.magnitude.len() / self.levels.len()) as f32);
+        let height = (fields.magnitude.len() / self.levels.len()) as f32;
         self.limits.fill(f32::INFINITY);
         self.deviations(&fields.quadrature, fields, ONE_PART);
-        self.find_sharp_lines(&fields.quadrature, rows, height);
-        for column in 0..columns {
-            self.quadrature[column] = self.smoothed(column).0;
-        }
+        widest(
+            #[inline(always)]
+            || self.find_sharp_lines(&fields.quadrature, rows, height),
+        );
+        self.smooth();
+        self.quadrature.copy_from_slice(&self.sums);
         self.levels.copy_from_slice(&self.quadrature);
 
         // A level that is too high takes faint tissue for air, so the air is sought a second time under the new level.
         for _ in 0..2 {
             self.limits.iter_mut().zip(&self.levels).for_each(|(limit, level)| *limit = AIR * level * level);
             self.deviations(&fields.magnitude, fields, MAGNITUDE);
-            for column in 0..columns {
-                let (air, pixels) = self.smoothed(column);
+            self.smooth();
+            for (column, (air, &pixels)) in self.sums.iter().zip(&self.behind).enumerate() {
                 let bound = if pixels >= (LEAST_AIR * height).max(3.0) { AIR_MARGIN * air } else { f32::INFINITY };
                 self.levels[column] = self.quadrature[column].min(bound);
             }
@@ -135,7 +147,10 @@ impl Profiler {
 
         let (share, margin, left_by_filter) = match corners {
             Corners::MaybeFiltered(unfiltered) => {
-                let left = self.left_by_filter(fields, unfiltered);
+                let left = widest(
+                    #[inline(always)]
+                    || self.left_by_filter(fields, unfiltered),
+                );
                 (left * unfiltered, CORNER_MARGIN, left)
             }
             Corners::Exactly(share) => (share, 1.0, 1.0),
@@ -144,9 +159,8 @@ impl Profiler {
         if share > 0.0 {
             self.limits.fill(f32::INFINITY);
             self.deviations(&fields.corners, fields, MAGNITUDE);
-            for column in 0..columns {
-                self.levels[column] = self.levels[column].min(margin * self.smoothed(column).0 / share);
-            }
+            self.smooth();
+            self.levels.iter_mut().zip(&self.sums).for_each(|(level, own)| *level = level.min(margin * own / share));
         }
         self.levels.iter_mut().zip(&self.sharpness).for_each(|(level, sharpness)| *level *= sharpness);
         self.summary(height, left_by_filter)
@@ -154,29 +168,29 @@ impl Profiler {
 
     /// Fills `raw` with deviations that edges and flow cannot drag far, from clipped means, and `counts` with the number
     /// of pixels behind each.
-    #[inline(always)]
     fn deviations(&mut self, values: &[f32], fields: &Fields, distribution: Distribution) {
-        let columns = self.raw.len();
-        self.raw.fill(f32::INFINITY);
-        for mean in [distribution.mean, distribution.clipped_mean, distribution.clipped_mean] {
-            let (sums, counts) = (&mut self.sums[..columns], &mut self.counts[..columns]);
-            let (raw, limits) = (&self.raw[..columns], &self.limits[..columns]);
-            sums.fill(0.0);
-            counts.fill(0.0);
-            for (values, keys) in values.chunks_exact(columns).zip(fields.surroundings.chunks_exact(columns)) {
-                for at in 0..columns {
-                    let (counts_in, clip) =
-                        (if keys[at] < limits[at] { 1.0 } else { 0.0 }, distribution.clip * raw[at]);
-                    sums[at] += counts_in * if values[at] < clip { values[at] } else { clip };
-                    counts[at] += counts_in;
-                }
+        let (columns, keys) = (self.raw.len(), &fields.surroundings[..values.len()]);
+        let chosen = &mut self.chosen[..values.len() / columns];
+        // The pixels that count in sixteen columns are gathered once, and stay in the first cache for the later rounds.
+        dispatch!(Level::new(), simd => for column in (0..columns).step_by(LANES) {
+            let (limits, one) = (load(simd, &self.limits, column), Reals::splat(simd, 1.0));
+            let [mut sums, mut counts] = [Reals::splat(simd, 0.0); 2];
+            for (row, chosen) in chosen.iter_mut().enumerate() {
+                let counts_in = load(simd, keys, row * columns + column).simd_lt(limits);
+                let values = only(counts_in, load(simd, values, row * columns + column));
+                (*chosen, sums, counts) = (values.to_array(), sums + values, counts + only(counts_in, one));
             }
-            self.raw
-                .iter_mut()
-                .zip(sums)
-                .zip(counts)
-                .for_each(|((raw, sum), count)| *raw = *sum / (count.max(1.0) * mean));
-        }
+            let mut raw = sums / (counts.max(1.0) * distribution.mean);
+            for _ in 0..2 {
+                let (clip, mut sums) = (raw * distribution.clip, Reals::splat(simd, 0.0));
+                for values in &*chosen {
+                    sums += Reals::load_array_ref(simd, values).min(clip);
+                }
+                raw = sums / (counts.max(1.0) * distribution.clipped_mean);
+            }
+            store(raw, &mut self.raw, column);
+            store(counts, &mut self.counts, column);
+        });
     }
 
     #[inline(always)]
@@ -194,32 +208,38 @@ impl Profiler {
         }
         let chance = 1.05 + 3.3 * SCATTER / height.sqrt();
         for column in 0..columns {
-            let usual = self.usual(column);
-            let is_sharp = usual > 0.0 && self.raw[column] > chance * usual && self.sharpness[column] > 1.15 * usual;
-            self.sharpness[column] = if is_sharp {
-                (self.raw[column].min(OVER_QUIETEST * self.sharpness[column]) / usual).min(1e3)
-            } else {
-                1.0
-            };
+            let near = |at: usize| self.raw[(column + at).saturating_sub(BESIDE).min(columns - 1)];
+            let mut near: [f32; 2 * BESIDE + 1] = std::array::from_fn(near);
+            let (own, quietest) = (self.raw[column], self.sharpness[column]);
+            let stands_over = |usual: f32| (own > chance * usual) & (quietest > 1.15 * usual);
+            // Counting is faster than finding the median, which few columns need.
+            let is_sharp = near.iter().filter(|&&level| stands_over(level)).count() > BESIDE;
+            let usual = if is_sharp { lanes::quantile(&mut near, 0.5) } else { 0.0 };
+            self.sharpness[column] =
+                if usual > 0.0 { (own.min(OVER_QUIETEST * quietest) / usual).min(1e3) } else { 1.0 };
         }
     }
 
-    /// The median of `raw` around a column.
-    fn usual(&self, column: usize) -> f32 {
-        let near = |at: usize| self.raw[(column + at).saturating_sub(BESIDE).min(self.raw.len() - 1)];
-        lanes::quantile(&mut std::array::from_fn::<_, { 2 * BESIDE + 1 }, _>(near), 0.5)
-    }
-
-    /// The mean of `raw` around a column, leaving out sharp lines, and the mean number of pixels behind it.
-    #[inline(always)]
-    fn smoothed(&self, column: usize) -> (f32, f32) {
-        let (mut total, mut pixels, mut weights) = (0.0, 0.0, 0.0);
-        for other in column.saturating_sub(SMOOTHING)..self.raw.len().min(column + SMOOTHING + 1) {
-            let weight = (SMOOTHING + 1 - column.abs_diff(other)) as f32;
-            let counted = if self.sharpness[other] > 1.0 { 0.0 } else { weight * self.counts[other] };
-            (total, pixels, weights) = (total + counted * self.raw[other], pixels + counted, weights + weight);
+    /// Writes into `sums` the mean of `raw` around each column, leaving out sharp lines, and into `behind` the mean number of
+    /// pixels behind it.
+    fn smooth(&mut self) {
+        let Self { raw, counts, sums, behind, sharpness, padded, .. } = self;
+        for (at, ((raw, &count), &sharpness)) in raw.iter().zip(&*counts).zip(&*sharpness).enumerate() {
+            let count = if sharpness > 1.0 { 0.0 } else { count };
+            [padded[0][SMOOTHING + at], padded[1][SMOOTHING + at], padded[2][SMOOTHING + at]] =
+                [count * raw, count, 1.0];
         }
-        (total / pixels.max(f32::MIN_POSITIVE), pixels / weights)
+        dispatch!(Level::new(), simd => for column in (0..raw.len()).step_by(LANES) {
+            let mut totals = [Reals::splat(simd, 0.0); 3];
+            for (total, padded) in totals.iter_mut().zip(&*padded) {
+                for tap in 0..=2 * SMOOTHING {
+                    *total += load(simd, padded, column + tap) * (SMOOTHING + 1 - tap.abs_diff(SMOOTHING)) as f32;
+                }
+            }
+            let [total, pixels, weights] = totals;
+            store(total / pixels.max(f32::MIN_POSITIVE), sums, column);
+            store(pixels / weights, behind, column);
+        });
     }
 
     /// The share of the air's level that the corners of k-space hold, over the `unfiltered` one. It is 1 unless the air

@@ -3,10 +3,12 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::{
+    Matrix,
     kernels::{Panicked, Threads, bytes_for, carve},
     numeric::{
-        lanes::widest,
-        phase::{line_length, local_phase},
+        filter::Filter,
+        matrix::Region,
+        phase::{Slope, local_phase},
     },
 };
 
@@ -22,7 +24,7 @@ pub(crate) struct LocalPhase {
 impl LocalPhase {
     /// The scratch memory that each thread needs.
     pub fn scratch_bytes(self) -> usize {
-        bytes_for::<f32>(line_length(self.columns))
+        bytes_for::<f32>(Filter::room(self.columns))
     }
 
     /// Both tensors hold floats, one pass after another.
@@ -30,11 +32,9 @@ impl LocalPhase {
         let pixels = self.rows * self.columns;
         let passes = cast_slice(input).chunks(pixels).zip(cast_slice_mut(output).chunks_mut(pixels));
         threads.for_each(passes, |mut scratch, (image, phase)| {
-            let line = carve(&mut scratch, line_length(self.columns));
-            widest(
-                #[inline(always)]
-                || local_phase(image, self.columns, 1.0, line, phase),
-            );
+            let (room, matrix) =
+                (carve(&mut scratch, Filter::room(self.columns)), Matrix::new(self.rows, self.columns));
+            local_phase((image, matrix), (Slope::NONE, 1.0), &Region::whole(matrix), room, phase);
         })
     }
 }

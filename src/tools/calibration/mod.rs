@@ -28,7 +28,7 @@ use survey::Case;
 pub use survey::{LeftOut, Survey};
 
 use crate::{
-    AnatomyLimits, Calibration, FaultScores, FillerCalibration, Reason, ScanKind, Thresholds,
+    AnatomyLimits, Calibration, FaultScores, FillerCalibration, Reason, ScanKind, Settings, Thresholds,
     scores::{self, ErrorModel, Familiar},
 };
 
@@ -186,6 +186,7 @@ impl Survey {
         let calibration = Calibration {
             probes,
             probe_size,
+            probe_share: Settings::probe_share_for(self.model()),
             thresholds: usual.thresholds,
             method: usual.method,
             delivers_unfamiliar,

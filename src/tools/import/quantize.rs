@@ -17,7 +17,7 @@ use crate::{
         onnx::{Constant, Onnx, integer_attribute, new_node, tensor_of},
         program::{Linear, LinearShape, Program, Work},
     },
-    numeric::{lanes, memory::Memory, phase::Leveller},
+    numeric::{filter::Filter, lanes, memory::Memory},
 };
 
 /// A convolution's input with no more channels is an image, whose range 8 bits cannot hold. Like k-space and the
@@ -96,7 +96,7 @@ impl Model {
     ) -> Result<Vec<Option<Seen>>> {
         let mut network = Blueprint::new(self, matrix, NetworkOptions::OFFLINE)?.build_untested()?;
         let (mut sampler, mut memory) = (Sampler::of(self, matrix)?, Memory::reserving());
-        let (mut meter, mut leveller) = (NoiseMeter::new(1, matrix, &mut memory), Leveller::new(matrix, &mut memory));
+        let (mut meter, mut lines) = (NoiseMeter::new(1, matrix, &mut memory), vec![0.0; Filter::room(matrix.columns)]);
         memory.finish()?;
         let corners = match &sampler {
             Sampler::OffGrid(off_grid) => Corners::Exactly(off_grid.density.in_corners),
@@ -118,7 +118,7 @@ impl Model {
             apply_mask(&mut kspace, self.mask().unwrap_or_default());
             let mut plain = vec![Complex32::ZERO; matrix.pixels()];
             sampler.image_of(&kspace, &mut plain);
-            meter.measure(&plain, corners, None, &mut leveller);
+            meter.measure(&plain, corners, None, &mut lines);
             let noise_sd = meter.map.level;
             let input = BatchInput {
                 kspace: &kspace,
