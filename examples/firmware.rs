@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut kspace = vec![Complex32::ZERO; MATRIX.pixels()];
     let mut image = vec![0.0; MATRIX.pixels()];
     println!("{} bytes reserved, {} kernels", engine.reserved_bytes(), engine.instruction_set());
+    println!("at most {} multiply-adds a slice", engine.most_multiply_adds());
 
     // The demonstration scan stands in for the receiver. Its samples are the last bytes of the file.
     let file = include_bytes!("../src/command/demo/head-96.npy");

@@ -31,7 +31,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         Some(calibration) => say!("\n{}", calibration.to_string().trim_end()),
         None => say!("thresholds  none: every slice is referred as `uncalibrated`"),
     }
-    say!("\nOne {matrix} slice, all passes, on the {} kernels:", engine.instruction_set());
+    let passes = if model.has_stages() { "one pass" } else { "all passes" };
+    say!("\nOne {matrix} slice, {passes}, on the {} kernels:", engine.instruction_set());
     let row = |cells: [&str; 7]| {
         let [name, shape, method, defined, done, weights, node] = cells;
         say!("{name:<12} {shape:<17} {method:<29} {defined:>14} {done:>14} {weights:>10}  {node}");
@@ -48,6 +49,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let [defined, done] = totals.map(|count| HumanCount(count).to_string());
     row(["total", "", "", &defined, &done, &DecimalBytes(weights).to_string(), ""]);
     let reserved = engine.reserved_bytes() as u64;
-    say!("\nmemory      {} reserved, of which {} is scratch", DecimalBytes(reserved), DecimalBytes(reserved - weights));
+    say!("\nwork        at most {} multiply-adds, probes included", HumanCount(engine.most_multiply_adds()));
+    say!("memory      {} reserved, of which {} is scratch", DecimalBytes(reserved), DecimalBytes(reserved - weights));
     Ok(())
 }

@@ -64,10 +64,6 @@ const STATUSES: &str = "Exit status: 0 done (slices may be referred or flagged),
 #[error("{0} of the slices could not be reconstructed, and their images are zero")]
 struct LostSlices(usize);
 
-/// It takes memory in huge pages. With small ones, a third of a short run goes on page faults.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 thread_local!(static LAST_PANIC: Cell<String> = const { Cell::new(String::new()) });
 
 fn main() -> ExitCode {

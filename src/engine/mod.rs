@@ -114,7 +114,8 @@ impl Engine {
         // The lowered network already holds its half of what loading needs.
         Memory::ensure_room(kept + LOADING_BYTES / 2 + (settings.threads - 1) * STACK_BYTES)?;
         let engine = build(Memory::reserving())?;
-        log::debug!("loaded an engine for {shape:?} in {} bytes", engine.reserved_bytes);
+        let (bytes, work) = (engine.reserved_bytes, engine.most_multiply_adds());
+        log::debug!("loaded an engine for {shape:?} in {bytes} bytes, for at most {work} multiply-adds a frame");
         Ok(engine)
     }
 

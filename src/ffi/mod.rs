@@ -163,6 +163,16 @@ pub unsafe extern "C" fn automap_reserved_bytes(engine: *const AutomapEngine) ->
     unsafe { engine.as_ref() }.map_or(0, |open| open.engine.reserved_bytes())
 }
 
+/// The most work that the network and its probes can take for one frame, in multiply-adds, or 0 for null.
+///
+/// # Safety
+/// `engine` must be open or null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn automap_most_multiply_adds(engine: *const AutomapEngine) -> u64 {
+    // SAFETY: the caller vouches for the engine.
+    unsafe { engine.as_ref() }.map_or(0, |open| open.engine.most_multiply_adds())
+}
+
 /// The checksum of an engine's weights and thresholds, as text that lasts as long as the engine. Null for null.
 ///
 /// # Safety

@@ -8,11 +8,12 @@ use fearless_simd::{Avx512, Level, f32x16, prelude::*, u8x64};
 use super::{
     InstructionSet, Kernel, Kernels, Rows,
     multiply::{Inner, Weights, blocked},
-    paired::{self, Paired},
+    paired::Paired,
     vnni::{Input, Lanes, Product},
 };
 
-pub(super) fn kernels() -> Option<Kernels> {
+/// `is_paired` chooses the product for AMD's processors.
+pub(super) fn kernels(is_paired: bool) -> Option<Kernels> {
     // The level for AVX-512 needs an Ice Lake, so on a Cascade Lake the loops around the products stay at AVX2.
     let level = Level::new();
     let has_widths = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl");
@@ -20,7 +21,7 @@ pub(super) fn kernels() -> Option<Kernels> {
     // SAFETY: those three imply all that the kernels enable.
     let (floats, words, words_by_bytes, bytes) = unsafe { (kernel(), kernel(), kernel(), Some(kernel())) };
     // SAFETY: likewise.
-    let tiles = if paired::pays() { unsafe { Kernel::new::<Paired>(run::<Paired>) } } else { words };
+    let tiles = if is_paired { unsafe { Kernel::new::<Paired>(run::<Paired>) } } else { words };
     Some(Kernels {
         set: InstructionSet::Avx512Vnni,
         level,

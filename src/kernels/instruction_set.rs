@@ -93,6 +93,15 @@ pub struct Kernels {
 }
 
 impl Kernels {
+    /// All that this processor runs, also those that are chosen only on another maker's.
+    pub fn all() -> impl Iterator<Item = Self> {
+        #[cfg(target_arch = "x86_64")]
+        let others = super::avx512::kernels(!super::paired::pays());
+        #[cfg(not(target_arch = "x86_64"))]
+        let others = None;
+        InstructionSet::ALL.into_iter().filter_map(Self::new).chain(others)
+    }
+
     /// `None` if this processor lacks the set.
     pub fn new(set: InstructionSet) -> Option<Self> {
         match set {
@@ -102,7 +111,7 @@ impl Kernels {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::AvxVnni => super::avx_vnni::kernels(),
             #[cfg(target_arch = "x86_64")]
-            InstructionSet::Avx512Vnni => super::avx512::kernels(),
+            InstructionSet::Avx512Vnni => super::avx512::kernels(super::paired::pays()),
             #[cfg(target_arch = "aarch64")]
             InstructionSet::Neon => Some(super::neon::kernels()),
             #[cfg(target_arch = "aarch64")]

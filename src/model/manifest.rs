@@ -90,11 +90,15 @@ impl Manifest {
             version: u64,
         }
         let unreadable = |cause| malformed(format!("its manifest is unreadable: {cause}"));
-        let Versioned { version } = serde_json::from_str(text).map_err(unreadable)?;
+        let as_it_is = serde_json::from_str::<Self>(text);
+        let version = match &as_it_is {
+            Ok(manifest) => manifest.version,
+            Err(_) => serde_json::from_str::<Versioned>(text).map_err(unreadable)?.version,
+        };
         let manifest = match version {
             ..=1 => serde_json::from_str(text).and_then(from_format_1),
             // Format 3 only added the trajectory, and limits to the calibration, which migrates by itself.
-            2..=VERSION => serde_json::from_str(text),
+            2..=VERSION => as_it_is,
             _ => return Err(ModelError::Newer(version)),
         };
         let mut manifest: Self = manifest.map_err(unreadable)?;

@@ -59,9 +59,11 @@ impl Square {
     pub fn smooth<const PARTS: usize>(&mut self, values: &mut [f32]) {
         let (width, sums) = (PARTS * SIDE, cast_slice_mut::<_, f32>(&mut self.scratch));
         for (line, sums) in values.chunks_exact(width).zip(sums.chunks_exact_mut(width)) {
-            (PARTS..width - PARTS).for_each(|at| sums[at] = line[at - PARTS] + line[at] + line[at + PARTS]);
-            for at in (0..PARTS).chain(width - PARTS..width) {
-                sums[at] = line[(at + width - PARTS) % width] + line[at] + line[(at + PARTS) % width];
+            let threes = line.iter().zip(&line[PARTS..]).zip(&line[2 * PARTS..]);
+            sums[PARTS..].iter_mut().zip(threes).for_each(|(sum, ((left, own), right))| *sum = left + own + right);
+            for (first, last) in (0..PARTS).zip(width - PARTS..) {
+                sums[first] = line[last] + line[first] + line[first + PARTS];
+                sums[last] = line[last - PARTS] + line[last] + line[first];
             }
         }
         for (row, line) in values.chunks_exact_mut(width).enumerate() {

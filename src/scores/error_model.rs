@@ -8,6 +8,8 @@ use super::response::{Means, Response};
 use crate::numeric::covariance::Covariance;
 
 const TERMS: usize = 11;
+/// The last terms need no probe, and so cover all of the anatomy when the probe covers a window.
+const TERMS_FOR_WINDOWS: usize = 2;
 /// Holds a fit to where it started along directions that the slices hardly vary in. It counts for each slice.
 const RIDGE: f64 = 5e-4;
 
@@ -30,12 +32,15 @@ impl ErrorModel {
     /// times the noise that comes through, plus 0.076 times the power that was filled in.
     pub const FILLED: Self = Self([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.79 * FRAC_2_PI, 0.076 * FRAC_2_PI, 0.0, 0.0, 0.0]);
 
-    /// Least squares on the relative miss, from responses and their true errors as shares of the brightness.
-    pub fn fitted(self, cases: &[(Response, f64)]) -> Self {
+    /// Least squares on the relative miss, from responses and their true errors as shares of the brightness. The filler
+    /// is probed whole, and gains nothing from the last terms, so they keep the weights that they have.
+    pub fn fitted(self, cases: &[(Response, f64)], is_filler: bool) -> Self {
+        let used = if is_filler { TERMS - TERMS_FOR_WINDOWS } else { TERMS };
         // Each case's terms over its squared error should mix to one, which is the last signal.
         let signals = |(response, error): &(Response, f64)| {
             let squared = (error * response.brightness / response.weighted.noise_sd).powi(2).max(1e-6);
-            Self::terms(response).map(|term| term / squared).into_iter().chain([1.0]).collect::<Vec<_>>()
+            let terms = Self::terms(response).into_iter().enumerate();
+            terms.map(|(index, term)| if index < used { term / squared } else { 0.0 }).chain([1.0]).collect::<Vec<_>>()
         };
         let (signals, ridge) = (cases.iter().map(signals).collect::<Vec<_>>(), RIDGE * cases.len() as f64);
         let mut products = Covariance::from_fn(TERMS + 1, |row, column| {
@@ -54,7 +59,7 @@ impl ErrorModel {
     /// Stein's three terms come first. The next three bend them: probes that are large beside the noise overstate the
     /// divergence, and the noisier a slice is, the less of its error is detail. Those level off, so that a fit
     /// extrapolates safely. Then come the noise that passes through, and what was filled in, by its power and its size.
-    /// The last two need no probe, and so cover all of the anatomy when the probe covers a window.
+    /// Those for windows end the list.
     fn terms(response: &Response) -> [f64; TERMS] {
         let &Response { even, weighted, probe_amplitude, brightness, .. } = response;
         let Means { noise_sd, residual, divergence, squared_gain, filled, detail, .. } = weighted;

@@ -36,8 +36,7 @@ pub struct Scores {
     /// The mean over the probes e of `|net(x + e) - net(x)| / |e|`, in the L2 norm. The default model takes both norms
     /// inside the anatomy, as estimated from the window that it probes, and an imported AUTOMAP over the whole image.
     pub lipschitz: Option<f64>,
-    /// The mean over pixels of the variance of the perturbed outputs, in the image's units squared. The default model
-    /// counts none outside the anatomy. With one probe it is
+    /// The mean over pixels of the variance of the perturbed outputs, in the image's units squared. With one probe it is
     /// taken about the unperturbed output.
     pub variance: Option<f64>,
     /// The expected mean absolute error of the network's image inside the anatomy, in the image's units.

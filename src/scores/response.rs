@@ -82,6 +82,8 @@ pub(crate) struct PassSums {
     weighted: Terms,
     /// For each probe: the squared norm of the change in the output, and that of the probe.
     norms: [[f64; 2]; MAX_PROBES],
+    /// The detail of all pixels, in the anatomy or not.
+    all_detail: f64,
     /// Over all pixels: the sum over the probes of the squared change, and the square of the summed changes.
     squared_change: f64,
     squared_total_change: f64,
@@ -105,7 +107,8 @@ impl PassSums {
         let (matrix, mut totals) = (images.matrix, Self::default());
         dispatch!(Level::new(), simd => {
             lanes::magnitudes(images.clean, magnitudes);
-            let mut sums = [[Reals::splat(simd, 0.0); FLATTENED + 1]; 2];
+            let mut all_detail = Reals::splat(simd, 0.0);
+            let mut sums = [[all_detail; FLATTENED + 1]; 2];
             for row in 0..matrix.rows {
                 for column in (0..matrix.columns).step_by(LANES) {
                     let (place, at) = ([row, column], row * matrix.columns + column);
@@ -121,11 +124,13 @@ impl PassSums {
                     noise.add(place, clean.inside * variance * gain);
                     raised_noise.add(place, clean.inside * variance * (gain - 1.0));
                     detail.add(place, clean.inside * clean.detail);
+                    all_detail += only(clean.valid, clean.detail);
                 }
             }
             for (totals, sums) in [&mut totals.even, &mut totals.weighted].into_iter().zip(sums) {
                 totals.iter_mut().zip(sums).for_each(|(target, sums)| *target = total(sums));
             }
+            totals.all_detail = total(all_detail);
             let pixels = (BLOCK.min(matrix.rows) * BLOCK.min(matrix.columns)) as f32;
             totals.worst_block = disagreement.heaviest([BLOCK / CELL; 2]).0 / pixels;
             totals.worst_noise = noise.heaviest([BLOCK / CELL; 2]).0 / pixels;
@@ -136,7 +141,7 @@ impl PassSums {
         })
     }
 
-    /// Adds one perturbed pass, as if it had covered the plane: the rest of the anatomy is taken to respond in proportion to
+    /// Adds one perturbed pass, as if it had covered the plane: the rest is taken to respond in proportion to
     /// its detail. `total_change` sums what the probes so far did to each pixel.
     pub fn add_probe(
         &mut self,
@@ -151,7 +156,7 @@ impl PassSums {
             let read = rows.start * matrix.columns..rows.end * matrix.columns;
             lanes::magnitudes(&images.clean[read.clone()], &mut magnitudes[read]);
             let (zero, one) = (Reals::splat(simd, 0.0), Reals::splat(simd, 1.0));
-            let (mut sums, mut norms) = ([[zero; 5]; 2], [zero; 4]);
+            let (mut sums, mut norms) = ([[zero; 5]; 2], [zero; 5]);
             for row in scored.rows.clone() {
                 for column in scored.columns.clone().step_by(LANES) {
                     let at = row * matrix.columns + column;
@@ -170,13 +175,14 @@ impl PassSums {
                     let counts = if pass.in_anatomy { clean.inside } else { one };
                     norms[0] += counts * change.power();
                     norms[1] += counts * probe.power();
-                    norms[2] += counts * gain * change.power();
-                    norms[3] += counts * gain * so_far.only(clean.valid).power();
+                    norms[2] += gain * change.power();
+                    norms[3] += gain * so_far.only(clean.valid).power();
+                    norms[4] += only(clean.valid, clean.detail);
                 }
             }
+            let scale = |whole: f64, probed| if total(probed) > 0.0 { whole / total(probed) } else { 1.0 };
             let scales = [(&mut self.even, sums[0]), (&mut self.weighted, sums[1])].map(|(totals, sums)| {
-                let scale = |term: usize| if total(sums[term]) > 0.0 { totals[term] / total(sums[term]) } else { 1.0 };
-                let (area, detail) = (scale(WEIGHT), scale(DETAIL));
+                let (area, detail) = (scale(totals[WEIGHT], sums[WEIGHT]), scale(totals[DETAIL], sums[DETAIL]));
                 totals[SQUARED_PUSH] += area * total(sums[2]);
                 totals[RESPONSE_BY_PUSH] += detail * total(sums[3]);
                 totals[SQUARED_RESPONSE] += detail * total(sums[4]);
@@ -184,8 +190,9 @@ impl PassSums {
             });
             let [area, detail] = scales[0];
             self.norms[pass.index] = [detail * total(norms[0]), area * total(norms[1])];
-            self.squared_change += detail * total(norms[2]);
-            self.squared_total_change = detail * total(norms[3]);
+            let whole_plane = scale(self.all_detail, norms[4]);
+            self.squared_change += whole_plane * total(norms[2]);
+            self.squared_total_change = whole_plane * total(norms[3]);
         });
     }
 

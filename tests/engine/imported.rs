@@ -73,10 +73,12 @@ fn a_real_valued_model_is_compared_with_the_magnitude_of_the_data() {
     let kspace = phantom::scan(matrix, &[1.0; 72], 0.05, 0);
     let (image, verdict) = run(&mut Engine::load(&model, matrix, &forced(Path::Network)).unwrap(), &kspace);
     let plain = magnitude(&inverse_by_definition(matrix, &kspace));
-    let block =
-        |top: usize| (8 * top..8 * top + 64).map(|at| (plain[at] - image[at]).powi(2) / 64.0).sum::<f32>().sqrt();
+    // Blocks start every four rows, and the last is cut short.
+    let block = |top: usize| {
+        (8 * top..72.min(8 * top + 64)).map(|at| (plain[at] - image[at]).powi(2) / 64.0).sum::<f32>().sqrt()
+    };
     let Scores { disagreement, noise_sd, .. } = verdict.scores;
-    assert_near(disagreement.unwrap() * noise_sd.unwrap(), block(0).max(block(1)).into(), 1e-3);
+    assert_near(disagreement.unwrap() * noise_sd.unwrap(), block(0).max(block(4)).into(), 1e-3);
 }
 
 #[test]

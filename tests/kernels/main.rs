@@ -15,8 +15,8 @@ use rand_xoshiro::{Xoshiro256PlusPlus, rand_core::SeedableRng};
 
 /// Runs `test` for each instruction set twice: with buffers that start at a guard page, and that end at one.
 fn for_each_set(mut test: impl FnMut(Kernels)) {
-    for set in InstructionSet::available() {
-        guard_pages::at_both_ends(|| test(Kernels::new(set).unwrap()));
+    for kernels in Kernels::all() {
+        guard_pages::at_both_ends(|| test(kernels));
     }
 }
 

@@ -23,9 +23,8 @@ fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
         let (kernel, products) = (kernel.for_rows(count), 1 + count % 2);
         let (run_length, columns, product_stride) = (kernel.padded(length), panels * PANEL, 5);
         let (stride, run_stride, depth) = (length.div_ceil(2), run_length + 3, runs * run_length);
-        let place = |product: usize, row: usize, k: usize| {
-            product * product_stride + row * stride + k / run_length * run_stride + k % run_length
-        };
+        let within_row: Vec<_> = (0..depth).map(|k| k / run_length * run_stride + k % run_length).collect();
+        let place = |product: usize, row: usize, k: usize| product * product_stride + row * stride + within_row[k];
         for (inputs, weights) in
             with_extremes(input_range).into_iter().flat_map(|a| with_extremes(weight_range).map(|w| (a, w)))
         {
@@ -33,9 +32,12 @@ fn check<A: Copy, W: Copy + Default, S: Copy + Into<f64>>(
             let weights = random(2, weights[0], weights[1], products * depth * columns);
             let (mut packed, mut terms) = (vec![W::default(); weights.len()], vec![dirt; products * columns]);
             for (product, packed) in packed.chunks_mut(depth * columns).enumerate() {
-                for (k, column) in ndarray::indices((depth, columns)) {
-                    packed[kernel.panel([depth, panels], column / PANEL).of(k, column % PANEL)] =
-                        to_weight(weights[(product * depth + k) * columns + column]);
+                for column in 0..columns {
+                    let panel = kernel.panel([depth, panels], column / PANEL);
+                    for k in 0..depth {
+                        packed[panel.of(k, column % PANEL)] =
+                            to_weight(weights[(product * depth + k) * columns + column]);
+                    }
                 }
                 kernel.study(packed, &mut terms[product * columns..][..columns]);
             }

@@ -49,23 +49,28 @@ impl Shape {
             }
             Self::Convolution(s) => {
                 let taps = s.kernel[0] * s.kernel[1];
+                let weight = |(filter, tap, channel): (usize, usize, usize)| match s.transposed {
+                    true => weights[(channel * s.filters + filter) * taps + taps - 1 - tap],
+                    false => weights[(filter * s.channels + channel) * taps + tap],
+                };
+                let filters: Vec<_> = ndarray::indices((s.filters, taps, s.channels)).into_iter().map(weight).collect();
                 for image in inputs.chunks(self.sizes()[0]) {
-                    for (y, x, filter) in ndarray::indices((s.output[0], s.output[1], s.filters)) {
-                        let term = |(dy, dx, channel): (usize, usize, usize)| {
-                            let row =
-                                (y * s.stride[0] + dy).checked_sub(s.padding[0]).filter(|&row| row < s.input[0])?;
-                            let column =
-                                (x * s.stride[1] + dx).checked_sub(s.padding[1]).filter(|&at| at < s.input[1])?;
-                            let tap = dy * s.kernel[1] + dx;
-                            let weight = match s.transposed {
-                                true => (channel * s.filters + filter) * taps + taps - 1 - tap,
-                                false => (filter * s.channels + channel) * taps + tap,
-                            };
-                            Some(i64::from(image[(row * s.input[1] + column) * s.channels + channel] * weights[weight]))
-                        };
-                        sums.push(
-                            ndarray::indices((s.kernel[0], s.kernel[1], s.channels)).into_iter().filter_map(term).sum(),
-                        );
+                    for (y, x) in ndarray::indices(<(usize, usize)>::from(s.output)) {
+                        let mut window = vec![0; taps * s.channels];
+                        for (tap, pixel) in window.chunks_mut(s.channels).enumerate() {
+                            let [row, column] =
+                                [(0, y, tap / s.kernel[1]), (1, x, tap % s.kernel[1])].map(|(axis, at, step)| {
+                                    (at * s.stride[axis] + step)
+                                        .checked_sub(s.padding[axis])
+                                        .filter(|&at| at < s.input[axis])
+                                });
+                            if let Some((row, column)) = row.zip(column) {
+                                pixel.copy_from_slice(&image[(row * s.input[1] + column) * s.channels..][..s.channels]);
+                            }
+                        }
+                        let product =
+                            |filter: &[i32]| filter.iter().zip(&window).map(|(a, b)| i64::from(a * b)).sum::<i64>();
+                        sums.extend(filters.chunks(window.len()).map(product));
                     }
                 }
             }

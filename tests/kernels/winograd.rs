@@ -61,6 +61,6 @@ fn rows_stay_apart_at_every_width_and_padding() {
         let output = [same.output[0], span / stride + 1];
         let shape = Shape::Convolution(ConvolutionShape { output, padding: [side / 2, left], ..same });
         let trial = Trial::random(shape, input, WeightKind::Int8);
-        InstructionSet::available().filter_map(Kernels::new).for_each(|kernels| check(&trial, side, kernels));
+        Kernels::all().for_each(|kernels| check(&trial, side, kernels));
     }
 }

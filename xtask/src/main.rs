@@ -35,7 +35,7 @@ enum Task {
     Evaluate(evaluate::Arguments),
     /// Plays the scanner against a device, and checks each image, verdict and latency
     Hil(hil::Arguments),
-    /// Times small and large scans through Rust, C, the command and the stream
+    /// Times small and large scans through Rust, C, Python, the command and the stream
     Overhead(overhead::Arguments),
     /// Gathers the command, the libraries, the header and a pkg-config file
     Dist(dist::Arguments),

@@ -40,7 +40,7 @@ impl Limits {
         let known: Vec<_> = cases.iter().filter_map(|(case, _)| Some((case.response, case.error?))).collect();
         if rule.references == References::Fit {
             enough(known.len(), "slices with references")?;
-            error_model = error_model.fitted(&known);
+            error_model = error_model.fitted(&known, cases[0].0.findings.is_filled());
         }
         let score = |&(case, ood_score): &(&Case, f64)| Scores {
             predicted_error: Some(error_model.relative(&case.response)),

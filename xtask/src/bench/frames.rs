@@ -38,9 +38,8 @@ struct Trial {
 
 pub fn measure(options: &Options) -> anyhow::Result<Vec<FrameTimes>> {
     let model = Model::embedded()?;
-    // A very noisy slice takes a second probe, and so is the default model's worst case.
     let usual = Protocol::slice(Protocol::VOLUME.matrix);
-    let on_one_thread = [usual, Protocol { noise_sd: 0.13, ..usual }].into_iter().chain(Protocol::RANGE);
+    let on_one_thread = [usual].into_iter().chain(Protocol::RANGE);
     let on_one_thread = on_one_thread.chain([usual, Protocol::VOLUME].map(|scan| Protocol { antennas: 5, ..scan }));
     let mut trials = Vec::new();
     for (protocol, threads) in on_one_thread.map(|one| (one, 1)).chain([(Protocol::VOLUME, options.threads.max(2))]) {

@@ -9,6 +9,7 @@ mod frames;
 #[path = "../../../tests/model/graph.rs"]
 mod graph;
 mod limits;
+mod marked;
 mod networks;
 mod peers;
 pub mod protocol;
@@ -64,7 +65,7 @@ pub struct Options {
     /// Slices to time in each case
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     slices: u32,
-    /// Fails if any slice takes longer
+    /// Fails if any slice takes longer, the one that takes the most work included
     #[arg(long, value_name = "MS")]
     budget_ms: Option<f64>,
     /// Also times `bart pics`, stock tract, ONNX Runtime and OpenVINO, the last two through this Python
@@ -79,6 +80,9 @@ pub struct Options {
     /// Loads this file, reconstructs one slice and prints the peak memory; the benchmark times itself doing so
     #[arg(long, hide = true)]
     first_image: Option<PathBuf>,
+    /// Runs one bare pass and one gated slice, each between marks that an emulator can see
+    #[arg(long, hide = true)]
+    marked: bool,
 }
 
 impl Options {
@@ -96,6 +100,9 @@ impl Options {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     if let Some(path) = &options.first_image {
         return start_up::first_image(path, options);
+    }
+    if options.marked {
+        return marked::run(options);
     }
     let read = |path: &PathBuf| Report::read(path).with_context(|| format!("cannot compare with {path:?}"));
     let earlier = options.compare.as_ref().map(read).transpose()?;
@@ -125,12 +132,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     report.write(&options.output)?;
 
     let budget = options.budget_ms.unwrap_or(f64::INFINITY);
-    for Measurement { model, matrix, latency, .. } in &report.measurements {
-        ensure!(
-            latency.worst <= budget,
-            "{model} at {matrix} took {:.2} ms, over the budget of {budget}",
-            latency.worst
-        );
+    for Measurement { model, matrix, latency, hardest, .. } in &report.measurements {
+        let worst = hardest.iter().fold(latency.worst, |worst, hardest| worst.max(hardest.worst));
+        ensure!(worst <= budget, "{model} at {matrix} took {worst:.2} ms, over the budget of {budget}");
     }
     Ok(())
 }

@@ -140,6 +140,10 @@ def quantized(source: Path, feed: dict[str, np.ndarray], op_types: list[str] | N
     return target
 
 
+def quantized_forms(source: Path, feed: dict[str, np.ndarray]) -> list[Path]:
+    return [quantized(source, feed, kinds) for kinds in (None, ["MatMul", "Gemm", "Conv", "Relu", "Clip"])]
+
+
 def onnx_runtime(path: Path, feed: dict[str, np.ndarray], threads: int) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
@@ -192,7 +196,7 @@ def main() -> None:
     job = Job(**json.loads(sys.argv[2]))
     plain, shapes = float_twin(Path(sys.argv[1]), job)
     feed = {name: np.random.default_rng(0).standard_normal(shape, "f4") for name, shape in shapes.items()}
-    forms = [quantized(plain, feed, kinds) for kinds in (None, ["MatMul", "Gemm", "Conv", "Relu", "Clip"])]
+    forms = quantized_forms(plain, feed)
     peers = {
         label: min((load(form, feed, job.threads) for form in forms), key=lambda run: min(milliseconds(run, 0.3)))
         for label, load in {"ONNX Runtime": onnx_runtime, "OpenVINO": open_vino}.items()

@@ -3,14 +3,18 @@
 use std::fmt;
 
 use automap_gate::{Complex32, Engine, FieldMap, Frame, FrameShape, Matrix, Model, Path, Settings, calibration::Mask};
-use ndarray::{Array3, Array4};
+use ndarray::{Array2, Array3, Array4, s};
 
-use crate::receiver::{acquire_frame, add_antennas, shorten};
+use crate::{
+    faults::{Fault, acquire},
+    receiver::{acquire_frame, add_antennas, shorten},
+};
 
 /// As a share of the brightest tissue. Real scans at 0.055 T have 0.025 to 0.10.
 const USUAL_NOISE: f32 = 0.05;
 /// The last word in the name of a protocol that has a field map.
 pub const STRAIGHTENED: &str = "straightened";
+pub const DWELL_TIME_US: f32 = 50.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Protocol {
@@ -60,10 +64,8 @@ impl Protocol {
         frame
     }
 
-    /// Scalp, skull, a folded brain and its ventricles, in a slab through the middle of the head.
-    ///
-    /// The default model probes only the box around the anatomy, so the size matters: as in a real scan, the head covers
-    /// half of the middle plane.
+    /// Scalp, skull, a folded brain and its ventricles, in a slab through the middle of the head. It covers half of the middle
+    /// plane.
     pub fn head(&self) -> Array3<f32> {
         let Matrix { rows, columns } = self.matrix;
         let place = |index: usize, side: usize| (2 * index + 1) as f32 / side as f32 - 1.0;
@@ -78,15 +80,29 @@ impl Protocol {
         })
     }
 
+    /// In hertz. It shears and stretches the head by some pixels. The time does not depend on whether the scan was bent by it.
+    pub fn field(&self) -> Vec<f32> {
+        let (Matrix { rows, columns }, pixels) = (self.matrix, self.matrix.pixels() as f32);
+        let hertz = |(_, row, column): (usize, usize, usize)| 1440.0 * (row * column) as f32 / pixels - 400.0;
+        ndarray::indices((self.planes, rows, columns)).into_iter().map(hertz).collect()
+    }
+
+    /// The slice that takes an engine the most work. The network's share is the same for every slice. This one also has
+    /// anatomy and much noise everywhere, and a spike and an offset, which are mended after a first inverse FFT.
+    pub fn hardest(matrix: Matrix) -> Array2<Complex32> {
+        let (rows, columns) = (matrix.rows, matrix.columns);
+        let head = Self::slice(Matrix::new(2 * rows, 2 * columns)).head();
+        let mut kspace = acquire(head.slice(s![0, rows / 2.., columns / 2..]).slice(s![..rows, ..columns]), 0.07, 0);
+        Fault::Spike.apply(kspace.view_mut());
+        kspace + Complex32::new(0.05, 0.0)
+    }
+
     pub fn rig(&self, model: &Model, settings: &Settings) -> anyhow::Result<Rig> {
         let kspace = self.kspace(0);
         let shape =
             FrameShape::new(self.planes, self.channels + self.antennas, self.matrix).fitted_to(samples(&kspace));
-        // It shears and stretches the head by some pixels. The time does not depend on whether the scan was bent by it.
-        let hertz =
-            ndarray::indices(shape.delivered).into_iter().map(|(_, row, column)| 0.1 * (row * column) as f32 - 400.0);
-        let hertz: Vec<_> = hertz.collect();
-        let map = self.has_field_map.then(|| FieldMap::new(&hertz, 50.0));
+        let hertz = self.field();
+        let map = self.has_field_map.then(|| FieldMap::new(&hertz, DWELL_TIME_US));
         let engine = Engine::load_with_field_map(model, &shape, settings, map.as_ref())?;
         Ok(Rig { antennas: self.antennas, ..Rig::new(engine, kspace) })
     }

@@ -33,6 +33,10 @@ pub struct Measurement {
     pub threads: usize,
     pub passes: usize,
     pub latency: Latency,
+    /// Of the slice that takes the most work. An earlier release did not time it.
+    pub hardest: Option<Latency>,
+    #[serde(default)]
+    pub most_multiply_adds: u64,
     pub steps: Vec<Step>,
     pub reserved_bytes: usize,
     /// What is reserved besides weights.
@@ -97,6 +101,13 @@ impl Measurement {
         }
         let slices = self.slices_ms.len();
         println!("  slice     median {median:.2} ms, 99th percentile {p99:.2}, worst {worst:.2}, of {slices}");
+        if let Some(Latency { median, p99, worst }) = self.hardest {
+            println!("  hardest   median {median:.2} ms, 99th percentile {p99:.2}, worst {worst:.2}, of {slices}");
+        }
+        println!(
+            "  work      at most {:.0} million multiply-adds in the network",
+            self.most_multiply_adds as f64 / 1e6
+        );
         let (reserved, scratch) = (megabytes(self.reserved_bytes), megabytes(self.scratch_bytes));
         println!("  memory    {reserved:.2} MB reserved, {scratch:.2} of it scratch; {} allocations", self.allocations);
         if let Some(StartUp { milliseconds, peak_bytes }) = self.start_up {

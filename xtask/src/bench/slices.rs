@@ -1,5 +1,6 @@
 //! Whole gated slices of one model, step by step, beside the peers' bare passes.
 
+use anyhow::ensure;
 use automap_gate::{Engine, Model};
 
 use super::{
@@ -44,8 +45,20 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
         by_step.iter_mut().zip(engine.step_times()).for_each(|(times, (_, time))| times.push(time.as_secs_f64() * 1e3));
     }
 
+    let (names, hardest_slice) =
+        (Vec::from_iter(engine.step_times().map(|(name, _)| name)), Protocol::hardest(case.matrix));
+    let mut hardest = Runs::default();
+    for _ in 0..options.slices {
+        let verdict = hardest
+            .time(|| Ok(engine.reconstruct(hardest_slice.as_slice().expect("the layout is standard"), &mut image)?))?;
+        ensure!(
+            verdict.scores.lipschitz.is_some(),
+            "the network did not run on the hardest slice, so its time would mislead"
+        );
+    }
+
     let mut operators = engine.operations().iter().peekable();
-    let steps = engine.step_times().zip(by_step).map(|((name, _), times)| {
+    let steps = names.into_iter().zip(by_step).map(|(name, times)| {
         let operator = operators.next_if(|operator| operator.name == name);
         Step::new(name, Latency::of(&times).median, operator, &limits, options.threads)
     });
@@ -57,10 +70,12 @@ pub fn measure(case: &Case, limits: &mut Option<Limits>, options: &Options) -> a
         threads: options.threads,
         passes: engine.passes(),
         latency: Latency::of(&runs.milliseconds),
+        hardest: Some(Latency::of(&hardest.milliseconds)),
+        most_multiply_adds: engine.most_multiply_adds(),
         steps: steps.collect(),
         reserved_bytes: engine.reserved_bytes(),
         scratch_bytes: engine.reserved_bytes() - weight_bytes,
-        allocations: runs.allocations,
+        allocations: runs.allocations + hardest.allocations,
         peer_passes,
         peers_ms: peers.map(Peers::medians).unwrap_or_default(),
         start_up: start_up::measure(case, options),

@@ -48,7 +48,7 @@ impl Script {
             averages
         };
         let slices: Vec<_> = (0..).step_by(AVERAGES).zip(&frames).map(averages).collect();
-        let mut script = Self::with_averages(&slices)?;
+        let mut script = Self::with_averages(&slices, None)?;
         if scan.cut_connection {
             let unsent = slices.iter().flatten().last().map_or(0, |last| measured_lines(last).count() / 2);
             script.0.truncate((script.0.len() - 1 - unsent).max(2));
@@ -59,23 +59,29 @@ impl Script {
 
     /// Each frame is one slice or slab, shaped (partitions, channels, rows, columns).
     pub fn new(frames: &[Array4<Complex32>]) -> anyhow::Result<Self> {
-        Self::with_averages(&Vec::from_iter(frames.iter().map(|frame| vec![frame.clone()])))
+        Self::with_averages(&Vec::from_iter(frames.iter().map(|frame| vec![frame.clone()])), None)
+    }
+
+    /// One frame whose rows are readouts that carry no trajectory, for an image of these planes, rows and columns.
+    pub fn off_grid(frame: &Array4<Complex32>, image: [usize; 3]) -> anyhow::Result<Self> {
+        Self::with_averages(&[vec![frame.clone()]], Some(image))
     }
 
     /// Each slice has as many averages.
-    fn with_averages(slices: &[Vec<Array4<Complex32>>]) -> anyhow::Result<Self> {
+    fn with_averages(slices: &[Vec<Array4<Complex32>>], off_grid: Option<[usize; 3]>) -> anyhow::Result<Self> {
         let (z, channels, y, x) = slices.iter().flatten().next().context("the scan is empty")?.dim();
         let last_average = slices[0].len() - 1;
         ensure!(slices.iter().flatten().all(|frame| frame.dim() == (z, channels, y, x)), "the slices differ in size");
+        let ([planes, rows, columns], kind) = off_grid.map_or(([z, y, x], "cartesian"), |image| (image, "other"));
         let space = format!(
-            "<matrixSize><x>{x}</x><y>{y}</y><z>{z}</z></matrixSize><fieldOfView_mm><x>240</x><y>240</y><z>{}</z></fieldOfView_mm>",
+            "<matrixSize><x>{columns}</x><y>{rows}</y><z>{planes}</z></matrixSize><fieldOfView_mm><x>240</x><y>240</y><z>{}</z></fieldOfView_mm>",
             6 * z
         );
         let xml = format!(
             "<ismrmrdHeader xmlns=\"http://www.ismrm.org/ISMRMRD\"><encoding><encodedSpace>{space}</encodedSpace>\
              <reconSpace>{space}</reconSpace><encodingLimits><average><minimum>0</minimum>\
              <maximum>{last_average}</maximum><center>0</center></average></encodingLimits>\
-             <trajectory>cartesian</trajectory></encoding></ismrmrdHeader>"
+             <trajectory>{kind}</trajectory></encoding></ismrmrdHeader>"
         );
         let mut messages = vec![Message::Header(xml.into_bytes())];
         let frames =

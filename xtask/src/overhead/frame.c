@@ -1,4 +1,6 @@
-/* frame PLANES CHANNELS ROWS COLUMNS < KSPACE: prints the milliseconds of one warm call of the C interface. */
+/* frame PLANES CHANNELS ROWS COLUMNS DWELL READOUTS SAMPLES: prints the milliseconds of one warm call of the C interface.
+ *
+ * It reads k-space from its input, then a field map if DWELL is not zero, and then a trajectory if READOUTS is not. */
 
 #define _POSIX_C_SOURCE 199309L
 #include <stdio.h>
@@ -13,17 +15,33 @@ static double milliseconds(void) {
     return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
+static float *read_floats(size_t count) {
+    float *values = calloc(count, sizeof(float));
+    if (!values || fread(values, sizeof(float), count, stdin) != count) exit(2);
+    return values;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 5) return 2;
+    if (argc != 8) return 2;
     AutomapSettings settings = {.size = sizeof settings, .planes = atoi(argv[1]), .channels = atoi(argv[2])};
-    size_t rows = atoi(argv[3]), columns = atoi(argv[4]), planes = settings.planes;
-    size_t pixels = planes * rows * columns, samples = pixels * settings.channels;
-    float *kspace = calloc(samples, 2 * sizeof(float)), *images = calloc(pixels, sizeof(float));
+    size_t rows = atoi(argv[3]), columns = atoi(argv[4]), planes = settings.planes, pixels = planes * rows * columns;
+    size_t readouts = atoi(argv[6]), length = atoi(argv[7]);
+    size_t samples = (readouts ? readouts * length : pixels) * settings.channels;
+    float *kspace = read_floats(2 * samples), *images = calloc(pixels, sizeof(float));
     AutomapVerdict *verdicts = calloc(planes, sizeof *verdicts);
-    if (!kspace || !images || !verdicts || fread(kspace, 2 * sizeof(float), samples, stdin) != samples) return 2;
+    if (!images || !verdicts) return 2;
+    AutomapStatus status = readouts ? AUTOMAP_STATUS_OK : automap_fit_settings(&settings, rows, columns, kspace, samples);
+    if ((settings.dwell_time_us = atof(argv[5]))) {
+        settings.field_map = read_floats(settings.field_map_pixels = pixels);
+    }
+    if (readouts) {
+        settings.trajectory = read_floats(readouts * length * 3);
+        settings.trajectory_shape[0] = readouts;
+        settings.trajectory_shape[1] = length;
+        settings.trajectory_shape[2] = 3;
+    }
 
     AutomapEngine *engine = NULL;
-    AutomapStatus status = automap_fit_settings(&settings, rows, columns, kspace, samples);
     if (status == AUTOMAP_STATUS_OK) status = automap_open(&engine, NULL, rows, columns, &settings, NULL, 0);
     double elapsed = 0;
     for (int call = 0; call < 2 && status == AUTOMAP_STATUS_OK; call++) {
