@@ -307,6 +307,12 @@ void automap_close(struct AutomapEngine *engine);
 // `engine` must be open or null.
 size_t automap_reserved_bytes(const struct AutomapEngine *engine);
 
+// The most work that the network and its probes can take for one frame, in multiply-adds, or 0 for null.
+//
+// # Safety
+// `engine` must be open or null.
+uint64_t automap_most_multiply_adds(const struct AutomapEngine *engine);
+
 // The checksum of an engine's weights and thresholds, as text that lasts as long as the engine. Null for null.
 //
 // # Safety

@@ -17,7 +17,7 @@ use crate::numeric::memory::Memory;
 
 /// Output rows of one job: a multiple of every block's height.
 const BAND_ROWS: usize = 8;
-/// Blocks multiplied before their sums are finished: few enough to stay in the first cache.
+/// The most blocks multiplied before their sums are finished: few enough to stay in the first cache.
 const BLOCKS_AT_ONCE: usize = 12 * QUAD;
 
 pub(super) fn plan(
@@ -207,13 +207,18 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
         let factors = self.prepare_factors(&band, step, factors);
 
+        // A register tile with spare rows takes nearly as long as a full one.
+        let tile_rows = self.kernel.tile_rows(part / PANEL);
+        let at_once =
+            (QUAD..=BLOCKS_AT_ONCE).rev().step_by(QUAD).find(|blocks| blocks % tile_rows == 0).unwrap_or(QUAD);
+
         // These count values of the stored output.
         let stored_row = shape.output[1] * shape.filters / fusion.lines();
         let block_row = pixels[0] * fusion.lines() * stored_row;
         for (index, output) in band.output.chunks_mut(block_row * size).enumerate() {
             let factors = &factors[index * pixels[0] * shape.stride[0] * row_length..];
-            for first in (0..blocks).step_by(BLOCKS_AT_ONCE) {
-                let (count, stride) = (BLOCKS_AT_ONCE.min(blocks - first), self.block_stride());
+            for first in (0..blocks).step_by(at_once) {
+                let (count, stride) = (at_once.min(blocks - first), self.block_stride());
                 let rows = Rows {
                     runs: window[0],
                     run_stride: row_length,

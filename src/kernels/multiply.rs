@@ -196,7 +196,7 @@ impl<A, W, S> Kernel<A, W, S> {
     /// The rows whose sums fit in registers, in a product of this many panels.
     pub(super) fn tile_rows(&self, panels: usize) -> usize {
         let [rows, sums] = self.tile;
-        (sums / panels).clamp(1, rows)
+        (sums / panels.min(self.width)).clamp(1, rows)
     }
 
     /// Where the weights of one of a product's panels lie.

@@ -21,16 +21,18 @@ sys.path.append(str(ROOT / "xtask/src/bench"))
 import peers  # noqa: E402
 
 SIDE = 120
-# The core that qemu emulates, which decides the kernels, and llvm-mca's model. LLVM models the A76 as its twin for servers.
+# Each core's part number, a core of qemu's with the same instructions, and its model in llvm-mca, which knows the A76 as
+# its twin for servers.
 CORES = {
-    "Cortex-A53": ("cortex-a53", "cortex-a53"),
-    "Cortex-A72": ("cortex-a72", "cortex-a72"),
-    "Cortex-A55": ("cortex-a76", "cortex-a55"),
-    "Cortex-A76": ("cortex-a76", "neoverse-n1"),
+    "Cortex-A53": (0xD03, "cortex-a53", "cortex-a53"),
+    "Cortex-A72": (0xD08, "cortex-a72", "cortex-a72"),
+    "Cortex-A55": (0xD05, "cortex-a76", "cortex-a55"),
+    "Cortex-A76": (0xD0B, "cortex-a76", "neoverse-n1"),
 }
 # The blocks that hold this share of the instructions are modelled, and the rest are taken to be like them.
 MODELLED = 0.99
 ITERATIONS = 20
+PAGE_BYTES = 4096
 # llvm-mca charges a call a hundred cycles, but the blocks that it leads to are counted by themselves.
 UNMODELLED = re.compile(r"(bl|blr|br|ret|svc)\b")
 PEER = f"""
@@ -57,14 +59,23 @@ def marked_parts(folder: Path, core: str, *command: object) -> list[Blocks]:
     environment |= {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(list(map(str, qemu)), env=environment, stderr=subprocess.PIPE, text=True, check=False)
     if done.returncode:
-        sys.exit(done.stderr[-2000:])
-    parts: list[Blocks] = [Counter()]
-    for words in map(str.split, done.stderr.splitlines()):
-        if words == ["mark"]:
-            parts.append(Counter())
-        elif words[:1] == ["block"]:
-            parts[-1][tuple(words[2:])] += int(words[1])
-    return parts
+        sys.exit(f"{command[0]} ended with status {done.returncode}: {done.stderr[-2000:]}")
+    return [rejoined(part) for part in done.stderr.split("mark\n")]
+
+
+def rejoined(lines: str) -> Blocks:
+    """qemu cuts a block at the end of a page, and a loop in two pieces would be modelled otherwise than in one."""
+    counts, words = Counter(), {}
+    for _, count, address, *block in (line.split() for line in lines.splitlines() if line.startswith("block ")):
+        counts[int(address)] += int(count)
+        words[int(address)] = tuple(block)
+    blocks: Blocks = Counter()
+    for address, block in sorted(words.items()):
+        end, is_branch = address + 4 * len(block), int(block[-1], 16) >> 26 & 0b111 == 0b101
+        if end % PAGE_BYTES == 0 and not is_branch and end in words:
+            block, counts[end] = block + words[end], counts[end] - counts[address]
+        blocks[block] += counts[address]
+    return +blocks
 
 
 def instructions(blocks: Blocks) -> int:
@@ -103,19 +114,28 @@ def peer_models(folder: Path) -> list[Path]:
     return peers.quantized_forms(plain, feed)
 
 
+def describe_processor(folder: Path, part: int) -> None:
+    """ONNX Runtime chooses its kernels by this file, and qemu would show it the host's."""
+    lines = f"CPU implementer : 0x41\nCPU architecture: 8\nCPU variant : 0x1\nCPU part : {part:#x}\nCPU revision : 0\n"
+    (folder / "proc").mkdir(exist_ok=True)
+    (folder / "proc/cpuinfo").write_text("".join(f"processor : {core}\n{lines}\n" for core in range(os.cpu_count())))
+
+
 def main() -> None:
     folder, program = Path(sys.argv[1]), sys.argv[2]
     with tempfile.TemporaryDirectory() as scratch:
-        models, runs = peer_models(Path(scratch)), {}
-        for core in {core for core, _ in CORES.values()}:
-            ours = marked_parts(folder, core, program, "--marked", f"--matrix={SIDE}x{SIDE}")[1:3]
-            runs[core] = ours, marked_parts(folder, core, folder / "usr/bin/python3.11", "-c", PEER, *models)[1::2]
-    print(f"ESTIMATES for a {SIDE}x{SIDE} slice, in millions of cycles, and in brackets of instructions")
-    print(f"{'':12}{'our bare pass':>18}{'our gated slice':>18}{'ONNX Runtime, bare':>22}")
-    for name, (core, model) in CORES.items():
-        ours, theirs = ([(cycles(part, model), instructions(part)) for part in parts] for parts in runs[core])
-        bare, gated, peer = (f"{spent / 1e6:.0f} ({count / 1e6:.0f})" for spent, count in [*ours, min(theirs)])
-        print(f"{name:12}{bare:>18}{gated:>18}{peer:>22}")
+        models = peer_models(Path(scratch))
+        print(f"ESTIMATES for a {SIDE}x{SIDE} slice, in millions of cycles, and in brackets of instructions")
+        print(f"{'':12}{'our bare pass':>18}{'our gated slice':>18}{'ONNX Runtime, bare':>22}")
+        for name, (part, core, model) in CORES.items():
+            describe_processor(folder, part)
+            runs = [
+                marked_parts(folder, core, program, "--marked", f"--matrix={SIDE}x{SIDE}")[1:3],
+                marked_parts(folder, core, folder / "usr/bin/python3.11", "-c", PEER, *models)[1::2],
+            ]
+            ours, theirs = ([(cycles(blocks, model), instructions(blocks)) for blocks in run] for run in runs)
+            bare, gated, peer = (f"{spent / 1e6:.0f} ({count / 1e6:.0f})" for spent, count in [*ours, min(theirs)])
+            print(f"{name:12}{bare:>18}{gated:>18}{peer:>22}", flush=True)
 
 
 if __name__ == "__main__":

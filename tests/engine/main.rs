@@ -1,6 +1,7 @@
 //! The engine through its public interface. These tests also run under emulation, so their matrices are small.
 
 mod acquisition;
+mod budget;
 mod channels;
 mod encoding;
 mod faults;

@@ -8,8 +8,8 @@ use automap_gate::{
     Complex32, Engine, Frame, FrameShape, Matrix, Model, Path, Settings,
     ffi::{
         AUTOMAP_PATH_IFFT, AUTOMAP_PATH_NETWORK, AUTOMAP_PATH_NONE, AutomapEngine, AutomapSettings, AutomapStatus,
-        AutomapVerdict, automap_close, automap_fit_settings, automap_open, automap_reconstruct,
-        automap_reconstruct_frame,
+        AutomapVerdict, automap_close, automap_fit_settings, automap_most_multiply_adds, automap_open,
+        automap_reconstruct, automap_reconstruct_frame,
     },
 };
 use ndarray::Array2;
@@ -224,4 +224,13 @@ fn a_shortened_frame_gives_the_engines_images_and_verdicts() {
         assert_eq!((theirs.measured_share, theirs.coils), (ours.measured_share.into(), 1));
     }
     assert_eq!(images, wanted);
+}
+
+#[test]
+fn the_most_work_is_that_of_the_rust_engine() {
+    let handle = Handle::open(None, &settings()).unwrap();
+    let engine = Engine::load(&Model::embedded().unwrap(), Matrix::new(SHAPE.0, SHAPE.1), &Settings::default());
+    // SAFETY: the engine is open or null.
+    let found = [handle.0, ptr::null_mut()].map(|engine| unsafe { automap_most_multiply_adds(engine) });
+    assert_eq!(found, [engine.unwrap().most_multiply_adds(), 0]);
 }

@@ -46,8 +46,7 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
         let row_bytes = band.output.len() / band.rows;
         let pixel_bytes = row_bytes / shape.output[1] / self.fusion.lines();
         let tiles = grid.tiles(band.rows);
-        let group = self.kernel.tile_rows(self.strip / PANEL);
-        let group = if group < 5 { GROUP } else { group };
+        let group = GROUP - GROUP % self.kernel.tile_rows(self.strip / PANEL);
         let most = BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()));
         let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(group).min(most);
 
