@@ -288,14 +288,13 @@ impl Coils {
             for part in self.sum.chunks_exact_mut(length) {
                 part.iter_mut().zip(&self.scales).for_each(|(value, scale)| *value *= scale / self.gain);
             }
-            let (real, imaginary) = (&self.sum[..length], &self.sum[length..][..length]);
             let fields = self.corners[index][..self.used].chunks_exact_mut(2 * length);
             for (field, sensitivity) in fields.zip(self.at_corner.chunks_exact(2 * length)) {
                 blocks::update(
                     field,
                     sensitivity,
                     #[inline(always)]
-                    |at, seen, sensitivity| seen - sensitivity * Complex32::new(real[at], imaginary[at]),
+                    |run, seen, sensitivity| seen - sensitivity * blocks::run_of(&self.sum, run),
                 );
             }
         }

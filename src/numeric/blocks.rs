@@ -4,12 +4,17 @@
 //! the whole field without mixing the end of a row with the start of the next. A complex field is a field of real
 //! parts followed by one of imaginary parts. Call all of this inside [`crate::numeric::lanes::widest`].
 
-use crate::{Complex32, Matrix, numeric::memory::Memory};
+use fearless_simd::{Level, prelude::*};
+
+use super::{
+    memory::Memory,
+    vector::{Pixels, Reals, first, only, store},
+    wide::{LANES, Wide},
+};
+use crate::{Complex32, Matrix};
 
 /// The most blocks that a filter may reach to either side.
 const REACH: usize = 6;
-/// Fields are filtered this many blocks at a time, and their length is a multiple of it.
-const RUN: usize = 32;
 
 /// The row and the column of each pixel inside its block.
 pub(crate) const CORNERS: [[usize; 2]; 4] = [[0, 0], [0, 1], [1, 0], [1, 1]];
@@ -20,7 +25,7 @@ pub(crate) struct Blocks {
     pub grid: Matrix,
     /// The distance between rows of a field.
     pub stride: usize,
-    /// The length of a field.
+    /// The length of a field, in whole runs of [`LANES`].
     pub length: usize,
     /// A field between `REACH` zeros.
     padded_across: Vec<f32>,
@@ -32,7 +37,7 @@ impl Blocks {
     pub fn new(matrix: Matrix, memory: &mut Memory) -> Self {
         let grid = Matrix::new(matrix.rows.div_ceil(2), matrix.columns.div_ceil(2));
         let stride = grid.columns + REACH + 1;
-        let length = (grid.rows * stride).next_multiple_of(RUN);
+        let length = (grid.rows * stride).next_multiple_of(LANES);
         Self {
             matrix,
             grid,
@@ -43,23 +48,23 @@ impl Blocks {
         }
     }
 
-    /// Fills a field of real parts and then one of imaginary parts with one corner of each block, leaving the gaps
-    /// alone. On an odd side the last pixel counts twice.
-    #[inline(always)]
+    /// Fills a field of real parts and then one of imaginary parts with one corner of each block, and their gaps with zeros
+    /// or what they held. On an odd side the last pixel counts twice.
     pub fn gather(&self, image: &[Complex32], [down, across]: [usize; 2], fields: &mut [f32]) {
-        let Matrix { rows, columns } = self.matrix;
-        let (real, imaginary) = fields.split_at_mut(self.length);
-        let lines = real.chunks_exact_mut(self.stride).zip(imaginary.chunks_exact_mut(self.stride));
-        for (row, (real, imaginary)) in lines.take(self.grid.rows).enumerate() {
-            let (pairs, rest) = image[(2 * row + down).min(rows - 1) * columns..][..columns].as_chunks::<2>();
-            for ((real, imaginary), pair) in real.iter_mut().zip(imaginary.iter_mut()).zip(pairs) {
-                let pixel = if across == 0 { pair[0] } else { pair[1] };
-                (*real, *imaginary) = (pixel.re, pixel.im);
+        let (Matrix { rows, columns }, (real, imaginary)) = (self.matrix, fields.split_at_mut(self.length));
+        dispatch!(Level::new(), simd => for row in 0..self.grid.rows {
+            let (line, start) = ((2 * row + down).min(rows - 1) * columns, row * self.stride);
+            for block in (0..self.grid.columns).step_by(LANES) {
+                let (at, in_row) = (line + 2 * block + across, first(simd, self.grid.columns - block));
+                let (left, right) = (Pixels::load(simd, image, at), Pixels::load(simd, image, at + LANES));
+                store(only(in_row, left.re.unzip_low(right.re)), real, start + block);
+                store(only(in_row, left.im.unzip_low(right.im)), imaginary, start + block);
             }
-            if let [last] = rest {
-                (real[pairs.len()], imaginary[pairs.len()]) = (last.re, last.im);
+            if columns % 2 == 1 {
+                let last = image[line + columns - 1];
+                (real[start + columns / 2], imaginary[start + columns / 2]) = (last.re, last.im);
             }
-        }
+        });
     }
 
     /// Writes one corner of each block of an image, given the block's place in a field.
@@ -126,40 +131,41 @@ pub(crate) fn add_squares(fields: &[f32], totals: &mut [f32]) {
 /// Adds `values` times the conjugate of `direction` to `totals`. All are complex fields.
 #[inline(always)]
 pub(crate) fn add_projection(totals: &mut [f32], values: &[f32], direction: &[f32]) {
-    let length = totals.len() / 2;
-    let (real, imaginary) = (&direction[..length], &direction[length..][..length]);
     update(
         totals,
         values,
         #[inline(always)]
-        |at, total, value| total + value * Complex32::new(real[at], -imaginary[at]),
+        |run, total, value| total + value.times_conjugate(run_of(direction, run)),
     );
 }
 
-/// Replaces each entry of a complex field, given its place, its value and that of another complex field.
+/// The entries of a complex field in the run of this number.
 #[inline(always)]
-pub(crate) fn update(target: &mut [f32], source: &[f32], value: impl Fn(usize, Complex32, Complex32) -> Complex32) {
-    let length = target.len() / 2;
-    let (real, imaginary) = target.split_at_mut(length);
-    let (imaginary, source_real, source_imaginary) =
-        (&mut imaginary[..length], &source[..length], &source[length..][..length]);
-    for at in 0..length {
-        let new =
-            value(at, Complex32::new(real[at], imaginary[at]), Complex32::new(source_real[at], source_imaginary[at]));
-        (real[at], imaginary[at]) = (new.re, new.im);
+pub(crate) fn run_of(field: &[f32], run: usize) -> Wide {
+    let runs = field.as_chunks().0;
+    Wide { re: runs[run], im: runs[runs.len() / 2 + run] }
+}
+
+/// Replaces each run of a complex field, given its number, its entries and those of another complex field.
+#[inline(always)]
+pub(crate) fn update(target: &mut [f32], source: &[f32], value: impl Fn(usize, Wide, Wide) -> Wide) {
+    let runs = target.len() / (2 * LANES);
+    let (real, imaginary) = target.as_chunks_mut().0.split_at_mut(runs);
+    for (run, (real, imaginary)) in real.iter_mut().zip(imaginary).enumerate() {
+        Wide { re: *real, im: *imaginary } = value(run, Wide { re: *real, im: *imaginary }, run_of(source, run));
     }
 }
 
-#[inline(always)]
 fn convolve<const TAPS: usize>(source: &[f32], step: usize, taps: &[f32; TAPS], target: &mut [f32]) {
-    for (run, target) in target.as_chunks_mut::<RUN>().0.iter_mut().enumerate() {
-        let mut sums = [0.0; RUN];
-        for (index, tap) in taps.iter().enumerate() {
-            let values = &source[run * RUN + index * step..][..RUN];
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += tap * value);
+    let target = target.as_chunks_mut::<LANES>().0;
+    let sources: [_; TAPS] = std::array::from_fn(|tap| &source[tap * step..].as_chunks::<LANES>().0[..target.len()]);
+    dispatch!(Level::new(), simd => for (run, target) in target.iter_mut().enumerate() {
+        let mut sums = Reals::splat(simd, 0.0);
+        for tap in 0..TAPS {
+            sums += Reals::load_array_ref(simd, &sources[tap][run]) * taps[tap];
         }
-        *target = sums;
-    }
+        *target = sums.to_array();
+    });
 }
 
 /// Moves each value a quarter of the way to the one `step` later or earlier, where there is one.

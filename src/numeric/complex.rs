@@ -1,30 +1,22 @@
 //! Products of complex vectors that vectorize. Call them inside [`lanes::widest`].
 
-use crate::{Complex32, numeric::lanes};
+use fearless_simd::Level;
 
-/// Real products are summed in this many lanes.
-const RUN: usize = 16;
+use super::{lanes, vector::Pixels, wide::LANES};
+use crate::Complex32;
 
 /// The sum of `first` times the conjugate of `second`, over the length of the shorter.
-#[inline(always)]
 pub(crate) fn inner(first: &[Complex32], second: &[Complex32]) -> Complex32 {
     let length = first.len().min(second.len());
-    let whole = length - length % (RUN / 2);
-    let [runs, other_runs] =
-        [first, second].map(|values| bytemuck::cast_slice::<_, f32>(&values[..whole]).as_chunks::<RUN>().0);
-    let (mut straight, mut crossed) = ([0.0; RUN], [0.0; RUN]);
-    for (first, second) in runs.iter().zip(other_runs) {
-        for lane in 0..RUN {
-            straight[lane] += first[lane] * second[lane];
-            crossed[lane] += first[lane] * second[lane ^ 1];
+    let [(first, first_rest), (second, second_rest)] = [first, second].map(|all| all[..length].as_chunks::<LANES>());
+    let whole = dispatch!(Level::new(), simd => {
+        let mut sums = Pixels::zero(simd);
+        for (first, second) in first.iter().zip(second) {
+            sums = sums + Pixels::load(simd, first, 0).turned_back(Pixels::load(simd, second, 0));
         }
-    }
-    crossed.iter_mut().step_by(2).for_each(|sum| *sum = -*sum);
-    let mut sum = Complex32::new(lanes::sum(&straight), lanes::sum(&crossed));
-    for (first, second) in first[whole..].iter().zip(&second[whole..]) {
-        sum += first * second.conj();
-    }
-    sum
+        sums.total()
+    });
+    first_rest.iter().zip(second_rest).fold(whole, |sum, (first, second)| sum + first * second.conj())
 }
 
 /// The sum of the squared magnitudes.

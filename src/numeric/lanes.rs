@@ -20,6 +20,8 @@ fn fold(first: &[f32], second: &[f32], term: impl Fn(f32, f32) -> f32, join: imp
             lanes[lane] = join(lanes[lane], term(first[lane], second[lane]));
         }
     }
+    // If the compiler saw how the lanes are joined, it would run the loop above on vectors a quarter as wide.
+    let lanes = std::hint::black_box(lanes);
     let rest = first_rest.iter().zip(second_rest).map(|(&first, &second)| term(first, second));
     let quarters: [f32; 4] =
         std::array::from_fn(|at| join(join(lanes[at], lanes[at + 4]), join(lanes[at + 8], lanes[at + 12])));

@@ -47,7 +47,7 @@ impl Slope {
         let (mut down, mut across) = (Complex32::ZERO, Complex32::ZERO);
         for (image, weight) in images {
             dispatch!(Level::new(), simd => {
-                let [mut below, mut beside] = [Pixels::load(simd, &[], 0); 2];
+                let [mut below, mut beside] = [Pixels::zero(simd); 2];
                 for at in (0..image.len()).step_by(LANES) {
                     let own = Pixels::load(simd, image, at);
                     below = below + Pixels::load(simd, image, at + columns).turned_back(own);

@@ -61,6 +61,11 @@ pub(crate) struct Pixels<S: Simd> {
 
 impl<S: Simd> Pixels<S> {
     #[inline(always)]
+    pub fn zero(simd: S) -> Self {
+        Self { re: Reals::splat(simd, 0.0), im: Reals::splat(simd, 0.0) }
+    }
+
+    #[inline(always)]
     pub fn load(simd: S, image: &[Complex32], at: usize) -> Self {
         Self::unzipped(Self::load_zipped(simd, image, at))
     }

@@ -7,7 +7,7 @@ use num_complex::Complex64;
 use crate::{
     Complex32,
     acquisition::channels::{members, scattered},
-    numeric::{complex::energy, covariance::Covariance, lanes, memory::Memory},
+    numeric::{complex::energy, covariance::Covariance, lanes, memory::Memory, wide::Wide},
 };
 
 /// At most this many blocks of two by two pixels are looked at, and the flatter half of them is used.
@@ -224,7 +224,7 @@ fn add_multiple(target: &mut [f32], factor: Complex32, source: &[f32]) {
             target,
             source,
             #[inline(always)]
-            |_, target, source| target + factor * source,
+            |_, target, source| target + Wide::from_fn(|_| factor) * source,
         );
     }
 }
