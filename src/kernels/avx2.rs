@@ -144,12 +144,12 @@ impl<W> Inner for Words<W> {
     }
 }
 
-/// A dense layer's int8 weights stream from main memory. They are fetched two pages ahead, and only into the second cache,
-/// since they would push the inputs out of the first.
+/// A dense layer's int8 weights stream from main memory. They are fetched over two pages ahead, where the processor would
+/// not look by itself.
 #[inline(always)]
 pub(super) fn prefetch_bytes<W>(step: *const W) {
     if size_of::<W>() == 1 {
         // SAFETY: a prefetch may point anywhere.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(step.wrapping_add(8192).cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(step.wrapping_add(10240).cast()) }
     }
 }

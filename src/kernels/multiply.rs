@@ -1,6 +1,8 @@
 //! The matrix product under every layer: its weight layout, its bounds checks and its blocking.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 /// Output columns that are packed, and summed in registers, side by side.
 pub const PANEL: usize = 16;
 
@@ -303,33 +305,39 @@ impl<I: Inner> Tiles<'_, I> {
     /// The processor has `I`'s instructions, and `P` panels lie behind the pointers.
     #[inline(always)]
     unsafe fn sum_all<const P: usize>(&self) {
-        let mut row = 0;
-        while row < self.rows.count {
-            let height = next_share(self.rows.count - row, Self::height(P));
-            // SAFETY: each arm has `height` rows, which exist.
-            unsafe {
-                match height {
-                    8 if const { Self::height(P) >= 8 } => self.sum::<8, P>(row),
-                    7 if const { Self::height(P) >= 7 } => self.sum::<7, P>(row),
-                    6 if const { Self::height(P) >= 6 } => self.sum::<6, P>(row),
-                    5 if const { Self::height(P) >= 5 } => self.sum::<5, P>(row),
-                    4 if const { Self::height(P) >= 4 } => self.sum::<4, P>(row),
-                    3 if const { Self::height(P) >= 3 } => self.sum::<3, P>(row),
-                    2 if const { Self::height(P) >= 2 } => self.sum::<2, P>(row),
-                    _ => self.sum::<1, P>(row),
+        // Several tiles take one product at a time, so that all but the first find its weights in the first cache.
+        let together = if self.rows.count > Self::height(P) { 1 } else { self.rows.products };
+        let mut first = 0;
+        while first < self.rows.products {
+            let mut row = 0;
+            while row < self.rows.count {
+                let (height, products) = (next_share(self.rows.count - row, Self::height(P)), first..first + together);
+                // SAFETY: each arm has `height` rows, which exist.
+                unsafe {
+                    match height {
+                        8 if const { Self::height(P) >= 8 } => self.sum::<8, P>(row, products),
+                        7 if const { Self::height(P) >= 7 } => self.sum::<7, P>(row, products),
+                        6 if const { Self::height(P) >= 6 } => self.sum::<6, P>(row, products),
+                        5 if const { Self::height(P) >= 5 } => self.sum::<5, P>(row, products),
+                        4 if const { Self::height(P) >= 4 } => self.sum::<4, P>(row, products),
+                        3 if const { Self::height(P) >= 3 } => self.sum::<3, P>(row, products),
+                        2 if const { Self::height(P) >= 2 } => self.sum::<2, P>(row, products),
+                        _ => self.sum::<1, P>(row, products),
+                    }
                 }
+                row += height;
             }
-            row += height;
+            first += together;
         }
     }
 
     /// # Safety
-    /// As for [`Tiles::sum_all`], and there are `R` rows from `first_row` on.
+    /// As for [`Tiles::sum_all`], and there are `R` rows from `first_row` on in these products.
     #[inline(always)]
-    unsafe fn sum<const R: usize, const P: usize>(&self, first_row: usize) {
-        let Rows { values, count, stride, runs, run_stride, run_length, products, product_stride } = *self.rows;
+    unsafe fn sum<const R: usize, const P: usize>(&self, first_row: usize, products: Range<usize>) {
+        let Rows { values, count, stride, runs, run_stride, run_length, product_stride, .. } = *self.rows;
         let (panel_length, columns) = (self.rows.panel_length(), self.panels * PANEL);
-        for product in 0..products {
+        for product in products {
             // SAFETY: every offset stays within the tile's products, rows, runs and panels.
             unsafe {
                 let first_input = values.as_ptr().add(product * product_stride + first_row * stride);

@@ -46,9 +46,11 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
         let row_bytes = band.output.len() / band.rows;
         let pixel_bytes = row_bytes / shape.output[1] / self.fusion.lines();
         let tiles = grid.tiles(band.rows);
-        let group = GROUP - GROUP % self.kernel.tile_rows(self.strip / PANEL);
+        // The kernel multiplies this many tiles at once, and fewer take nearly as long.
+        let at_once = self.kernel.tile_rows(self.strip / PANEL);
         let most = BATCH.min((LINE - SPARE) / (self.depth * size_of::<A>()));
-        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(group).min(most);
+        let most = if most > at_once { most - most % at_once } else { most };
+        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(at_once).min(most);
 
         for first in (0..tiles).step_by(batch) {
             let (count, mut starts) = (batch.min(tiles - first), [[NOWHERE; M]; BATCH]);
@@ -73,8 +75,9 @@ impl<A: Domain, const N: usize, const M: usize> Tiles for Tiling<A, N, M> {
                 tile += tiles;
             }
             let tall = grid.tall_tiles(band.rows).saturating_sub(first).min(count);
-            let (groups, mut bounds) = (count.div_ceil(group), [0; BATCH + 1]);
-            (0..=groups).for_each(|index| bounds[index] = index * count / groups);
+            let (rounds, in_group, mut bounds) = (count.div_ceil(at_once), GROUP / at_once, [0; BATCH + 1]);
+            let groups = rounds.div_ceil(in_group);
+            (0..=groups).for_each(|index| bounds[index] = count.min(index * in_group * count / rounds));
             let mut placement =
                 Placement { band: band.output, starts: &starts[..count], row_bytes, filters: shape.filters };
             for strip in (0..self.columns).step_by(self.strip) {
