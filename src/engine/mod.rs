@@ -18,6 +18,7 @@ use crate::{
     encoding::Encoding,
     frame::Geometry,
     gate::Findings,
+    kernels::prepare_pages,
     model::OperationSummary,
     network::{Lowered, Network},
     numeric::memory::Memory,
@@ -113,7 +114,7 @@ impl Engine {
         }
         // The lowered network already holds its half of what loading needs.
         Memory::ensure_room(kept + LOADING_BYTES / 2 + (settings.threads - 1) * STACK_BYTES)?;
-        let engine = build(Memory::reserving())?;
+        let engine = build(Memory::reserving().preparing(prepare_pages))?;
         let (bytes, work) = (engine.reserved_bytes, engine.most_multiply_adds());
         log::debug!("loaded an engine for {shape:?} in {bytes} bytes, for at most {work} multiply-adds a frame");
         Ok(engine)

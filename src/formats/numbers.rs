@@ -116,6 +116,7 @@ impl ComplexType {
 
     /// Decodes whole records onto the end of `values`.
     pub fn append(self, bytes: &[u8], values: &mut Vec<Complex32>) {
+        limits::prepare(values, bytes.len() / self.bytes);
         if self == Self::NATIVE {
             values.extend(bytes.as_chunks::<8>().0.iter().map(|&bytes| bytemuck::cast::<_, Complex32>(bytes)));
         } else {

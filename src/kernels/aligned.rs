@@ -35,26 +35,8 @@ impl<T: Pod> Aligned<T> {
     pub fn zeroed(count: usize, memory: &mut Memory) -> Self {
         let length = bytes_for::<T>(count) / LINE_BYTES;
         let Some(mut lines) = memory.room(length) else { return Self(Vec::new(), PhantomData) };
-        #[cfg(target_os = "linux")]
-        prepare_pages(lines.spare_capacity_mut());
         lines.resize(length, Line::zeroed());
         Self(lines, PhantomData)
-    }
-}
-
-/// Small pages make large weights slower both to load and to stream, and pages that are asked for together come faster than
-/// one by one. It is only advice, so a refusal is no error.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn prepare_pages<T>(memory: &mut [T]) {
-    let start = memory.as_mut_ptr().cast::<u8>();
-    for (page, advice) in [(2 << 20, libc::MADV_HUGEPAGE), (4 << 10, libc::MADV_POPULATE_WRITE)] {
-        let skipped = start.align_offset(page);
-        let length = size_of_val(memory).saturating_sub(skipped) / page * page;
-        if length > 0 {
-            // SAFETY: the range lies within `memory`, and this advice leaves its content as it is.
-            unsafe { libc::madvise(start.add(skipped).cast(), length, advice) };
-        }
     }
 }
 

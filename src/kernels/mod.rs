@@ -19,6 +19,7 @@ mod layer;
 mod multiply;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pages;
 #[cfg(target_arch = "x86_64")]
 mod paired;
 #[cfg(target_arch = "x86_64")]
@@ -38,6 +39,7 @@ pub use dense::{DenseShape, plan_dense};
 pub use instruction_set::{InstructionSet, Kernels};
 pub use layer::{Arithmetic, Call, Cost, Finish, Layer, Passes, WeightKind};
 pub use multiply::{Kernel, PANEL, PanelPlaces, Rows};
+pub(crate) use pages::prepare_pages;
 pub use pointwise::{ABSENT, Change, Operand, Pointwise, mean, round_to_own_range};
 pub use threads::{Panicked, Threads};
 pub use values::{Quantization, Storage};

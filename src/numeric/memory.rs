@@ -3,12 +3,15 @@
 //! A constructor asks a [`Memory`] for each of its buffers. Loading runs the constructors twice: once to count, which
 //! gives empty buffers and the bytes needed, and once to reserve. So a constructor must not index what it gets.
 
+use std::ops::Range;
+
 /// Counts the bytes that are asked of it and, unless it only counts, reserves them.
 #[derive(Debug)]
 pub struct Memory {
     reserves: bool,
     bytes: usize,
     is_exhausted: bool,
+    prepare: fn(Range<usize>),
 }
 
 /// The system would not give the memory.
@@ -19,12 +22,17 @@ pub struct OutOfMemory(pub usize);
 impl Memory {
     /// A ledger whose buffers are all empty.
     pub fn counting() -> Self {
-        Self { reserves: false, bytes: 0, is_exhausted: false }
+        Self { reserves: false, bytes: 0, is_exhausted: false, prepare: drop }
     }
 
     /// A ledger whose buffers are real, until the system refuses one. [`Memory::finish`] says whether it did.
     pub fn reserving() -> Self {
         Self { reserves: true, ..Self::counting() }
+    }
+
+    /// Calls `prepare` with the addresses of each buffer before it is filled.
+    pub(crate) fn preparing(self, prepare: fn(Range<usize>)) -> Self {
+        Self { prepare, ..self }
     }
 
     /// Asks the system for this many bytes and gives them back. Libraries abort where we would return an error, so this
@@ -50,6 +58,7 @@ impl Memory {
         self.note(length.saturating_mul(size_of::<T>()));
         let mut values = Vec::new();
         self.is_exhausted |= self.is_real() && values.try_reserve_exact(length).is_err();
+        (self.prepare)(addresses(values.spare_capacity_mut()));
         self.is_real().then_some(values)
     }
 
@@ -74,4 +83,9 @@ impl Memory {
     pub fn finish(&self) -> Result<usize, OutOfMemory> {
         if self.is_exhausted { Err(OutOfMemory(self.bytes)) } else { Ok(self.bytes) }
     }
+}
+
+pub(crate) fn addresses<T>(values: &[T]) -> Range<usize> {
+    let Range { start, end } = values.as_ptr_range();
+    start.addr()..end.addr()
 }
