@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::FormatError;
-use crate::{Complex32, scan::limits};
+use crate::{Complex32, kernels::prepare_pages, numeric::memory::addresses, scan::limits};
 
 const CHUNK_BYTES: usize = 1 << 16;
 
@@ -116,7 +116,6 @@ impl ComplexType {
 
     /// Decodes whole records onto the end of `values`.
     pub fn append(self, bytes: &[u8], values: &mut Vec<Complex32>) {
-        limits::prepare(values, bytes.len() / self.bytes);
         if self == Self::NATIVE {
             values.extend(bytes.as_chunks::<8>().0.iter().map(|&bytes| bytemuck::cast::<_, Complex32>(bytes)));
         } else {
@@ -130,7 +129,11 @@ impl ComplexType {
 
     pub fn read(self, reader: &mut impl Read, count: usize) -> Result<Vec<Complex32>, FormatError> {
         let mut values = limits::room(count)?;
-        in_chunks(reader, count, self.bytes, |chunk| self.append(chunk, &mut values))?;
+        in_chunks(reader, count, self.bytes, |chunk| {
+            // A file may be shorter than it claims, so pages are asked for only as their bytes come.
+            prepare_pages(addresses(&values.spare_capacity_mut()[..chunk.len() / self.bytes]));
+            self.append(chunk, &mut values);
+        })?;
         Ok(values)
     }
 }

@@ -5,6 +5,7 @@
 //! The last two terms belong to a row alone and to a column alone, so they cost little. Sums may wrap on the way, and
 //! are exact at the end. It pays on AMD's cores, where only two of the four vector pipes multiply.
 #![allow(unsafe_code)]
+#![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
 
 use std::{arch::x86_64::*, array, ptr};
 

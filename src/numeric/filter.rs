@@ -1,4 +1,5 @@
 //! Filters of five taps, down and across a complex plane, which act as if a slope had been taken out of its phase.
+#![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
 
 use fearless_simd::prelude::*;
 

@@ -1,5 +1,4 @@
 //! Rows into columns.
-#![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
 
 use fearless_simd::prelude::*;
 

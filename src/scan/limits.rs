@@ -7,7 +7,7 @@ use std::{cmp::Reverse, iter};
 use ndarray::{Array, ArrayRef, Axis, Dimension};
 
 use super::ScanError;
-use crate::{Matrix, kernels::prepare_pages, numeric::memory::addresses};
+use crate::Matrix;
 
 /// Receiver channels in one scan.
 pub const MAX_COILS: usize = 128;
@@ -47,29 +47,16 @@ pub(crate) fn room<T>(length: usize) -> Result<Vec<T>, ScanError> {
     grow(&mut values, length).map(|()| values)
 }
 
-/// Gets the pages of a vector's next `more` elements ready, which is faster than meeting each as it is filled.
-pub(crate) fn prepare<T>(values: &mut Vec<T>, more: usize) {
-    let spare = values.spare_capacity_mut();
-    prepare_pages(addresses(&spare[..more.min(spare.len())]));
-}
-
-/// [`room`] that is about to be filled.
-fn prepared_room<T>(length: usize) -> Result<Vec<T>, ScanError> {
-    let mut values = room(length)?;
-    prepare(&mut values, length);
-    Ok(values)
-}
-
 /// As `vec!`.
 pub(crate) fn filled<T: Clone>(length: usize, value: T) -> Result<Vec<T>, ScanError> {
-    let mut values = prepared_room(length)?;
+    let mut values = room(length)?;
     values.resize(length, value);
     Ok(values)
 }
 
 /// An array of the first elements of `values`, which must have enough.
 pub(crate) fn collect<T, D: Dimension>(shape: D, values: impl Iterator<Item = T>) -> Result<Array<T, D>, ScanError> {
-    let mut elements = prepared_room(shape.size())?;
+    let mut elements = room(shape.size())?;
     elements.extend(values.take(shape.size()));
     Ok(Array::from_shape_vec(shape, elements).expect("there are enough values"))
 }
@@ -79,7 +66,7 @@ pub(crate) fn copy<T: Copy + Default, D: Dimension>(array: &ArrayRef<T, D>) -> R
     /// Columns that are copied together. All of a column-major array's would not stay in the cache.
     const BAND: usize = 16;
     if let Some(values) = array.as_slice() {
-        let mut elements = prepared_room(values.len())?;
+        let mut elements = room(values.len())?;
         elements.extend_from_slice(values);
         return Ok(Array::from_shape_vec(array.raw_dim(), elements).expect("it has their shape"));
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ndarray::{Array2, ArrayView2, Axis};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{Framing, ScanError, Volume, limits};
 use crate::{
@@ -55,7 +56,13 @@ pub struct Reconstructor {
     scan: ScanSettings,
     /// One each for frames that the model does not take, for whole ones and for shortened ones. A stray slice of one
     /// kind then never costs a reload of the weights for the others.
-    engines: Mutex<[Option<Engine>; 3]>,
+    engines: Mutex<[Option<Loaded>; 3]>,
+}
+
+struct Loaded {
+    engine: Engine,
+    /// The hash of the field map that it follows. Most scans bring the same one as the last, and adopting it takes time.
+    map: Option<u128>,
 }
 
 impl Reconstructor {
@@ -72,8 +79,9 @@ impl Reconstructor {
     /// Loads the engine for fully sampled k-space of this size and one channel ahead of the first slice, unless one for
     /// that size is loaded.
     pub fn prepare(&self, encoded: [usize; 3], framing: &Framing) -> Result<(), ScanError> {
-        let is_ready =
-            |engine: &Engine| (engine.shape().encoded, engine.shape().delivered) == (encoded, framing.delivered);
+        let is_ready = |Loaded { engine, .. }: &Loaded| {
+            (engine.shape().encoded, engine.shape().delivered) == (encoded, framing.delivered)
+        };
         if self.engines.lock().unwrap_or_else(PoisonError::into_inner).iter().flatten().any(is_ready) {
             return Ok(());
         }
@@ -196,14 +204,23 @@ impl Reconstructor {
             (0..3).all(|axis| !matters(axis) || loaded.shortened[axis] == shape.shortened[axis])
                 && FrameShape { shortened: shape.shortened, ..loaded.clone() } == *shape
         };
-        let engine = match place.take().filter(|engine| suits(engine.shape()) && engine.is_sized_for(map)) {
-            Some(mut engine) => {
+        let hash = map.map(|map| {
+            let seed = u64::from(map.dwell_time_us.to_bits()) << 32 | map.readout.index() as u64;
+            xxh3_128_with_seed(bytemuck::cast_slice(map.hertz), seed)
+        });
+        let engine = match place.take().filter(|loaded| suits(loaded.engine.shape())) {
+            Some(Loaded { engine, map }) if map == hash => engine,
+            Some(Loaded { mut engine, .. }) if engine.is_sized_for(map) => {
                 map.map_or(Ok(()), |map| engine.set_field_map(map)).map_err(LoadError::from)?;
                 engine
             }
-            None => Engine::load_with_field_map(&self.model, shape, &self.settings, map)?,
+            unsuited => {
+                // Both may not fit in memory.
+                drop(unsuited);
+                Engine::load_with_field_map(&self.model, shape, &self.settings, map)?
+            }
         };
-        Ok(work(place.insert(engine)))
+        Ok(work(&mut place.insert(Loaded { engine, map: hash }).engine))
     }
 }
 

@@ -1,7 +1,7 @@
 """Estimates where we stand beside ONNX Runtime on ARM cores. Nothing here is a measured time.
 
-Arguments: the folder that `arm-estimate` has filled, and our benchmark built for AArch64. qemu counts how often each block
-of instructions runs, and llvm-mca gives each block's cycles on a core, as if every load hit the first cache.
+Arguments: the folder that `arm-estimate` has filled, and our benchmark built for AArch64. qemu counts how often each
+block of instructions runs, and llvm-mca gives each block's cycles on a core, as if every load hit the first cache.
 """
 
 import os
@@ -21,8 +21,8 @@ sys.path.append(str(ROOT / "xtask/src/bench"))
 import peers  # noqa: E402
 
 SIDE = 120
-# Each core's part number, a core of qemu's with the same instructions, and its model in llvm-mca, which knows the A76 as
-# its twin for servers.
+# Each core's part number, a core of qemu's with the same instructions, and its model in llvm-mca, which knows the A76
+# as its twin for servers.
 CORES = {
     "Cortex-A53": (0xD03, "cortex-a53", "cortex-a53"),
     "Cortex-A72": (0xD08, "cortex-a72", "cortex-a72"),

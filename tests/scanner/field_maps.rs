@@ -12,7 +12,7 @@ use automap_gate::{
         automap_open, automap_reconstruct, automap_set_field_map,
     },
     formats::{Field, mrd},
-    scan::ScanSettings,
+    scan::{Framing, Reconstructor, ScanSettings, Volume},
 };
 use ndarray::{Array2, Array3, ArrayRef2, Axis, stack};
 
@@ -190,4 +190,19 @@ fn each_slice_of_a_stream_gets_its_own_map_unless_their_order_is_in_doubt() {
     }
     assert_mentions(&play([0.0, 10.0, 5.0], DWELL_US).texts[0], &["ERROR", "rise with their position"]);
     assert_mentions(&play([0.0, 5.0, 10.0], 0.0).texts[0], &["ERROR", "--dwell-time"]);
+}
+
+#[test]
+fn a_kept_engine_follows_each_change_of_the_map_or_the_dwell_time() {
+    let settings = Settings { force: Some(Path::Ifft), ..Settings::default() };
+    let reconstructor = Reconstructor::new(Model::embedded().unwrap(), settings, ScanSettings::default());
+    let (kspace, hertz): (Array2<Complex32>, _) = (noise((16, 20), 1), field(16, 20, 1.0));
+    for (gain, dwell) in [(1.0, 1.0), (1.0, 1.0), (1.0, 2.0), (0.5, 2.0)] {
+        let mut volume =
+            Volume::new(kspace.clone().insert_axis(Axis(0)).insert_axis(Axis(0)), Framing::whole([1, 16, 20]));
+        volume.field_hertz = Some(hertz.iter().map(|hertz| gain * hertz).collect());
+        volume.dwell_time_us = Some(dwell * DWELL_US);
+        let slice = reconstructor.slices(volume).unwrap().next().unwrap().unwrap();
+        assert_near(&slice.image, &by_definition(&kspace, &(&hertz * gain * dwell), 1.0));
+    }
 }
