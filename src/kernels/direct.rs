@@ -1,13 +1,11 @@
 //! Convolution by its definition. With channels last, each row of a window is one run of the product.
-//!
-//! A layer with few filters would leave most of a panel idle, so it computes a small block of pixels at once, as if
-//! they were further filters with a larger window.
 
 use fearless_simd::Level;
 
 use super::{
     Aligned, Arithmetic, Call, ConvolutionShape, Cost, Fusion, Kernel, Layer, PANEL, Panicked, Rows, Storage,
     aligned::{bytes_for, carve},
+    block::Block,
     convolution::Band,
     epilogue::{Epilogue, QUAD, copy},
     layer::{Builder, product_name},
@@ -17,8 +15,6 @@ use crate::numeric::memory::Memory;
 
 /// Output rows of one job: a multiple of every block's height.
 const BAND_ROWS: usize = 8;
-/// The most blocks multiplied before their sums are finished: few enough to stay in the first cache.
-const BLOCKS_AT_ONCE: usize = 12 * QUAD;
 
 pub(super) fn plan(
     shape: ConvolutionShape,
@@ -33,52 +29,7 @@ pub(super) fn plan(
 
 /// The multiply-adds that one output pixel takes.
 pub(super) fn products_per_pixel(shape: &ConvolutionShape) -> f32 {
-    let Block { pixels, window, columns, .. } = Block::new(shape, Fusion::default());
-    (window[0] * window[1] * shape.channels * columns) as f32 / (pixels[0] * pixels[1]) as f32
-}
-
-/// The output pixels that one row of the product makes.
-#[derive(Clone, Copy)]
-struct Block {
-    pixels: [usize; 2],
-    /// The input pixels under them.
-    window: [usize; 2],
-    fusion: Fusion,
-    /// The block's values in one row of the stored output.
-    line: usize,
-    /// Of the product: one line after another, and spare ones up to a whole panel.
-    columns: usize,
-    /// The columns that are multiplied together. Lines of whole panels are multiplied one by one, so that their sums
-    /// lie in the order of the output.
-    part: usize,
-}
-
-impl Block {
-    fn new(shape: &ConvolutionShape, fusion: Fusion) -> Self {
-        let pixels = match shape.filters {
-            1 => [4, 4],
-            2 => [2, 4],
-            3..=4 => [2, 2],
-            5..=8 => [1, 2],
-            _ => [1, 1],
-        };
-        let line = pixels[1] * shape.filters / fusion.lines();
-        let columns = (pixels[0] * pixels[1] * shape.filters).next_multiple_of(PANEL);
-        Self {
-            pixels,
-            window: [0, 1].map(|axis| (pixels[axis] - 1) * shape.stride[axis] + shape.kernel[axis]),
-            fusion,
-            line,
-            columns,
-            part: if line.is_multiple_of(PANEL) { line } else { columns },
-        }
-    }
-
-    /// The pixel of the block, and the filter, that a column of the product stands for.
-    fn meaning(self, column: usize) -> ([usize; 2], usize) {
-        let (line, place, filters) = (column / self.line, column % self.line, self.line / self.pixels[1]);
-        ([line / self.fusion.lines(), place / filters], line % self.fusion.lines() * filters + place % filters)
-    }
+    Block::new(shape, Fusion::default()).products_per_input() * shape.channels as f32
 }
 
 impl Builder for (Block, ConvolutionShape, &Arithmetic<'_>, &[f32], &mut Memory) {
@@ -121,28 +72,33 @@ struct Direct<A, W, S> {
 
 impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
     fn pack(&mut self, windows: &[f32]) {
-        let ConvolutionShape { kernel, stride, channels, filters, .. } = self.shape;
+        let ConvolutionShape { kernel, stride, channels, .. } = self.shape;
         let (taps, depth) = (kernel[0] * kernel[1], self.block.window[0] * self.run_length);
-        let place = |index: usize| {
-            let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
-            y * self.run_length + x * channels + channel
-        };
-        let places: Vec<_> = (0..channels * taps).map(place).collect();
-        for column in 0..self.block.pixels[0] * self.block.pixels[1] * filters {
-            let ([down, across], filter) = self.block.meaning(column);
-            let weights = &windows[filter * channels * taps..][..channels * taps];
-            let corner = down * stride[0] * self.run_length + across * stride[1] * channels;
-            let (part, within) = (self.block.part, column % self.block.part);
-            let panel = self.kernel.panel([depth, part / PANEL], within / PANEL);
-            let packed = &mut self.weights[(column - within) * depth..];
-            for (place, &weight) in places.iter().zip(weights) {
-                packed[panel.of(corner + place, column % PANEL)] = W::from_float(weight);
+        let (Block { part, columns, .. }, values) = (self.block, self.block.values());
+        let width = kernel[1] / self.block.taps;
+        for tap in 0..self.block.taps {
+            // The weights of this tap, each with its place in a column.
+            let place = |index: usize| {
+                let (channel, y, x) = (index / taps, index % taps / kernel[1], index % kernel[1]);
+                (x / width == tap).then(|| (index, y * self.run_length + x % width * channels + channel))
+            };
+            let places: Vec<_> = (0..channels * taps).filter_map(place).collect();
+            for column in tap * values..(tap + 1) * values {
+                let (([down, across], filter), within) = (self.block.meaning(column % values), column % part);
+                let weights = &windows[filter * channels * taps..][..channels * taps];
+                let corner = down * stride[0] * self.run_length + across * stride[1] * channels;
+                let panel = self.kernel.panel([depth, part / PANEL], within / PANEL);
+                let packed = &mut self.weights[(column - within) * depth..];
+                for &(index, place) in &places {
+                    packed[panel.of(corner + place, column % PANEL)] = W::from_float(weights[index]);
+                }
             }
-            if self.staging.zero() != 0 {
-                let sum_of_zeros = f32::from(self.staging.zero()) * weights.iter().sum::<f32>();
-                (0..QUAD).for_each(|block| {
-                    self.epilogue.subtract(QUAD * (column - within) + block * part + within, sum_of_zeros)
-                });
+        }
+        for column in (0..columns).filter(|_| self.staging.zero() != 0) {
+            let weights = &windows[self.block.meaning(column).1 * channels * taps..][..channels * taps];
+            let (sum_of_zeros, within) = (f32::from(self.staging.zero()) * weights.iter().sum::<f32>(), column % part);
+            for block in 0..QUAD {
+                self.epilogue.subtract(QUAD * (column - within) + block * part + within, sum_of_zeros);
             }
         }
     }
@@ -157,12 +113,16 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     /// The length of a padded input row.
     fn row_length(&self, shape: &ConvolutionShape) -> usize {
-        (self.blocks(shape, 1) - 1) * self.block_stride() + self.run_length
+        (self.blocks(shape, 1) + self.block.taps - 2) * self.block_stride() + self.run_length
     }
 
     fn input_rows(&self, output_rows: usize) -> usize {
         let height = self.block.pixels[0];
         (output_rows.next_multiple_of(height) - height) * self.shape.stride[0] + self.block.window[0]
+    }
+
+    fn most_sums(&self) -> usize {
+        (self.block.most_at_once() + self.block.taps - 1) * self.block.part
     }
 
     fn weight_count(&self) -> usize {
@@ -199,18 +159,21 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
     #[inline(always)]
     fn run_band(&self, mut scratch: &mut [u8], step: f32, band: Band<'_>) {
-        let (Block { pixels, window, fusion, line, columns, part }, shape) = (self.block, band.shape);
+        let (Block { pixels, window, taps, fusion, line, columns, part }, shape) = (self.block, band.shape);
         let (size, addend_size) = (self.epilogue.size(), fusion.addend.map_or(0, Storage::size));
         let (row_length, blocks) = (self.row_length(&shape), self.blocks(&shape, 1));
         let factors = carve(&mut scratch, self.input_rows(band.rows) * row_length);
-        let sums: &mut [S] = carve(&mut scratch, BLOCKS_AT_ONCE * part);
+        let sums: &mut [S] = carve(&mut scratch, self.most_sums());
         let finished: &mut [u8] = carve(&mut scratch, size_of_val(sums));
         let factors = self.prepare_factors(&band, step, factors);
 
         // A register tile with spare rows takes nearly as long as a full one.
         let tile_rows = self.kernel.tile_rows(part / PANEL);
-        let at_once =
-            (QUAD..=BLOCKS_AT_ONCE).rev().step_by(QUAD).find(|blocks| blocks % tile_rows == 0).unwrap_or(QUAD);
+        let at_once = (QUAD..=self.block.most_at_once())
+            .rev()
+            .step_by(QUAD)
+            .find(|blocks| blocks % tile_rows == 0)
+            .unwrap_or(QUAD);
 
         // These count values of the stored output.
         let stored_row = shape.output[1] * shape.filters / fusion.lines();
@@ -222,15 +185,22 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
                 let rows = Rows {
                     runs: window[0],
                     run_stride: row_length,
-                    ..Rows::plain(&factors[first * stride..], count, stride, self.run_length)
+                    ..Rows::plain(&factors[first * stride..], count + taps - 1, stride, self.run_length)
                 };
-                let (start, end) = (first * line, stored_row.min((first + rows.count) * line));
+                let (start, end) = (first * line, stored_row.min((first + count) * line));
                 let stored_rows = output.chunks_mut(stored_row * size).map(|row| &mut row[start * size..end * size]);
                 if part == line {
                     for (down, target) in stored_rows.enumerate() {
                         let addend = &band.addend[(index * block_row + down * stored_row + start) * addend_size..];
                         self.multiply(&rows, down, sums);
                         self.finish((down, sums), step, addend, target);
+                    }
+                } else if taps > 1 {
+                    self.multiply(&rows, 0, sums);
+                    for (down, target) in stored_rows.enumerate() {
+                        let totals = bytemuck::cast_slice_mut(finished);
+                        self.block.add_taps(sums, down, &mut totals[..count * line]);
+                        self.finish((0, totals), step, &[], target);
                     }
                 } else {
                     self.multiply(&rows, 0, sums);
@@ -259,12 +229,12 @@ impl<A: Factor, W: Factor, S: Sum> Direct<A, W, S> {
 
 impl<A: Factor, W: Factor, S: Sum> Layer for Direct<A, W, S> {
     fn cost(&self) -> Cost {
-        let blocks = self.passes * self.blocks(&self.shape, 0) * self.blocks(&self.shape, 1);
+        let blocks = self.passes * self.blocks(&self.shape, 0) * (self.blocks(&self.shape, 1) + self.block.taps - 1);
         Cost {
             method: format!("direct, {}", product_name::<A, W>()),
             multiply_adds: blocks as u64 * self.weight_count() as u64,
             scratch_bytes: bytes_for::<A>(self.input_rows(BAND_ROWS) * self.row_length(&self.shape))
-                + 2 * bytes_for::<S>(BLOCKS_AT_ONCE * self.block.part),
+                + 2 * bytes_for::<S>(self.most_sums()),
             common_bytes: bytes_for::<f32>(self.passes),
         }
     }

@@ -101,7 +101,7 @@ macro_rules! integer_factor {
 integer_factor!(i16, i8, u8);
 
 /// A sum of a product.
-pub(super) trait Sum: Pod + Into<f64> + Send + Sync {
+pub(super) trait Sum: Pod + std::ops::AddAssign + Into<f64> + Send + Sync {
     /// One vector of floats from the start of `sums`.
     fn load<S: Simd>(simd: S, sums: &[Self]) -> S::f32s;
 }

@@ -3,12 +3,13 @@
 //! A field holds one real number for each block, row by row. Each row ends in a gap, so that one flat loop can filter
 //! the whole field without mixing the end of a row with the start of the next. A complex field is a field of real
 //! parts followed by one of imaginary parts. Call all of this inside [`crate::numeric::lanes::widest`].
+#![expect(clippy::needless_range_loop, reason = "loops over arrays of vectors are unrolled only in this form")]
 
 use fearless_simd::{Level, prelude::*};
 
 use super::{
     memory::Memory,
-    vector::{Pixels, Reals, first, only, store},
+    vector::{Pixels, Reals, first, load, only, store},
     wide::{LANES, Wide},
 };
 use crate::{Complex32, Matrix};
@@ -27,8 +28,8 @@ pub(crate) struct Blocks {
     pub stride: usize,
     /// The length of a field, in whole runs of [`LANES`].
     pub length: usize,
-    /// A field between `REACH` zeros.
-    padded_across: Vec<f32>,
+    /// A field that is interpolated across, and not yet down.
+    half_done: Vec<f32>,
     /// A field between `REACH` rows of zeros.
     padded_down: Vec<f32>,
 }
@@ -43,7 +44,7 @@ impl Blocks {
             grid,
             stride,
             length,
-            padded_across: memory.zeros(length + 2 * REACH),
+            half_done: memory.zeros(length),
             padded_down: memory.zeros(length + 2 * REACH * stride),
         }
     }
@@ -80,12 +81,9 @@ impl Blocks {
     /// Filters each of some consecutive fields down and across. Their gaps must hold zeros, and do not afterwards.
     #[inline(always)]
     pub fn blur<const TAPS: usize>(&mut self, fields: &mut [f32], taps: &[f32; TAPS]) {
-        let unused = REACH - TAPS / 2;
         for field in fields.chunks_exact_mut(self.length) {
-            self.padded_across[REACH..][..self.length].copy_from_slice(field);
-            let between = &mut self.padded_down[REACH * self.stride..][..self.length];
-            convolve(&self.padded_across[unused..], 1, taps, between);
-            convolve(&self.padded_down[unused * self.stride..], self.stride, taps, field);
+            filter_across(field, taps, &mut self.padded_down[REACH * self.stride..][..self.length]);
+            filter_down(&self.padded_down[(REACH - TAPS / 2) * self.stride..], self.stride, taps, field);
         }
     }
 
@@ -93,7 +91,7 @@ impl Blocks {
     #[inline(always)]
     pub fn interpolate(&mut self, field: &[f32], [down, across]: [usize; 2], target: &mut [f32]) {
         let used = self.grid.rows * self.stride;
-        let between = &mut self.padded_across[REACH..][..used];
+        let between = &mut self.half_done[..used];
         lean(&field[..used], 1, across == 1, between);
         lean(between, self.stride, down == 1, &mut target[..used]);
     }
@@ -156,15 +154,46 @@ pub(crate) fn update(target: &mut [f32], source: &[f32], value: impl Fn(usize, W
     }
 }
 
-fn convolve<const TAPS: usize>(source: &[f32], step: usize, taps: &[f32; TAPS], target: &mut [f32]) {
-    let target = target.as_chunks_mut::<LANES>().0;
-    let sources: [_; TAPS] = std::array::from_fn(|tap| &source[tap * step..].as_chunks::<LANES>().0[..target.len()]);
-    dispatch!(Level::new(), simd => for (run, target) in target.iter_mut().enumerate() {
-        let mut sums = Reals::splat(simd, 0.0);
-        for tap in 0..TAPS {
-            sums += Reals::load_array_ref(simd, &sources[tap][run]) * taps[tap];
+/// Shifting registers is faster than loads that straddle cache lines.
+fn filter_across<const TAPS: usize>(source: &[f32], taps: &[f32; TAPS], target: &mut [f32]) {
+    dispatch!(Level::new(), simd => {
+        let (mut before, mut own) = (Reals::splat(simd, 0.0), load(simd, source, 0));
+        for (run, target) in target.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            let (after, mut sums) = (load(simd, source, (run + 1) * LANES), Reals::splat(simd, 0.0));
+            macro_rules! around {
+                ($($left:literal)*, $($right:literal)*) => {
+                    [$(before.slide::<{ LANES - $left }>(own),)* own, $(own.slide::<$right>(after),)*]
+                };
+            }
+            let around: [_; 2 * REACH + 1] = around!(6 5 4 3 2 1, 1 2 3 4 5 6);
+            for tap in 0..TAPS {
+                sums += around[REACH - TAPS / 2 + tap] * taps[tap];
+            }
+            (*target, before, own) = (sums.to_array(), own, after);
         }
-        *target = sums.to_array();
+    });
+}
+
+/// Four rows share what they load. A vector that overhangs its row holds the right values for the next.
+fn filter_down<const TAPS: usize>(source: &[f32], stride: usize, taps: &[f32; TAPS], target: &mut [f32]) {
+    const ROWS: usize = 4;
+    dispatch!(Level::new(), simd => for top in (0..target.len()).step_by(ROWS * stride) {
+        for at in (top..top + stride).step_by(LANES) {
+            let mut sums = [Reals::splat(simd, 0.0); ROWS];
+            let mut lines = sums;
+            for row in 1..ROWS {
+                lines[row] = load(simd, source, at + (row - 1) * stride);
+            }
+            for tap in 0..TAPS {
+                lines = [lines[1], lines[2], lines[3], load(simd, source, at + (tap + ROWS - 1) * stride)];
+                for row in 0..ROWS {
+                    sums[row] += lines[row] * taps[tap];
+                }
+            }
+            for row in 0..ROWS {
+                store(sums[row], target, at + row * stride);
+            }
+        }
     });
 }
 

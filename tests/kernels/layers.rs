@@ -27,6 +27,9 @@ fn direct_shapes() -> Vec<Shape> {
         convolution([5, 7], 4, 1, 5, 2),
         convolution([7, 5], 3, 1, 5, 3),
         convolution([3, 5], 3, 2, 6, 7),
+        convolution([11, 5], 7, 1, 17, 1),
+        convolution([3, 139], 3, 1, 16, 1),
+        convolution([5, 6], 4, 1, 16, 2),
     ]
 }
 
