@@ -6,7 +6,7 @@ use crate::{InstructionSet, MAX_PROBES, Model, Path, gate::Overrides, model::Net
 /// The most threads that one engine can use.
 pub const MAX_THREADS: usize = 64;
 
-/// With the terms that need no probe, a window of this share ranks errors as well as a probe of the whole plane.
+/// With the terms that need no probe, a window of this share ranks errors nearly as well as a probe of the whole plane.
 const PROBE_SHARE: f32 = 0.16;
 
 /// How an engine runs. The default takes the model's own probes and thresholds, on one thread.
